@@ -1,1 +1,43 @@
 """Turn an ONNX model into readable PyTorch or Burn source, with numeric proof."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unonnx.api import convert, generate, validate
+    from unonnx.client import Client
+    from unonnx.errors import Blocker, ConversionError, UsageError
+    from unonnx.report import Report
+
+__all__ = [
+    "Blocker",
+    "Client",
+    "ConversionError",
+    "Report",
+    "UsageError",
+    "convert",
+    "generate",
+    "validate",
+]
+
+# Each name is imported on first use, so that no process pays for a part it doesn't need.
+_MODULES = {
+    "Blocker": "errors",
+    "Client": "client",
+    "ConversionError": "errors",
+    "Report": "report",
+    "UsageError": "errors",
+    "convert": "api",
+    "generate": "api",
+    "validate": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,144 @@
+"""Builds bundles against one shared build of Burn's dependencies."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+_TEMPLATE = Path(__file__).parents[1] / "codegen" / "burn" / "template"
+
+
+class ToolchainError(Exception):
+    """This machine can't build any bundle."""
+
+
+class BuildError(Exception):
+    """This bundle doesn't compile."""
+
+
+def cache_dir() -> Path:
+    configured = os.environ.get("UNONNX_CACHE_DIR")
+    return Path(configured).absolute() if configured else platformdirs.user_cache_path("unonnx")
+
+
+def target_dir() -> Path:
+    return cache_dir() / "cargo-target"
+
+
+def rust_version() -> str:
+    """The version of the installed Rust, which is new enough for Burn."""
+    manifest = tomllib.loads((_TEMPLATE / "Cargo.toml").read_text(encoding="utf-8"))
+    needed = manifest["package"]["rust-version"]
+    advice = (
+        f"Get Rust {needed} or newer from https://rustup.rs (or run `rustup update`), "
+        "then check the bundle with `unonnx validate`."
+    )
+    if not (shutil.which("cargo") and shutil.which("rustc")):
+        raise ToolchainError(f"No Rust toolchain was found. {advice}")
+    answer = _run("rustc", "--version")
+    found = re.match(r"rustc (\d+\.\d+\.\d+)", answer.stdout)
+    if found is None:
+        raise ToolchainError(f"rustc doesn't start. {advice}\n{answer.stderr}".strip())
+    if _numbers(found[1]) < _numbers(needed):
+        raise ToolchainError(f"Rust {found[1]} is too old for Burn. {advice}")
+    return found[1]
+
+
+def build_dependencies() -> None:
+    """Build a crate with no model in it: minutes the first time, and a moment after that.
+
+    Whatever fails here is the machine's fault, so what fails afterwards is the bundle's.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        crate = Path(folder)
+        for name in ("Cargo.toml", "Cargo.lock"):
+            shutil.copyfile(_TEMPLATE / name, crate / name)
+        for name, source in (("src/lib.rs", ""), ("examples/run.rs", "fn main() {}\n")):
+            (crate / name).parent.mkdir()
+            (crate / name).write_text(source)
+        try:
+            build_example(crate, crate / "run")
+        except BuildError as error:
+            raise ToolchainError(f"Burn's dependencies could not be built.\n{error}") from None
+
+
+def build_example(crate: Path, executable: Path) -> None:
+    """Compile the crate's `run` example to `executable`, and write nothing into the crate."""
+    with _exclusive_target_dir(crate):
+        result = _cargo(
+            "build", crate, "--example=run", "--quiet", "--message-format=json-render-diagnostics"
+        )
+        if result.returncode != 0:
+            raise BuildError(result.stderr.strip())
+        messages = [json.loads(line) for line in result.stdout.splitlines() if line[:1] == "{"]
+        shutil.copy(next(filter(None, (m.get("executable") for m in messages))), executable)
+
+
+@contextmanager
+def _exclusive_target_dir(crate: Path) -> Iterator[None]:
+    """Hold the target folder, free of any other bundle's artefacts.
+
+    To Cargo all bundles are one package, which it rebuilds only for files newer than its last
+    build. Left alone it would hand out the previous bundle's executable.
+    """
+    try:
+        manifest = tomllib.loads((crate / "Cargo.toml").read_text(encoding="utf-8"))
+        package = f"--package={manifest['package']['name']}"
+    except (OSError, ValueError, KeyError) as error:
+        raise BuildError(f"Cargo.toml doesn't describe a package: {error}") from None
+    with FileLock(cache_dir() / "cargo-target.lock"):
+        # A killed job leaves its artefacts behind, so cleaning afterwards isn't enough.
+        cleaned = _cargo("clean", crate, package)
+        if cleaned.returncode != 0:
+            raise BuildError(cleaned.stderr.strip())
+        try:
+            yield
+        finally:
+            _cargo("clean", crate, package)
+
+
+def _cargo(command: str, crate: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    return _run(
+        "cargo",
+        command,
+        "--release",
+        "--locked",
+        "--color=never",
+        f"--manifest-path={crate.absolute() / 'Cargo.toml'}",
+        f"--target-dir={target_dir()}",
+        *arguments,
+    )
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    # rustup and Cargo take settings from the working folder. Always using the same one keeps a
+    # user's project from changing the toolchain, which would rebuild every dependency.
+    folder = cache_dir()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ToolchainError(
+            f"The cache folder {folder} can't be made ({error.strerror}). "
+            "Set UNONNX_CACHE_DIR to another."
+        ) from None
+    return subprocess.run(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

@@ -1,0 +1,57 @@
+"""The child's side of a job: generate, validate, and say how it went."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from unonnx.errors import ConversionError, UsageError
+from unonnx.pipeline.bundle import generate_bundle
+from unonnx.pipeline.messages import Event, Job
+from unonnx.pipeline.process import die_with_parent
+from unonnx.report import Report
+
+
+def main() -> None:
+    job = Job.model_validate_json(sys.stdin.buffer.readline())
+    die_with_parent()
+    # Libraries print, so events get the real stdout to themselves.
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as events:
+        os.dup2(2, 1)
+
+        def send(event: Event) -> None:
+            print(event.model_dump_json(), file=events, flush=True)
+
+        try:
+            send(Event(finished=_work(job, send)))
+        except ConversionError as error:
+            send(Event(blockers=error.blockers))
+        except UsageError as error:
+            send(Event(usage_error=str(error)))
+        except Exception as error:
+            send(Event(internal_error=_describe(error)))
+
+
+def _work(job: Job, send: Callable[[Event], None]) -> Report:
+    report = job.report or generate_bundle(job.model, job.bundle, job.target, job.options)
+    if not job.options.run_validation:
+        return report
+    send(Event(generated=report))
+    send(Event(stage="reference"))
+    # Imported late, so that a conversion without validation doesn't wait for onnxruntime.
+    from unonnx.validation.validate import validate
+
+    return validate(
+        job.model, job.bundle, report, job.inputs, on_stage=lambda stage: send(Event(stage=stage))
+    )
+
+
+def _describe(error: Exception) -> str:
+    """One line that is enough for a bug report."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""What the pipeline and its child process say to each other, one JSON document a line."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from unonnx.errors import Blocker
+from unonnx.options import Options, Target
+from unonnx.report import Report
+
+
+class Job(BaseModel):
+    """The child's work. Its paths are absolute."""
+
+    model: Path
+    bundle: Path
+    target: Target
+    options: Options
+    inputs: list[Path]
+    report: Report | None = None
+    """Set when the bundle exists already, and is only to be validated."""
+
+
+class Event(BaseModel):
+    """News from the child. One field is set."""
+
+    stage: str | None = None
+    generated: Report | None = None
+    """The bundle is whole, and this is its report should validation never end."""
+    finished: Report | None = None
+    blockers: list[Blocker] | None = None
+    usage_error: str | None = None
+    internal_error: str | None = None

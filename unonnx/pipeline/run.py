@@ -1,0 +1,139 @@
+"""The parent's side of a job: start the child, follow its stages, write the report."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from unonnx.errors import ConversionError, UsageError
+from unonnx.options import Options, Target
+from unonnx.pipeline.bundle import blank_report, find_target
+from unonnx.pipeline.messages import Event, Job
+from unonnx.pipeline.process import Crashed, read_child_lines
+from unonnx.report import Report
+
+# -P keeps an onnx.py or a numpy.py in the working folder from being imported.
+_CHILD = [sys.executable, "-P", "-m", "unonnx.pipeline.child"]
+
+
+def run_pipeline(
+    model: Path,
+    out: Path,
+    target: Target,
+    options: Options,
+    inputs: Sequence[Path] = (),
+    *,
+    on_stage: Callable[[str], None] = lambda stage: None,
+    should_stop: Callable[[], bool] = lambda: False,
+    timeout: float | None = None,
+) -> Report:
+    """Fill the empty folder `out` with a validated bundle, its report included.
+
+    Raises ConversionError, UsageError, Stopped, TimedOut or Crashed, after which `out` may hold
+    part of a bundle. Both callbacks are called on the caller's thread.
+    """
+    job = Job(
+        model=model.absolute(),
+        bundle=out.absolute(),
+        target=target,
+        options=options,
+        inputs=[path.absolute() for path in inputs],
+    )
+    return _run(job, on_stage, should_stop, timeout)
+
+
+def validate_again(
+    model: Path,
+    bundle: Path,
+    inputs: Sequence[Path] = (),
+    dims: Mapping[str, int] | None = None,
+    *,
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> Report:
+    """Validate a bundle as it is now, and replace its report."""
+    try:
+        earlier = Report.read(bundle)
+    except (OSError, ValidationError):
+        earlier = None
+    target = find_target(bundle, preferred=earlier.target if earlier else None)
+    report = blank_report(model, target, Options())
+    if earlier and (earlier.model_sha256, earlier.target) == (report.model_sha256, target):
+        report.options = earlier.options
+        report.parameter_count = earlier.parameter_count
+        report.operators_before = earlier.operators_before
+        report.operators_after = earlier.operators_after
+        report.is_random = earlier.is_random
+    report.options = report.options.model_copy(
+        update={"run_validation": True, "dims": report.options.dims | dict(dims or {})}
+    )
+    job = Job(
+        model=model.absolute(),
+        bundle=bundle.absolute(),
+        target=target,
+        options=report.options,
+        inputs=[path.absolute() for path in inputs],
+        report=report,
+    )
+    return _run(job, on_stage, should_stop=lambda: False, timeout=None)
+
+
+def _run(
+    job: Job,
+    on_stage: Callable[[str], None],
+    should_stop: Callable[[], bool],
+    timeout: float | None,
+) -> Report:
+    report = job.report
+    stages = _Stages(on_stage)
+    stages.enter("reference" if report else "generate")
+    lines = read_child_lines(_CHILD, job.model_dump_json().encode(), should_stop, timeout)
+    try:
+        with closing(lines):
+            for event in map(Event.model_validate_json, lines):
+                if event.stage is not None:
+                    stages.enter(event.stage)
+                elif event.generated is not None:
+                    report = event.generated
+                elif event.finished is not None:
+                    report = event.finished
+                    break
+                elif event.blockers is not None:
+                    raise ConversionError(event.blockers)
+                elif event.usage_error is not None:
+                    raise UsageError(event.usage_error)
+                else:
+                    raise Crashed(event.internal_error)
+    except Crashed as crash:
+        if report is None:
+            raise
+        # The source is whole, and worth having even though it couldn't be proved.
+        report.reason = f"Validation broke off in its {stages.current} stage. {crash}"
+    assert report is not None
+    report.timings = stages.timings()
+    report.write(job.bundle)
+    return report
+
+
+class _Stages:
+    """Announces each stage once, and times it."""
+
+    def __init__(self, on_stage: Callable[[str], None]) -> None:
+        self._on_stage = on_stage
+        self._starts: dict[str, float] = {}
+        self.current = ""
+
+    def enter(self, stage: str) -> None:
+        if stage not in self._starts:
+            self._starts[stage] = time.monotonic()
+            self.current = stage
+            self._on_stage(stage)
+
+    def timings(self) -> dict[str, float]:
+        ends = [*self._starts.values(), time.monotonic()][1:]
+        return {
+            stage: round(end - start, 3)
+            for (stage, start), end in zip(self._starts.items(), ends, strict=True)
+        }

@@ -1,0 +1,43 @@
+"""Assemble the FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+
+from unonnx.app import conversions, downloads, probes
+from unonnx.app.problems import PROBLEM_RESPONSES, add_problem_handlers
+from unonnx.app.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service.runner.start()
+        try:
+            yield
+        finally:
+            await run_in_threadpool(service.runner.stop)
+
+    app = FastAPI(
+        title="unonnx",
+        summary="Turn an ONNX model into PyTorch or Burn source, with numeric proof.",
+        version=version("unonnx"),
+        lifespan=lifespan,
+        redoc_url=None,
+        responses=PROBLEM_RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    add_problem_handlers(app)
+    for router in (conversions.router, downloads.router, probes.router):
+        app.include_router(router)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    return app

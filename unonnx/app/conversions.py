@@ -1,0 +1,139 @@
+"""Routes that start, show and end conversions."""
+
+import re
+import uuid
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.sse import EventSourceResponse
+
+from unonnx.app.multipart import read_parts
+from unonnx.app.problems import ProblemError, invalid_request
+from unonnx.app.service import ID_PATTERN, Service, TheJob, TheService, find_job
+from unonnx.app.submission import FORM_SCHEMA, Submission, receive
+from unonnx.app.waiting import Waiter
+from unonnx.store.jobs import IdempotencyKeyReused
+from unonnx.store.schemas import Conversion, ConversionPage, ProblemKind, Status
+
+router = APIRouter(prefix="/v1/conversions", tags=["conversions"])
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        pattern=r"^[ -~]{1,255}$",
+        description="Repeating a request with the same key returns the first one's conversion.",
+    ),
+]
+
+
+@router.post(
+    "",
+    status_code=202,
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {"multipart/form-data": {"schema": FORM_SCHEMA}},
+        }
+    },
+)
+async def create_conversion(
+    request: Request,
+    response: Response,
+    service: TheService,
+    waiter: Waiter,
+    idempotency_key: IdempotencyKey = None,
+) -> Conversion:
+    """Upload a model and queue its conversion."""
+    store = service.store
+    id = uuid.uuid4().hex
+    try:
+        parts = read_parts(request, store.settings.max_upload_bytes)
+        submission = await receive(parts, store.blobs, id)
+    except BaseException:
+        await run_in_threadpool(store.blobs.delete_conversion, id)
+        raise
+    conversion = await run_in_threadpool(_enqueue, service, id, submission, idempotency_key)
+    response.headers["Location"] = request.url_for("get_conversion", id=conversion.id).path
+    return await waiter.wait_for(conversion)
+
+
+@router.get("")
+def list_conversions(
+    service: TheService,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+    status: Status | None = None,
+) -> ConversionPage:
+    """List conversions, newest first."""
+    before = None if cursor is None else _parse_cursor(cursor)
+    jobs = service.store.jobs.newest(limit + 1, before, status)
+    items = [job.conversion for job in jobs[:limit]]
+    return ConversionPage(items=items, next=_cursor(items[-1]) if len(jobs) > limit else None)
+
+
+@router.get("/{id}")
+async def get_conversion(job: TheJob, waiter: Waiter) -> Conversion:
+    """Show a conversion."""
+    return await waiter.wait_for(job.conversion)
+
+
+@router.get("/{id}/events", response_class=EventSourceResponse)
+async def follow_conversion(job: TheJob, service: TheService) -> AsyncIterator[Conversion]:
+    """Send the conversion now and whenever it changes, until it has finished."""
+    sent = None
+    async for conversion in service.follow(job.conversion):
+        if conversion != sent:
+            yield conversion
+            sent = conversion
+
+
+@router.post("/{id}/cancel")
+def cancel_conversion(job: TheJob, service: TheService) -> Conversion:
+    """Stop a conversion that is queued or running."""
+    service.store.jobs.cancel(job.id)
+    conversion = find_job(job.id, service).conversion
+    if conversion.status != "canceled":
+        detail = f"It can't be canceled, because it has {conversion.status}."
+        raise ProblemError(ProblemKind.ALREADY_FINISHED.problem(detail))
+    return conversion
+
+
+@router.delete("/{id}", status_code=204, response_class=Response)
+def delete_conversion(job: TheJob, service: TheService) -> None:
+    """Remove a conversion with its upload and its bundle. If it is running, it stops."""
+    # The row goes first, so that no conversion ever lists files that are gone.
+    service.store.jobs.delete(job.id)
+    service.store.blobs.delete_conversion(job.id)
+
+
+def _enqueue(service: Service, id: str, submission: Submission, key: str | None) -> Conversion:
+    store = service.store
+    try:
+        job = store.jobs.create(id, submission.target, submission.options, submission.uploads, key)
+    except IdempotencyKeyReused:
+        store.blobs.delete_conversion(id)
+        detail = "This key was first sent with other files, options or another target."
+        raise ProblemError(ProblemKind.KEY_REUSED.problem(detail)) from None
+    if job.id == id:
+        service.runner.submit(id)
+    else:
+        store.blobs.delete_conversion(id)
+    return job.conversion
+
+
+def _cursor(last: Conversion) -> str:
+    # It holds the position itself, so it outlives the conversion that it came from.
+    return f"{(last.created_at - _EPOCH) // _MICROSECOND}-{last.id}"
+
+
+def _parse_cursor(cursor: str) -> tuple[datetime, str]:
+    match = re.fullmatch(f"([0-9]{{1,17}})-({ID_PATTERN})", cursor)
+    if match is None:
+        raise invalid_request("The cursor is not the `next` of an earlier page.")
+    return _EPOCH + int(match[1]) * _MICROSECOND, match[2]

@@ -1,0 +1,72 @@
+"""Answer every error with an RFC 9457 problem document."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from unonnx.store.schemas import Problem, ProblemKind
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "The request can't be served as it is", "content": _CONTENT},
+    "5XX": {"description": "The server has a fault", "content": _CONTENT},
+}
+
+
+class ProblemError(Exception):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.detail)
+        self.problem = problem
+
+
+def invalid_request(detail: str) -> ProblemError:
+    return ProblemError(ProblemKind.INVALID_REQUEST.problem(detail))
+
+
+def describe_faults(faults: Iterable[Mapping[str, Any]], *within: str) -> str:
+    """Pydantic's validation errors as one line."""
+    return "; ".join(
+        f"{'.'.join(map(str, (*within, *fault['loc'])))}: {fault['msg']}" for fault in faults
+    )
+
+
+def add_problem_handlers(app: FastAPI) -> None:
+    @app.exception_handler(ProblemError)
+    async def raised(request: Request, error: ProblemError) -> Response:
+        return _respond(error.problem)
+
+    @app.exception_handler(HTTPException)
+    async def plain(request: Request, error: HTTPException) -> Response:
+        return _respond(Problem.of_status(error.status_code, error.detail), error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        return _respond(ProblemKind.INVALID_REQUEST.problem(describe_faults(error.errors())))
+
+    @app.exception_handler(ClientDisconnect)
+    async def disconnected(request: Request, error: ClientDisconnect) -> Response:
+        return _respond(Problem.of_status(400, "The connection closed during the upload."))
+
+    @app.exception_handler(sa.exc.OperationalError)
+    async def database_down(request: Request, error: sa.exc.OperationalError) -> Response:
+        log.error("the database is unavailable: %s", error.orig)
+        problem = Problem.of_status(503, "The database is unavailable.")
+        return _respond(problem, {"Retry-After": "5"})
+
+    # Starlette raises the error again afterwards, which logs it.
+    @app.exception_handler(Exception)
+    async def unexpected(request: Request, error: Exception) -> Response:
+        return _respond(Problem.of_status(500, "The server's log has the cause."))
+
+
+def _respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)

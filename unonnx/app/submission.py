@@ -1,0 +1,149 @@
+"""Check the form of `POST /v1/conversions` while its files stream to storage."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from unonnx.app.multipart import Part
+from unonnx.app.problems import describe_faults, invalid_request
+from unonnx.options import Options, Target
+from unonnx.store.blobs import Blobs, upload_key
+from unonnx.store.records import Role, UploadedFile
+
+MAX_FILES = 10_000
+_MAX_TEXT_BYTES = 2**16
+_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 768
+_ROLES: dict[str, Role] = {role: role for role in get_args(Role)}
+
+_FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+# The route reads its own body, so FastAPI can't work this out.
+FORM_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "required": ["model"],
+    "additionalProperties": False,
+    "properties": {
+        "model": _FILE | {"description": "The ONNX file."},
+        "target": {"type": "string", "enum": list(get_args(Target)), "default": "pytorch"},
+        "data": {
+            "type": "array",
+            "items": _FILE,
+            "description": "External data files, each named as the model names it.",
+        },
+        "inputs": {
+            "type": "array",
+            "items": _FILE,
+            "description": "Input sets to validate with: `.npz` or `.safetensors`.",
+        },
+        "options": Options.model_json_schema(),
+    },
+}
+
+
+@dataclass
+class Submission:
+    target: Target = "pytorch"
+    options: Options = field(default_factory=Options)
+    uploads: list[UploadedFile] = field(default_factory=list)
+
+
+async def receive(parts: AsyncIterator[Part], blobs: Blobs, conversion_id: str) -> Submission:
+    submission = Submission()
+    seen = set()
+    async for part in parts:
+        if part.field not in FORM_SCHEMA["properties"]:
+            known = ", ".join(FORM_SCHEMA["properties"])
+            raise invalid_request(f"Unknown field {part.field!r}. The fields are: {known}.")
+        if part.field in seen and part.field not in ("data", "inputs"):
+            raise invalid_request(f"The field {part.field!r} was sent twice.")
+        seen.add(part.field)
+
+        if part.field not in _ROLES:
+            _apply_setting(submission, part.field, await _read_text(part))
+        elif part.filename:
+            if len(submission.uploads) == MAX_FILES:
+                raise invalid_request(f"A conversion takes at most {MAX_FILES} files.")
+            role = _ROLES[part.field]
+            name = _checked_name(role, part.filename)
+            key = upload_key(conversion_id, len(submission.uploads))
+            submission.uploads.append(await _store(blobs, key, role, name, part.chunks))
+        # A browser sends an empty part for a file input that was left blank.
+        elif await anext((chunk async for chunk in part.chunks if chunk), b""):
+            raise invalid_request(
+                f"The field {part.field!r} must be a file with a name, "
+                f"as `curl -F {part.field}=@FILE` sends it."
+            )
+    _check_layout(submission.uploads)
+    return submission
+
+
+def _apply_setting(submission: Submission, name: str, text: str) -> None:
+    try:
+        if name == "target":
+            submission.target = TypeAdapter(Target).validate_python(text)
+        elif text:
+            submission.options = Options.model_validate_json(text)
+    except ValidationError as error:
+        raise invalid_request(describe_faults(error.errors(), name)) from None
+
+
+async def _read_text(part: Part) -> str:
+    content = b""
+    async for chunk in part.chunks:
+        content += chunk
+        if len(content) > _MAX_TEXT_BYTES:
+            raise invalid_request(f"The field {part.field!r} is over {_MAX_TEXT_BYTES} bytes.")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        raise invalid_request(f"The field {part.field!r} is not UTF-8.") from None
+
+
+async def _store(
+    blobs: Blobs, key: str, role: Role, name: str, chunks: AsyncIterator[bytes]
+) -> UploadedFile:
+    digest = hashlib.sha256()
+    size = 0
+
+    async def measured() -> AsyncIterator[bytes]:
+        nonlocal size
+        async for chunk in chunks:
+            digest.update(chunk)
+            size += len(chunk)
+            yield chunk
+
+    await blobs.write(key, measured())
+    return UploadedFile(role=role, name=name, key=key, size=size, sha256=digest.hexdigest())
+
+
+def _checked_name(role: Role, filename: str) -> str:
+    """The path that a worker writes the file to, below a folder of its own."""
+    # Only external data is looked up by path. For the others, some clients send their local one.
+    path = PurePosixPath(filename if role == "data" else re.split(r"[/\\]", filename)[-1])
+    if not path.parts or path.is_absolute() or ".." in path.parts:
+        fault = "must name a file in the model's folder or below it"
+    elif re.search(r"[\x00-\x1f\x7f\\]", str(path)):
+        fault = "has a backslash or a control character"
+    elif len(str(path).encode()) > _MAX_PATH_BYTES or any(
+        len(name.encode()) > _MAX_NAME_BYTES for name in path.parts
+    ):
+        fault = "is too long"
+    else:
+        return str(path)
+    raise invalid_request(f"The file name {filename!r} in {role!r} {fault}.")
+
+
+def _check_layout(uploads: list[UploadedFile]) -> None:
+    if not any(file.role == "model" for file in uploads):
+        raise invalid_request("The field 'model' is missing: send the ONNX file in it.")
+    paths = [PurePosixPath(file.name) for file in uploads if file.role != "inputs"]
+    taken = {folder for path in paths for folder in path.parents}
+    for path in paths:
+        if path in taken:
+            raise invalid_request(f"The name {str(path)!r} is used by more than one file.")
+        taken.add(path)

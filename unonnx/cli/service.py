@@ -1,0 +1,72 @@
+"""The commands that run the service. They import it late, so that other commands start fast."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unonnx.errors import UsageError
+
+DataOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--data",
+        metavar="DIR",
+        help="Folder for the database and the files. Default: UNONNX_DATA_DIR, or ./unonnx-data.",
+    ),
+]
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8000,
+    data: DataOption = None,
+) -> None:
+    """Serve the REST API. It runs the jobs too, unless UNONNX_BROKER_URL is set."""
+    from unonnx.app.server import run_server
+    from unonnx.store.settings import load_settings
+    from unonnx.store.state import Store
+    from unonnx.worker.distributed import CeleryRunner
+    from unonnx.worker.embedded import EmbeddedRunner
+
+    with _as_service():
+        store = Store.open(load_settings(data))
+        runner = CeleryRunner(store) if store.settings.broker_url else EmbeddedRunner(store)
+        run_server(store, runner, host, port)
+
+
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, help="Jobs to run at once.")] = 1,
+    data: DataOption = None,
+) -> None:
+    """Run a Celery worker that takes jobs from UNONNX_BROKER_URL."""
+    from unonnx.store.settings import load_settings
+    from unonnx.store.state import Store
+    from unonnx.worker.distributed import run_worker
+
+    with _as_service():
+        settings = load_settings(data)
+        if settings.broker_url is None:
+            raise UsageError(
+                "A worker needs UNONNX_BROKER_URL, such as redis://localhost:6379/0. "
+                "Without a broker, `unonnx serve` runs the jobs itself."
+            )
+        status = run_worker(Store.open(settings), concurrency)
+    raise typer.Exit(5 if status else 0)
+
+
+@contextmanager
+def _as_service() -> Iterator[None]:
+    """Log to stderr, and turn a failure to start into one line and an exit status."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    try:
+        yield
+    except KeyboardInterrupt:
+        pass
+    except (UsageError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(5 if isinstance(error, ConnectionError) else 2) from None

@@ -1,0 +1,1 @@
+"""Alembic revisions. They are applied whenever the service starts."""

@@ -1,0 +1,91 @@
+"""The documents of the REST API. The client imports these, so this module stays light."""
+
+from datetime import datetime
+from enum import Enum
+from http import HTTPStatus
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from unonnx.errors import Blocker
+from unonnx.options import Options, Target
+from unonnx.report import Verdict
+
+Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    blockers: list[Blocker] = Field(
+        default_factory=list,
+        exclude_if=lambda blockers: not blockers,
+        description="For a refused model: everything that stands in the way.",
+    )
+
+    @classmethod
+    def of_status(cls, status: int, detail: str) -> "Problem":
+        """A problem that means no more than its HTTP status."""
+        return cls(title=HTTPStatus(status).phrase, status=status, detail=detail)
+
+
+class ProblemKind(Enum):
+    """The problems that a script may want to tell apart."""
+
+    INVALID_REQUEST = ("invalid-request", 422, "The request is invalid")
+    UPLOAD_TOO_LARGE = ("upload-too-large", 413, "The upload is too large")
+    KEY_REUSED = ("idempotency-key-reused", 422, "The Idempotency-Key belongs to another request")
+    NO_BUNDLE = ("no-bundle", 409, "The conversion has no bundle")
+    ALREADY_FINISHED = ("already-finished", 409, "The conversion has finished")
+    MODEL_REFUSED = ("model-refused", 422, "The model can't be converted")
+    INVALID_INPUTS = ("invalid-inputs", 422, "The inputs or axis sizes don't fit the model")
+    TIMED_OUT = ("timed-out", 422, "The conversion ran out of time")
+    CRASHED = ("crashed", 500, "The conversion crashed")
+
+    def __init__(self, slug: str, status: int, title: str) -> None:
+        self.uri = f"urn:unonnx:{slug}"
+        self.status = status
+        self.title = title
+
+    def problem(self, detail: str, **members: Any) -> Problem:
+        return Problem(
+            type=self.uri, title=self.title, status=self.status, detail=detail, **members
+        )
+
+
+class BundleFile(BaseModel):
+    path: str
+    size: int
+    sha256: str
+
+
+class Conversion(BaseModel):
+    """`status` says whether a bundle was made; `verdict` says whether it is right."""
+
+    id: str
+    name: str = Field(description="The file name of the uploaded model.")
+    target: Target
+    options: Options
+    status: Status
+    stage: str | None = Field(description="What the job is doing, or was doing when it stopped.")
+    verdict: Verdict | None
+    reason: str | None = Field(description="Why the verdict is what it is.")
+    error: Problem | None
+    files: list[BundleFile]
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+class ConversionPage(BaseModel):
+    items: list[Conversion]
+    next: str | None = Field(description="Pass it as `cursor` to get the next page.")

@@ -1,0 +1,1 @@
+"""One job from start to end, and the two runners that call it."""

@@ -1,0 +1,35 @@
+# Two targets: `api`, and `worker`, which adds the Rust toolchain that checks Burn bundles.
+
+FROM python:3.12-slim-bookworm AS api
+# PyPI's torch brings several gigabytes of CUDA libraries.
+RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu torch
+COPY pyproject.toml README.md /src/
+COPY unonnx /src/unonnx
+RUN pip install --no-cache-dir /src \
+    && useradd --create-home --uid 10001 unonnx \
+    && install -d -o unonnx -g unonnx /data /cache
+ENV UNONNX_DATA_DIR=/data \
+    UNONNX_CACHE_DIR=/cache
+USER unonnx
+WORKDIR /home/unonnx
+EXPOSE 8000
+ENTRYPOINT ["unonnx"]
+CMD ["serve", "--host", "0.0.0.0"]
+
+FROM rust:1.95-slim-bookworm AS rust
+RUN rustup component add rustfmt
+
+FROM api AS worker
+USER root
+# rustc links with the system's C compiler.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=rust /usr/local/rustup /usr/local/rustup
+COPY --from=rust /usr/local/cargo/bin /usr/local/cargo/bin
+# Downloaded crates go to the cache, beside their build.
+ENV RUSTUP_HOME=/usr/local/rustup \
+    CARGO_HOME=/cache/cargo \
+    PATH=/usr/local/cargo/bin:$PATH
+USER unonnx
+CMD ["worker"]

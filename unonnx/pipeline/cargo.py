@@ -53,6 +53,12 @@ def rust_version() -> str:
     return found[1]
 
 
+def burn_version(crate: Path) -> dict[str, str]:
+    """The version of Burn that a crate is locked to, keyed by its name."""
+    packages = tomllib.loads((crate / "Cargo.lock").read_text(encoding="utf-8"))["package"]
+    return {entry["name"]: entry["version"] for entry in packages if entry["name"] == "burn"}
+
+
 def build_dependencies() -> None:
     """Build a crate with no model in it: minutes the first time, and a moment after that.
 

@@ -1,0 +1,55 @@
+"""The `unonnx` command."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+
+from unonnx.cli import conversion, display, service
+from unonnx.cli.exit_codes import ExitCode
+from unonnx.errors import ConversionError, UsageError
+from unonnx.pipeline import Crashed
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(conversion.convert)
+app.command()(conversion.validate)
+app.command()(service.serve)
+app.command()(service.worker)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"unonnx {version('unonnx')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Turn an ONNX model into readable PyTorch or Burn source, with numeric proof."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run the command and exit. No failure reaches the user as a traceback."""
+    # Exiting unwinds the stack, which removes a half-written bundle.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app(arguments, prog_name="unonnx")
+    except UsageError as error:
+        display.show_error(str(error))
+        sys.exit(ExitCode.USAGE)
+    except ConversionError as error:
+        display.show_refusal(error)
+        sys.exit(ExitCode.REFUSED)
+    except Exception as error:
+        cause = str(error) if isinstance(error, Crashed) else f"{type(error).__name__}: {error}"
+        display.show_error(f"Internal error. {cause}")
+        sys.exit(ExitCode.INTERNAL)
+    sys.exit(ExitCode.OK)

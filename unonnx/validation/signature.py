@@ -1,0 +1,92 @@
+"""What the original model takes and gives, read without the compiler's help."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes.common import InlinePass
+
+from unonnx.errors import Blocker, ConversionError
+from unonnx.validation import NotRun
+from unonnx.validation.tensors import SUPPORTED_DTYPES
+from unonnx.validation.usage import Usage, find_usage
+
+_RANDOM_OPERATORS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
+    | {"RandomUniform", "RandomUniformLike"}
+)
+
+Axis = int | str | None
+"""A fixed size, the name of a dynamic axis, or None for a dynamic axis without a name."""
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    axes: tuple[Axis, ...] | None
+    """None when the model doesn't declare a rank."""
+    usage: Usage
+
+    def __str__(self) -> str:
+        axes = ("?" if axis is None else str(axis) for axis in self.axes or ())
+        return f"{self.name!r} {self.dtype.name}[{'...' if self.axes is None else ', '.join(axes)}]"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: list[Input]
+    outputs: list[str]
+    is_random: bool
+
+    @property
+    def axis_names(self) -> list[str]:
+        axes = (axis for input in self.inputs for axis in input.axes or ())
+        return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
+
+
+def read_signature(path: Path) -> Signature:
+    try:
+        model = ir.load(path, format="protobuf")
+    except DecodeError:
+        model = None
+    if model is None or not model.graph.outputs:
+        raise ConversionError([Blocker(f"{path.name} is not an ONNX model, or it is cut short.")])
+    if model.functions:
+        # Inlining only lets find_usage see further, so a model that resists it is still usable.
+        with suppress(ValueError, ir.passes.PassError):
+            InlinePass()(model)
+    graph = model.graph
+    inputs = [
+        Input(value.name or "", _dtype(value), _axes(value), find_usage(value))
+        for value in graph.inputs
+        if value.name not in graph.initializers
+    ]
+    for value in graph.outputs:
+        if value.type is not None:
+            _dtype(value)
+    is_random = any(node.op_type in _RANDOM_OPERATORS for node in graph.all_nodes())
+    return Signature(inputs, [value.name or "" for value in graph.outputs], is_random)
+
+
+def _dtype(value: ir.Value) -> np.dtype[Any]:
+    if isinstance(value.type, ir.TensorType) and value.type.dtype != ir.DataType.UNDEFINED:
+        dtype = value.type.dtype.numpy()
+        if dtype in SUPPORTED_DTYPES:
+            return dtype
+    raise NotRun(f"{value.name!r} has the type {value.type}, which validation can't handle.")
+
+
+def _axes(value: ir.Value) -> tuple[Axis, ...] | None:
+    return None if value.shape is None else tuple(map(_axis, value.shape))
+
+
+def _axis(dim: int | ir.SymbolicDim) -> Axis:
+    # Exporters also spell an unnamed axis as -1 or "?".
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return None if dim.value in ("", "?") else dim.value

@@ -1,0 +1,80 @@
+"""Named arrays, and the files that hold them."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from unonnx.report import TensorType
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+
+# safetensors' own NumPy loader lacks the types that come from ml_dtypes.
+_SAFETENSORS_DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(np.bool_),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+SUPPORTED_DTYPES = frozenset(_SAFETENSORS_DTYPES.values())
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype == ml_dtypes.bfloat16
+
+
+def type_of(array: Array) -> TensorType:
+    return TensorType(dtype=array.dtype.name, shape=list(array.shape))
+
+
+def contiguous(array: Array) -> Array:
+    # Not np.ascontiguousarray, which turns rank 0 into rank 1.
+    return np.asarray(array, order="C")
+
+
+def write_safetensors(path: Path, tensors: Mapping[str, Array]) -> None:
+    # The library copies each array's memory without looking at its strides.
+    safetensors.numpy.save_file({name: contiguous(array) for name, array in tensors.items()}, path)
+
+
+def read_safetensors(path: Path) -> Tensors:
+    """Raises ValueError, naming the cause, for a file that can't be used."""
+    try:
+        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"it is not a valid .npz or .safetensors file ({error})") from None
+    tensors = {}
+    for name, entry in entries:
+        if (dtype := _SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
+            raise ValueError(f"{name!r} has the unsupported type {entry['dtype']}")
+        tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return tensors
+
+
+def read_tensors(path: Path) -> Tensors:
+    """An .npz or .safetensors file, told apart by content. Raises ValueError, naming the cause."""
+    with path.open("rb") as file:
+        start = file.read(6)
+    if start == np.lib.format.MAGIC_PREFIX:
+        raise ValueError("an .npy file has no input names; use numpy.savez(file, NAME=array)")
+    if not start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return read_safetensors(path)
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            tensors = {name: archive[name] for name in archive.files}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error):
+            raise ValueError("it holds pickled Python objects, which are never loaded") from None
+        raise ValueError(f"the archive is damaged ({error})") from None
+    if not all(isinstance(value, np.ndarray) for value in tensors.values()):
+        raise ValueError("it is a zip archive, such as torch.save writes, but not an .npz file")
+    return tensors

@@ -37,7 +37,7 @@ def candidate_shapes(signature: Signature, pins: Mapping[str, int], draw: int) -
     if any(_is_image(input) for input in signature.inputs):
         # A few strides would shrink the smallest size to one pixel, which tests little.
         lengths.append(lengths.pop(0))
-    seen = []
+    seen: list[Shapes] = []
     for batch in (_BATCHES[draw], 1):
         for length in lengths:
             for agreement in _AGREEMENTS:

@@ -1,0 +1,34 @@
+"""Small ONNX files, and bundles for them that don't come from the compiler."""
+
+import textwrap
+
+import onnx
+
+DENSE = """
+    dense (float[batch, 3] x) => (float[batch, 2] y)
+    <float[3, 2] weight = {1, -2, 3, 0.5, -1, 2}, float[2] bias = {0.25, -0.5}>
+    { product = MatMul(x, weight)  sum = Add(product, bias)  y = Tanh(sum) }
+"""
+DOUBLE = "double_it (float[n] x) => (float[n] y) { y = Add(x, x) }"
+UNSUPPORTED = """
+    unsupported (float[2] x) => (float[2] y)
+    { [first] a = acme.Frobnicate(x)  [second] y = acme.Defrobnicate(a) }
+"""
+
+
+def save_model(folder, graph, opset=21):
+    """Write a graph, given in ONNX's text syntax, to model.onnx in the folder."""
+    domains = ', "acme": 1' if "acme." in graph else ""
+    header = f'<ir_version: 10, opset_import: ["": {opset}{domains}]>'
+    path = folder / "model.onnx"
+    onnx.save(onnx.parser.parse_model(header + graph), path)
+    return path
+
+
+def save_torch_bundle(folder, forward):
+    """Write a bundle whose model is the function `forward`, given as source."""
+    bundle = folder / "bundle"
+    bundle.mkdir(exist_ok=True)
+    source = f"import torch\n{textwrap.dedent(forward)}\ndef load():\n    return forward\n"
+    (bundle / "model.py").write_text(source)
+    return bundle

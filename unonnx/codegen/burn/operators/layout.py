@@ -1,0 +1,146 @@
+"""Operators that make tensors or rearrange them."""
+
+import math
+
+from unonnx.codegen.burn.syntax import literal, rank_of
+from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.emit.code import Code, bracketed, code, joined
+from unonnx.codegen.emit.shapes import inserted_axes, merged_axes, swapped_axes
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, INT64
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.passes.rewriting import Replacement
+
+
+def _may_be_empty(value: Value) -> bool:
+    return any(map(dims.may_be_empty, value.shape))
+
+
+@EMITTERS.emits("reshape")
+def reshape(w: BurnWriter, node: Node) -> Code:
+    (x,), rank = node.operands, rank_of(node.output)
+    old, new = x.shape or (1,), node.output.shape or (1,)
+    if old == new:
+        return w.use(x)
+    if _may_be_empty(node.output):
+        return code("reshape_exactly({}, {})", w.use(x), w.shape(new))
+    if added := inserted_axes(old, new):
+        if added == list(range(len(added))):
+            return code(f"{{}}.unsqueeze::<{rank}>()", w.use(x))
+        if len(added) == 1:
+            return code(f"{{}}.unsqueeze_dim::<{rank}>({added[0]})", w.use(x))
+        return code(f"{{}}.unsqueeze_dims::<{rank}>(&{added})", w.use(x))
+    if (dropped := inserted_axes(new, old)) and len(dropped) == 1:
+        return code(f"{{}}.squeeze_dim::<{rank}>({dropped[0]})", w.use(x))
+    if merged := merged_axes(old, new):
+        return code(f"{{}}.flatten::<{rank}>({{}})", w.use(x), joined(merged))
+    return code("{}.reshape({})", w.use(x), w.shape(new))
+
+
+@EMITTERS.emits("transpose")
+def transpose(w: BurnWriter, node: Node) -> Code:
+    (x,), perm = node.operands, node.attrs["perm"]
+    if x.rank == 2:
+        return code("{}.transpose()", w.use(x))
+    if swapped := swapped_axes(perm):
+        return code("{}.swap_dims({})", w.use(x), joined(swapped))
+    return code("{}.permute({})", w.use(x), bracketed(perm))
+
+
+@EMITTERS.emits("expand")
+def expand(w: BurnWriter, node: Node) -> Code:
+    (x,), shape = node.operands, w.shape(node.output.shape)
+    if _may_be_empty(node.output):  # The plain form refuses a size of 0.
+        return code(f"{{}}.expand::<{node.output.rank}, _>(Shape::new({{}}))", w.use(x), shape)
+    return code("{}.expand({})", w.use(x), shape)
+
+
+@EMITTERS.emits("tile")
+def tile(w: BurnWriter, node: Node) -> Code:
+    return code("{}.repeat(&{})", w.use(node.operands[0]), w.shape(node.attrs["repeats"]))
+
+
+@EMITTERS.emits("concat")
+def concat(w: BurnWriter, node: Node) -> Code:
+    return code("Tensor::cat(vec![{}], {})", joined(map(w.use, node.operands)), node.attrs["axis"])
+
+
+@EMITTERS.emits("split")
+def split(w: BurnWriter, node: Node) -> Code:
+    axis, sizes = node.attrs.values()
+    return code("split_into({}, {}, {})", w.use(node.operands[0]), w.shape(sizes), axis)
+
+
+@EMITTERS.emits("slice")
+def slice_axis(w: BurnWriter, node: Node) -> Code:
+    (x,), (axis, start, stop, step) = node.operands, node.attrs.values()
+    span = code(
+        "{}..{}", "" if start == 0 else w.size(start), "" if stop == x.shape[axis] else w.size(stop)
+    )
+    if step != 1:
+        span = code("s![{};{}]", span, w.size(step))
+    return code("{}.slice_dim({}, {})", w.use(x), axis, span)
+
+
+@EMITTERS.lowers("index")
+def index_of_vector(node: Node) -> Replacement:
+    (x,), (axis, position) = node.operands, node.attrs.values()
+    if x.rank > 1:
+        return None
+    start = dims.wrap(position, x.shape[0])
+    return ops.reshape(ops.slice(x, axis, start, start + 1), [])
+
+
+@EMITTERS.emits("index")
+def index(w: BurnWriter, node: Node) -> Code:
+    (x,), (axis, position) = node.operands, node.attrs.values()
+    return code(
+        f"{{}}.select_dim::<{x.rank - 1}>({axis}, {{}})", w.use(x), w.ints.natural(position)
+    )
+
+
+@EMITTERS.emits("flip")
+def flip(w: BurnWriter, node: Node) -> Code:
+    return code("{}.flip([{}])", w.use(node.operands[0]), node.attrs["axis"])
+
+
+def _burn_can_pad(node: Node) -> bool:
+    """The fill is an f32, and reflecting can't go round more than once."""
+    (x,), (pads, mode, value) = node.operands, node.attrs.values()
+    if mode == "constant":
+        is_exact = x.dtype == FLOAT32 or math.isinf(value) or value in range(-256, 257)
+        return x.dtype != BOOL and is_exact
+    widths = [(width, size) for pair, size in zip(pads, x.shape, strict=True) for width in pair]
+    is_narrow = all(w == 0 or (isinstance(w, int) and dims.at_least(w, n) != 1) for w, n in widths)
+    return x.dtype in FLOATS and (mode == "edge" or (mode == "reflect" and is_narrow))
+
+
+@EMITTERS.emits("pad", when=_burn_can_pad)
+def pad(w: BurnWriter, node: Node) -> Code:
+    (x,), (pads, mode, value) = node.operands, node.attrs.values()
+    first = next(axis for axis, pair in enumerate(pads) if pair != (0, 0))
+    pairs = [code("({}, {})", *map(w.ints.size, pair)) for pair in pads[first:]]
+    fill = literal(value).replace("f64::from(", "").replace(")", "").replace("f64", "f32")
+    how = f"Constant({fill})" if mode == "constant" else mode.title()
+    return code(f"{{}}.pad({{}}, PadMode::{how})", w.use(x), bracketed(pairs))
+
+
+@EMITTERS.emits("full")
+def full(w: BurnWriter, node: Node) -> Code:
+    result, value = node.output, node.attrs["value"]
+    if value in (0, 1):
+        return w.create(result, "ones" if value else "zeros", w.shape(result.shape))
+    return w.create(result, "full", w.shape(result.shape), literal(value, result.dtype))
+
+
+@EMITTERS.emits("arange")
+def arange(w: BurnWriter, node: Node) -> Code:
+    start, stop = map(w.ints.signed, node.attrs.values())
+    return code("Tensor::arange({}..{}, {})", start, stop, w.options(INT64))
+
+
+@EMITTERS.emits("random")
+def random(w: BurnWriter, node: Node) -> Code:
+    moments = ", ".join(map(literal, node.attrs["moments"]))
+    distribution = f"Distribution::{node.attrs['kind'].title()}({moments})"
+    return w.create(node.output, "random", w.shape(node.output.shape), distribution)

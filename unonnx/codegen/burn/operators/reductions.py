@@ -1,0 +1,59 @@
+"""Operators that combine elements along axes."""
+
+from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.emit.code import Code, code
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.rewriting import Replacement
+
+_REDUCTIONS = ("sum", "mean", "prod", "reduce_max", "reduce_min")
+
+
+@EMITTERS.lowers(*_REDUCTIONS, "argmax", "argmin")
+def keep_axes(node: Node) -> Replacement:
+    """Burn's reductions keep their axes, and take numbers only."""
+    (x,), (axes, keep) = node.operands, node.attrs.values()
+    if keep and x.dtype != BOOL:
+        return None
+    x = ops.cast(x, INT32) if x.dtype == BOOL else x
+    kept = (
+        ops.reduce(node.op, x, axes) if node.op in _REDUCTIONS else ops.arg_reduce(node.op, x, axes)
+    )
+    return ops.reshape(ops.cast(kept, node.output.dtype), node.output.shape)
+
+
+@EMITTERS.emits(*_REDUCTIONS)
+def reduce(w: BurnWriter, node: Node) -> Code:
+    name, axes = node.op.removeprefix("reduce_"), list(node.attrs["axes"])
+    method = f"{name}_dim({axes[0]})" if len(axes) == 1 else f"{name}_dims(&{axes})"
+    return code(f"{{}}.{method}", w.use(node.operands[0]))
+
+
+@EMITTERS.emits("argmax", "argmin")
+def arg_reduce(w: BurnWriter, node: Node) -> Code:
+    template = f"{{}}.{node.op}({{}}).cast(IntDType::I64)"
+    return code(template, w.use(node.operands[0]), node.attrs["axis"])
+
+
+@EMITTERS.emits("cumsum", "cumprod")
+def cumulative(w: BurnWriter, node: Node) -> Code:
+    return code(f"{{}}.{node.op}({{}})", w.use(node.operands[0]), node.attrs["axis"])
+
+
+@EMITTERS.emits("softmax", "log_softmax")
+def softmax(w: BurnWriter, node: Node) -> Code:
+    return code(f"activation::{node.op}({{}}, {{}})", w.use(node.operands[0]), node.attrs["axis"])
+
+
+@EMITTERS.lowers("matmul")
+def narrow_integer_matmul(node: Node) -> Replacement:
+    dtype = node.output.dtype
+    if dtype in (*FLOATS, INT32, INT64):
+        return None
+    return ops.cast(ops.matmul(*(ops.cast(value, INT64) for value in node.operands)), dtype)
+
+
+@EMITTERS.emits("matmul")
+def matmul(w: BurnWriter, node: Node) -> Code:
+    return code("{}.matmul({})", *(w.aligned(value, node.output) for value in node.operands))

@@ -1,0 +1,210 @@
+"""Print the program as the Rust source of a library."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from unonnx.codegen.burn.ownership import render_owned
+from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
+from unonnx.codegen.emit.code import Var, plain_var, text_of
+from unonnx.codegen.emit.describe import doc_lines, signature
+from unonnx.codegen.emit.fields import Field
+from unonnx.codegen.emit.instances import Kind
+from unonnx.codegen.emit.listing import LineMarks
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.emit.statements import Statement, all_statements, is_else_if
+from unonnx.codegen.emit.support import called_functions
+
+_LOADERS = """
+/// Loads the weights from a burnpack file, such as `model.bpk`.
+pub fn from_file(path: impl AsRef<Path>, device: &Device) -> Self {
+    Self::new(device).load_file(path)
+}
+
+/// Loads the weights from the bytes of a burnpack file.
+pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
+    let record = ModuleRecord::from_bytes(bytes).expect("the bytes are not a burnpack file");
+    Self::new(device).load_record(record)
+}"""
+# Where clippy starts to object.
+_MOST_ARGUMENTS = 7
+_MOST_RESULTS = 4
+
+
+def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
+    return (f"    {line}" if line else "" for line in lines)
+
+
+def _tuple(items: list[str]) -> str:
+    return items[0] if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _imports(source: str) -> str:
+    bare = re.sub(r'//.*|"[^"\n]*"', "", source)
+    used = re.findall(r"(?<![\w.])(?<!::)([A-Z]\w*|\w+(?=::|!))", bare.replace("..", " "))
+    modules = defaultdict(list)
+    for name in sorted(set(used) & IMPORTS.keys()):
+        modules[IMPORTS[name]].append(name)
+    lines = {
+        module: f"use {module}::{names[0] if len(names) == 1 else '{' + ', '.join(names) + '}'};\n"
+        for module, names in sorted(modules.items())
+    }
+    groups = (
+        "".join(v for k, v in lines.items() if k.startswith(root)) for root in ("std", "burn")
+    )
+    return "\n".join(filter(None, groups))
+
+
+class Printer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.marks = LineMarks("//", program.kinds)
+
+    def source(self) -> str:
+        items = ["\n".join(self._definition(kind)) + "\n" for kind in self.program.kinds]
+        body = "\n".join([*called_functions("".join(items), "unonnx.codegen.burn"), *items])
+        return f"//! Converted from ONNX by unonnx.\n\n{_imports(body)}\n{body}"
+
+    def _definition(self, kind: Kind) -> Iterator[str]:
+        instance = kind.instances[0]
+        is_model = instance is self.program.top
+        if instance.is_function and not is_model:
+            yield from self._function(f"fn {kind.name}", [], kind)
+            return
+        yield from ("#[derive(Module, Debug)]", f"pub struct {kind.name} {{")
+        yield from (f"    {name}: usize," for name in kind.kept_sizes)
+        yield from (f"    {entry.name}: {_field_type(entry)}," for entry in instance.fields)
+        yield from ("}", "", f"impl {kind.name} {{")
+        if is_model:
+            yield "    /// Builds the model with untrained weights."
+        yield from _indented(_constructor(kind))
+        if is_model:
+            yield from _indented(_LOADERS.split("\n"))
+        yield ""
+        if is_model:
+            yield from _indented(self._doc_comment())
+        yield from _indented(self._function("pub fn forward", ["&self"], kind))
+        yield "}"
+
+    def _doc_comment(self) -> Iterator[str]:
+        yield "/// Runs the model."
+        for title, entries in zip(("Inputs:", "Outputs:"), signature(self.program), strict=True):
+            if entries:
+                yield from ("///", f"/// {title}")
+                yield from (f"/// {line}" for line in doc_lines(entries, "- {}: `{}`", "  ", 92))
+
+    def _function(self, head: str, receiver: list[str], kind: Kind) -> Iterator[str]:
+        instance = kind.instances[0]
+        read = {var for statement in all_statements(instance.body) for var in statement.reads()}
+        parameters = receiver + [
+            f"{_binding(var) if var in read else '_' + var.name}: {var.annotation}"
+            for var in instance.parameters
+        ]
+        body = list(self._body(instance.body))
+        yield from _allowances(len(parameters), len(instance.results), body)
+        returns = f" -> {_tuple(instance.results)}" if instance.results else ""
+        yield f"{head}({', '.join(parameters)}){returns} {{"
+        yield from _indented(body)
+        yield "}"
+
+    def _body(self, body: list[Statement]) -> Iterator[str]:
+        # Clippy wants a last `let` that is only passed on to be the block's own value.
+        passed_on = [plain_var(code) for code in body[-1].codes] if len(body) > 1 else []
+        is_tail = bool(passed_on) and body[-1].kind in ("return", "result")
+        is_tail = is_tail and body[-2].kind in ("let", "if") and body[-2].targets == passed_on
+        for statement in body[: -1 if is_tail else None]:
+            if lines := list(self._statement(statement, is_tail and statement is body[-2])):
+                yield from (*self.marks.above(statement), *lines)
+
+    def _statement(self, statement: Statement, is_tail: bool) -> Iterator[str]:
+        values = render_owned(statement)
+        names = [_binding(v) if v in statement.live_after else "_" for v in statement.targets]
+        match statement.kind:
+            case "let" if is_tail:
+                yield values[0]
+            case "let":
+                is_array = len(names) > 1 and values[0].startswith(("read_ints", "split_into"))
+                pattern = f"[{', '.join(names)}]" if is_array else _tuple(names)
+                yield from [f"let {pattern} = {values[0]};"] if pattern != values[0] else []
+            case "sizes":
+                yield f"let [{', '.join(names)}] = {values[0]}.dims();"
+            case "assign":
+                yield f"{_tuple([var.name for var in statement.targets])} = {_tuple(values)};"
+            case "do":
+                yield f"{values[0]};"
+            case "return" | "result":
+                yield from [_tuple(values)] if values else []
+            case "break":
+                yield from (f"if {values[0]} {{", "    break;", "}")
+            case "require":
+                yield f"assert!({', '.join(values)});"
+            case "if":
+                first, *rest = self._branches(statement)
+                is_bound = names and not is_tail
+                yield from (f"let {_tuple(names)} = {first}" if is_bound else first, *rest)
+                yield "};" if is_bound else "}"
+            case "for":
+                (body,) = statement.bodies
+                read = {var for inner in all_statements(body) for var in inner.reads()}
+                names = [var.name if var in read else "_" for var in statement.targets]
+                yield f"for {_tuple(names)} in {values[0]} {{"
+                yield from (*_indented(self._body(body)), "}")
+
+    def _branches(self, statement: Statement) -> Iterator[str]:
+        then, otherwise = statement.bodies
+        yield f"if {render_owned(statement)[0]} {{"
+        yield from _indented(self._body(then))
+        if is_else_if(otherwise):
+            first, *rest = self._branches(otherwise[0])
+            yield from (f"}} else {first}", *rest)
+        elif lines := list(self._body(otherwise)):
+            yield from ("} else {", *_indented(lines))
+
+
+def _binding(var: Var) -> str:
+    return f"mut {var.name}" if var.is_mutable else var.name
+
+
+def _allowances(arguments: int, results: int, body: list[str]) -> Iterator[str]:
+    """Lints about what the model itself dictates."""
+    numbers = re.findall(r"(?<![\w.])\d+\.\d+(?![\de])", "\n".join(body))
+    lints = {
+        "approx_constant": any(resembles_constant(float(number)) for number in numbers),
+        "too_many_arguments": arguments > _MOST_ARGUMENTS,
+        "type_complexity": results > _MOST_RESULTS,
+    }
+    if names := [f"clippy::{name}" for name, applies in lints.items() if applies]:
+        yield f"#[allow({', '.join(names)})]"
+
+
+def _field_type(entry: Field) -> str:
+    member = entry.members[0]
+    name = member.child.kind.name if member.child else member.annotation
+    return name if entry.form == "one" else f"Vec<{name}>"
+
+
+def _build(entry: Field) -> str:
+    if entry.form == "one":
+        return text_of(entry.members[0].build)
+    if len(entry.runs) == 1:
+        member, count = entry.runs[0]
+        return f"(0..{text_of(count)}).map(|_| {text_of(member.build)}).collect()"
+    builds = [text_of(member.build) for member, count in entry.runs for _ in range(count.value)]
+    return f"vec![{', '.join(builds)}]"
+
+
+def _constructor(kind: Kind) -> Iterator[str]:
+    values = {name: text_of(size) for name, size in kind.kept_sizes.items()}
+    values |= {entry.name: _build(entry) for entry in kind.instances[0].fields}
+    device = "device" if any("device)" in value for value in values.values()) else "_device"
+    parameters = [
+        *(f"{parameter.name}: usize" for parameter in kind.parameters),
+        f"{device}: &Device",
+    ]
+    yield from _allowances(len(parameters), 1, [])
+    yield f"pub fn new({', '.join(parameters)}) -> Self {{"
+    yield "    Self {"
+    yield from (
+        f"        {name}," if name == v else f"        {name}: {v}," for name, v in values.items()
+    )
+    yield from ("    }", "}")

@@ -1,0 +1,143 @@
+"""What Burn emitters have to work with."""
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+from unonnx.codegen.burn.syntax import (
+    RESERVED_FIELDS,
+    RustIntegers,
+    dtype_name,
+    literal,
+    rank_of,
+    type_arguments,
+)
+from unonnx.codegen.emit.code import Argument, Code, Size, borrow, bracketed, code
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.fields import Member, Stored
+from unonnx.codegen.emit.names import snake_case
+from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.dims import Dim, Formula
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT64, DType
+from unonnx.codegen.ir.graph import Node, Value
+
+
+class BurnWriter(Writer):
+    syntax = RustIntegers()
+    reserved_fields = RESERVED_FIELDS
+    mixes_types = False
+    templates = MappingProxyType(
+        {
+            "append": "{}.push({})",
+            "call": "{}.forward({})",
+            "construct": "{}::new({}device)",
+            "empty_list": "Vec::new()",
+            "enumerate": "{}.iter().enumerate()",
+            "forever": "0..usize::MAX",
+            "half": "{} / 2",
+            "is_false": "!{}.into_scalar::<bool>()",
+            "item": "{}[{}].clone()",
+            "iterate": "&{}",
+            "range": "0..{}",
+            "read": "self.{}.val()",
+            "require": "holds",
+            "span": "{}[{}..{}]",
+        }
+    )
+
+    def expression(self, node: Node) -> Code:
+        emitter = EMITTERS.find(node)
+        assert emitter, f"{node.op} was not legalised"
+        return emitter(self, node)
+
+    def annotation(self, of: Value | Dim | str) -> str:
+        if isinstance(of, Value):
+            tensor = f"Tensor{type_arguments(of)}"
+            return f"Vec<{tensor}>" if of.is_list else tensor
+        return "&Device" if isinstance(of, str) else "usize" if dims.is_nonnegative(of) else "i64"
+
+    def field_name(self, text: str) -> str:
+        return snake_case(text, "layer")
+
+    def pass_extra(self, extra: str) -> Code:
+        device = self.local(extra)
+        return code("{}" if extra in self.extras else "&{}", borrow(device))
+
+    def context_of(self, what: str) -> Code | None:
+        for value in self.module.body.inputs:
+            if not value.is_list:
+                return code("{}.device()", self.look(value))
+        if not self.is_root:
+            return None
+        # With no input, an empty tensor tells where the model is. It moves with the model.
+        anchor = self.add(Member("anchor", None, "Tensor<1>", code("Tensor::empty([0], device)")))
+        return code("self.{}.device()", anchor.access)
+
+    def tensor_member(self, value: Value, name: str) -> Member:
+        shape = bracketed([Size(size) for size in value.shape if isinstance(size, int)] or [1])
+        if value.dtype not in FLOATS:
+            build = code("Param::initialized(ParamId::new(), Tensor::zeros({}, device))", shape)
+        else:
+            build = code("Initializer::Zeros.init({}, device)", shape)
+            if value not in self.program.trainable:
+                build = code("{}.set_require_grad(false)", build)
+        return Member(name, None, f"Param<{self.annotation(value)}>", build, {"": Stored(value)})
+
+    def literal_tensor(self, value: Value) -> Code:
+        if value.size == 0:
+            return self.create(value, "empty", self.shape(value.shape))
+        array = value.constant.load() if value.constant else value.sizes
+        assert array is not None
+        is_wide = value.sizes is not None or any(
+            "_" in literal(number, value.dtype) for number in array.ravel().tolist()
+        )
+
+        def nested(items: Any) -> Argument:
+            if isinstance(items, list):
+                return bracketed(map(nested, items))
+            if value.dtype == BOOL and isinstance(items, Formula):
+                return self.ints.condition(items)
+            if isinstance(items, Formula):
+                return self.ints.signed(items)
+            if is_wide and value.dtype not in (*FLOATS, BOOL):  # An array has one element type.
+                return f"{items}_{'u64' if value.dtype == UINT64 else 'i64'}"
+            return literal(items, value.dtype)
+
+        if value.rank <= 4:
+            return self.create(value, "from_data", nested(array.reshape(array.shape or 1).tolist()))
+        data = code(
+            "TensorData::new(vec!{}, {})", nested(array.ravel().tolist()), self.shape(value.shape)
+        )
+        return self.create(value, "from_data", data)
+
+    def options(self, dtype: DType) -> Code:
+        """Without the dtype, Burn would convert to the device's default."""
+        device = self.pass_extra("device")
+        return device if dtype == BOOL else code("({}, {})", device, dtype_name(dtype))
+
+    def create(self, value: Value, function: str, *arguments: Argument) -> Code:
+        """A call that makes a tensor like `value` on the model's device."""
+        holes = "{}, " * len(arguments)
+        template = f"Tensor::{type_arguments(value)}::{function}({holes}{{}})"
+        return code(template, *arguments, self.options(value.dtype))
+
+    def shape(self, sizes: Sequence[Dim]) -> Code:
+        return bracketed([self.size(size) for size in sizes or [1]])
+
+    def scalar(self, value: Value, beside: Value) -> Code | None:
+        """`value` as a Rust number, if that gives the same beside the tensor `beside`."""
+        if value.rank > beside.rank or value.size != 1 or not value.is_free or value.dtype == BOOL:
+            return None
+        if value.sizes is not None:
+            return self.ints.signed(value.sizes.item())
+        return None if value.scalar is None else code("{}", literal(value.scalar, value.dtype))
+
+    def aligned(self, value: Value, like: Value) -> Code:
+        """An operand with the rank of `like`, since Burn broadcasts only at equal rank."""
+        if rank_of(value) == rank_of(like):
+            return self.use(value)
+        return code(f"{{}}.unsqueeze::<{like.rank}>()", self.use(value))
+
+
+EMITTERS = Emitters[BurnWriter]()

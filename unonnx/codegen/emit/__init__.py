@@ -1,0 +1,1 @@
+"""What both back ends share: the code tree, and the passes that make it read well."""

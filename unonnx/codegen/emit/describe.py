@@ -1,0 +1,52 @@
+"""The inputs and outputs in words, for doc comments and the bundle's README."""
+
+import textwrap
+from collections.abc import Sequence
+
+from unonnx.codegen.emit.names import identifier, snake_case
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.graph import Value
+
+
+def _size(size: Dim, label: str = "") -> str:
+    if isinstance(size, int):
+        return str(size)
+    if not all(atom.label and atom.kind == "input" for atom in dims.atoms(size)):
+        return identifier(label, "n") if label.isidentifier() else "?"
+    products = (
+        [str(factor)] * (factor != 1 or not atoms) + [identifier(a.label, "n") for a in atoms]
+        for atoms, factor in dims.terms(size)
+    )
+    text = " + ".join(" * ".join(product) for product in products).replace("+ -", "- ")
+    return text if len(text) < 50 else "?"
+
+
+def type_text(value: Value, labels: Sequence[str] = ()) -> str:
+    labels = labels if len(labels) == value.rank else [""] * value.rank
+    return f"{value.dtype} [{', '.join(map(_size, value.shape, labels))}]"
+
+
+def signature(program: Program) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """The name and type of each input of `forward`, and of each output."""
+    model = program.model
+    inputs = [(var.name, type_text(var.value)) for var in program.top.parameters if var.value]
+    outputs = zip(model.output_names, model.body.outputs, model.output_labels, strict=True)
+    return inputs, [
+        (snake_case(name, "output"), type_text(v, labels)) for name, v, labels in outputs
+    ]
+
+
+def doc_lines(entries: list[tuple[str, str]], template: str, indent: str, width: int) -> list[str]:
+    """Neighbours of one type share a line."""
+    groups: list[tuple[list[str], str]] = []
+    for name, text in entries:
+        if groups and groups[-1][1] == text:
+            groups[-1][0].append(name)
+        else:
+            groups.append(([name], text))
+    # The stand-in keeps a type on one line.
+    lines = (template.format(", ".join(names), text.replace(" ", "\0")) for names, text in groups)
+    wrapped = (textwrap.wrap(line, width, subsequent_indent=indent) for line in lines)
+    return [piece.replace("\0", " ") for pieces in wrapped for piece in pieces]

@@ -1,0 +1,39 @@
+"""The README of a bundle."""
+
+import json
+from importlib import resources
+from string import Template
+
+from unonnx.codegen.emit.describe import signature
+from unonnx.codegen.emit.program import Program
+
+
+def _code_span(name: str) -> str:
+    """A model's own name for something, as text that Markdown and HTML leave alone."""
+    text = json.dumps(name)[1:-1]
+    for character in "`|<>&":
+        text = text.replace(character, f"\\u{ord(character):04x}")
+    return f"`{text}`"
+
+
+def _table(entries: list[tuple[str, str]], onnx_names: list[str]) -> str:
+    rows = [
+        f"| `{name}` | {_code_span(original)} | `{text}` |"
+        for (name, text), original in zip(entries, onnx_names, strict=True)
+    ]
+    return (
+        "\n".join(["| Name | ONNX name | Type |", "| --- | --- | --- |", *rows])
+        if rows
+        else "None."
+    )
+
+
+def readme(program: Program, package: str) -> str:
+    """Fill in the `template/README.md` of a back end's package."""
+    inputs, outputs = signature(program)
+    template = Template((resources.files(package) / "template" / "README.md").read_text("utf-8"))
+    return template.substitute(
+        inputs=_table(inputs, program.model.input_names),
+        outputs=_table(outputs, program.model.output_names),
+        arguments=", ".join(name for name, _ in inputs),
+    )

@@ -1,0 +1,1 @@
+"""From an ONNX file to the core graph. Opset differences end here."""

@@ -1,0 +1,85 @@
+"""The definitions that the ONNX standard gives for some operators in terms of others."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+from onnx import AttributeProto
+
+from unonnx.codegen.frontend.registry import Item
+from unonnx.codegen.ir.graph import Unsupported, Value
+
+Attributes = dict[str, AttributeProto]
+
+
+def attributes_of(node: onnx.NodeProto, caller: Attributes) -> Attributes:
+    """The node's attributes, with those that refer to the calling node's filled in."""
+    resolved = {
+        a.name: caller.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute
+    }
+    return {name: attribute for name, attribute in resolved.items() if attribute is not None}
+
+
+def has_standard_body(schema: onnx.defs.OpSchema) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def standard_body(
+    node: onnx.NodeProto, attributes: Attributes, domain: str, opset: int
+) -> Callable[[list[Item]], tuple[onnx.FunctionProto, Attributes]]:
+    """A function from the node's inputs to its definition, and the attributes to run that with."""
+    if not onnx.defs.has(node.op_type, opset, domain):
+        where = f"the domain {domain!r}" if domain else f"opset {opset}"
+        raise Unsupported(f"no such operator is known in {where}")
+    schema = onnx.defs.get_schema(node.op_type, opset, domain)
+    if not has_standard_body(schema):
+        raise Unsupported("the operator is not supported")
+    if unknown := sorted(attributes.keys() - schema.attributes.keys()):
+        raise Unsupported(f"the attribute {unknown[0]!r} is not supported")
+    defaults = {
+        name: a.default_value for name, a in schema.attributes.items() if a.default_value.type
+    }
+
+    def build(inputs: list[Item]) -> tuple[onnx.FunctionProto, Attributes]:
+        return _definition(schema, node, attributes, inputs, opset), defaults | attributes
+
+    return build
+
+
+def _definition(
+    schema: onnx.defs.OpSchema,
+    node: onnx.NodeProto,
+    attributes: Attributes,
+    inputs: list[Item],
+    opset: int,
+) -> onnx.FunctionProto:
+    def closest(versions: list[int]) -> int:
+        return max((version for version in versions if version <= opset), default=min(versions))
+
+    api: Any = schema  # Its stubs leave these methods out.
+    if api.has_function:
+        data = api.get_function_with_opset_version(closest(api.function_opset_versions))
+    else:
+        call = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+        for name, attribute in attributes.items():
+            call.attribute.append(attribute)
+            call.attribute[-1].name = name
+        data = api.get_context_dependent_function_with_opset_version(
+            closest(api.context_dependent_function_opset_versions),
+            call.SerializeToString(),
+            [_type_of(item).SerializeToString() for item in inputs],
+        )
+    if not data:
+        raise Unsupported("the standard defines no result for these inputs and attributes")
+    return onnx.FunctionProto.FromString(data)
+
+
+def _type_of(item: Item) -> onnx.TypeProto:
+    if isinstance(item, list):
+        return onnx.helper.make_sequence_type_proto(_type_of(item[0] if item else None))
+    if not isinstance(item, Value):
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else None for size in item.shape]
+    code = onnx.helper.np_dtype_to_tensor_dtype(item.dtype)
+    tensor = onnx.helper.make_tensor_type_proto(code, shape)
+    return onnx.helper.make_sequence_type_proto(tensor) if item.is_list else tensor

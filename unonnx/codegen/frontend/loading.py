@@ -1,0 +1,125 @@
+"""Read an ONNX file, or say what it is instead."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from unonnx.codegen.frontend.tensors import external_data_faults
+from unonnx.errors import Blocker, ConversionError
+
+OLDEST_OPSET = 7
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+# What a file is, by the bytes at an offset.
+_SIGNATURES = [
+    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export or unpack it first"),
+    (0, b"\x80\x02", "a pickle, such as a PyTorch checkpoint; export it to ONNX first"),
+    (0, b"\x80\x04", "a pickle, such as a PyTorch checkpoint; export it to ONNX first"),
+    (0, b"\x1f\x8b", "a gzip archive; unpack it first"),
+    (0, b"\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX first"),
+    (0, b"GGUF", "a GGUF file"),
+    (0, b"\x93NUMPY", "a NumPy array"),
+    (4, b"TFL3", "a TensorFlow Lite model; convert it to ONNX first"),
+    (4, b"ORTM", "in onnxruntime's .ort format; use the .onnx file that it was made from"),
+    (8, b'{"', "a safetensors file, which holds weights but no graph"),
+]
+
+
+def refusal(*reasons: str) -> ConversionError:
+    return ConversionError(map(Blocker, reasons))
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    """The model, with its external data checked but left on disk."""
+    try:
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise refusal(f"The model file can't be read: {error.strerror}.") from error
+    except DecodeError as error:
+        raise refusal(_what_it_is(path)) from error
+    if not model.HasField("graph") or not model.opset_import:
+        raise refusal(_what_it_is(path))
+    if not model.graph.output:
+        raise refusal("The model's graph has no outputs.")
+    if faults := external_data_faults(_tensors(model), path.parent):
+        raise refusal(*faults)
+    return _within_known_opsets(model)
+
+
+def _what_it_is(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(512)
+    if not head:
+        return "The model file is empty."
+    for offset, signature, description in _SIGNATURES:
+        if head.startswith(signature, offset):
+            return f"The file is not an ONNX model: it is {description}."
+    text = head.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if text.startswith((b"<!doctype html", b"<html")):
+        return "The file is not an ONNX model: it is an HTML page; download the raw file instead."
+    if head[0] == 8:  # Writers put the IR version first.
+        return "The file starts like an ONNX model but is cut short or damaged; copy it again."
+    if all(byte >= 32 or byte in b"\t\r\n" for byte in head):
+        return "The file is not an ONNX model: it is text, and a model is binary protobuf."
+    return "The file is not an ONNX model: it can't be read as ONNX protobuf."
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def domain_of(name: str) -> str:
+    return "" if name in DEFAULT_DOMAINS else name
+
+
+def _within_known_opsets(model: onnx.ModelProto) -> onnx.ModelProto:
+    opset, newest = opsets_of(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        raise refusal(f"The model uses opset {opset}; the newest that is known is {newest}.")
+    if opset >= OLDEST_OPSET:
+        return model
+    try:
+        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        cause = str(error).rpartition("failed: ")[2]
+        raise refusal(f"The model uses opset {opset} and can't be upgraded: {cause}") from error
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+
+
+def all_nodes(owner: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    for node in owner.node:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph)
+
+
+def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    yield from all_nodes(model.graph)
+    for function in model.functions:
+        yield from all_nodes(function)
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    graphs = [model.graph]
+    attributes = [entry for function in model.functions for entry in function.attribute_proto]
+    for node in model_nodes(model):
+        graphs += subgraphs(node)
+        attributes += node.attribute
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    for attribute in attributes:
+        if attribute.type == onnx.AttributeProto.TENSOR:
+            yield attribute.t
+        elif attribute.type == onnx.AttributeProto.SPARSE_TENSOR:
+            sparse.append(attribute.sparse_tensor)
+    for graph in graphs:
+        yield from graph.initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)

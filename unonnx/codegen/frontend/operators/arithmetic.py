@@ -1,0 +1,137 @@
+"""Element-wise arithmetic, logic and casts."""
+
+from functools import partial, reduce
+
+import numpy as np
+
+from unonnx.codegen.frontend.registry import Item, choice, operator
+from unonnx.codegen.frontend.tensors import dtype_of
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS
+from unonnx.codegen.ir.graph import Value
+
+_UNARY = {
+    "Abs": "abs",
+    "Acos": "acos",
+    "Acosh": "acosh",
+    "Asin": "asin",
+    "Asinh": "asinh",
+    "Atan": "atan",
+    "Atanh": "atanh",
+    "BitwiseNot": "not",
+    "Ceil": "ceil",
+    "Cos": "cos",
+    "Cosh": "cosh",
+    "Erf": "erf",
+    "Exp": "exp",
+    "Floor": "floor",
+    "IsNaN": "is_nan",
+    "Log": "log",
+    "Neg": "neg",
+    "Not": "not",
+    "Reciprocal": "reciprocal",
+    "Round": "round",
+    "Sign": "sign",
+    "Sin": "sin",
+    "Sinh": "sinh",
+    "Sqrt": "sqrt",
+    "Tan": "tan",
+    "Tanh": "tanh",
+}
+_BINARY = {
+    "Add": "add",
+    "And": "and",
+    "BitwiseAnd": "and",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
+    "Div": "div",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Mul": "mul",
+    "Or": "or",
+    "Sub": "sub",
+    "Xor": "xor",
+}
+_VARIADIC = {"Max": "max", "Min": "min", "Sum": "add"}
+
+
+def _unary(op: str, x: Value) -> Value:
+    return ops.unary(op, x)
+
+
+def _variadic(op: str, first: Value, *rest: Value) -> Value:
+    return reduce(partial(ops.binary, op), rest, first)
+
+
+for _table, _translate in ((_UNARY, _unary), (_BINARY, ops.binary), (_VARIADIC, _variadic)):
+    for _name, _op in _table.items():
+        operator(_name)(partial(_translate, _op))
+
+
+@operator("Identity")
+def identity(x: Item) -> Item:
+    return x
+
+
+@operator("Mean")
+def mean(first: Value, *rest: Value) -> Value:
+    return _variadic("add", first, *rest) / (1 + len(rest))
+
+
+@operator("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    return ops.binary("fmod" if fmod else "mod", a, b)
+
+
+@operator("Pow")
+def power(base: Value, exponent: Value) -> Value:
+    if base.dtype in INTEGERS and exponent.dtype in FLOATS:
+        result = ops.binary("pow", ops.cast(base, FLOAT64), ops.cast(exponent, FLOAT64))
+        return ops.cast(result, base.dtype)
+    return ops.binary("pow", base, ops.cast(exponent, base.dtype))
+
+
+@operator("BitShift")
+def bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
+    choice("direction", direction, "LEFT", "RIGHT")
+    return ops.binary(f"shift_{direction.lower()}", x, amount)
+
+
+@operator("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return ops.unary("is_inf", x)
+    if detect_negative or detect_positive:
+        return ops.equal(x, np.inf if detect_positive else -np.inf)
+    return ops.full(x.shape, False, BOOL)
+
+
+@operator("Where")
+def where(condition: Value, a: Value, b: Value) -> Value:
+    return ops.where(condition, a, b)
+
+
+@operator("Clip")
+def clip(
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+) -> Value:
+    return ops.clip(x, low or min, high or max)
+
+
+# `saturate` and `round_mode` concern the float8 types alone.
+@operator("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return ops.cast(x, dtype_of(to))
+
+
+@operator("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return ops.cast(x, like.dtype)

@@ -1,0 +1,106 @@
+"""Normalisation layers."""
+
+from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.tensors import dtype_of
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.graph import Value
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> tuple[Value, ...]:
+    stored = [ops.cast(ops.flatten(value), x.dtype) for value in (scale, bias, mean, variance)]
+    rows = x
+    if x.rank == 1 or (not spatial and scale.rank > 1):  # Every element of a sample is a channel.
+        rows = ops.reshape(x, [x.shape[0], dims.product(x.shape[1:])])
+    if not training_mode:
+        return (ops.reshape(ops.batch_norm(rows, *stored, epsilon=epsilon), x.shape),)  # type: ignore[misc]
+    axes = [0, *range(2, rows.rank)]
+    batch_mean = ops.reduce("mean", rows, axes)
+    centred = rows - batch_mean
+    batch_variance = ops.reduce("mean", centred * centred, axes)
+    scale, bias = (ops.along(value, 1, rows.rank) for value in stored[:2])
+    result = centred / ops.unary("sqrt", batch_variance + epsilon) * scale + bias
+    running = (
+        old * momentum + ops.cast(ops.flatten(new), old.dtype) * (1 - momentum)
+        for old, new in ((mean, batch_mean), (variance, batch_variance))
+    )
+    return ops.reshape(result, x.shape), *running
+
+
+def _fitted(weight: Value | None, x: Value, count: int) -> Value | None:
+    """`weight`, if it has the shape of the last `count` axes of `x`, as a layer's must."""
+    if weight is None or weight.dtype != x.dtype or weight.rank != count:
+        return None
+    sizes = zip(weight.shape, x.shape[-count:], strict=True)
+    return weight if all(a == b or (a != 1 and not isinstance(b, int)) for a, b in sizes) else None
+
+
+@operator("LayerNormalization")
+def layer_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    outputs: list[bool],
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Value, ...]:
+    first = ops.axis_of(axis, x.rank)
+    count = x.rank - first
+    weight = _fitted(scale, x, count)
+    shift = _fitted(bias, x, count) if weight else None
+    result = ops.layer_norm(x, weight, shift, count, epsilon)
+    result = result if weight else result * scale
+    result = result + bias if bias and not shift else result
+    if not any(outputs[1:]):
+        return (result,)
+    wide, axes = ops.cast(x, dtype_of(stash_type)), range(first, x.rank)
+    mean = ops.reduce("mean", wide, axes)
+    centred = wide - mean
+    variance = ops.reduce("mean", centred * centred, axes)
+    return result, mean, 1 / ops.unary("sqrt", variance + epsilon)
+
+
+@operator("RMSNormalization")
+def rms_normalization(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    """Both targets widen half precision themselves, which is what `stash_type` asks for."""
+    count = x.rank - ops.axis_of(axis, x.rank)
+    weight = _fitted(scale, x, count)
+    result = ops.rms_norm(x, weight, count, epsilon)
+    return result if weight else ops.cast(result, scale.dtype) * scale
+
+
+@operator("InstanceNormalization")
+def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return ops.group_norm(x, scale, bias, ops.merge_sizes(x.shape[1], scale.size), epsilon)
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    opset: int,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    if opset < 21:  # One weight for each group, not for each channel.
+        shape = [num_groups, x.shape[1] // num_groups]
+        scale, bias = (ops.flatten(ops.expand(ops.along(w, 0, 2), shape)) for w in (scale, bias))
+    return ops.group_norm(x, scale, bias, num_groups, epsilon)

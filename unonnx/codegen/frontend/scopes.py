@@ -1,0 +1,41 @@
+"""The module that each node ran in, as far as its exporter recorded it."""
+
+import re
+
+import onnx
+
+from unonnx.codegen.ir.graph import Path
+
+_QUOTED = re.compile(r"'([^']*)'")
+_DEEPEST = 24
+
+
+def scope_of(node: onnx.NodeProto, class_names: dict[Path, str]) -> Path:
+    """Also notes in `class_names` the classes that the node's metadata names."""
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    if "pkg.torch.onnx.name_scopes" in metadata:
+        # Both lists end with the operator itself.
+        scopes = _QUOTED.findall(metadata["pkg.torch.onnx.name_scopes"])[:-1]
+        classes = _QUOTED.findall(metadata.get("pkg.torch.onnx.class_hierarchy", ""))
+        paths = [_split(scope) for scope in scopes if not scope.startswith("_empty_nn_module")]
+        for path, name in zip(paths, classes, strict=False):
+            if not name.startswith("torch.nn."):
+                class_names.setdefault(path, name.rpartition(".")[2])
+        return paths[-1][:_DEEPEST] if paths else ()
+    return _scope_of_name(node.name)[:_DEEPEST]
+
+
+def _split(name: str) -> Path:
+    return tuple(part for part in name.split(".") if part)
+
+
+def _scope_of_name(name: str) -> Path:
+    """`/layer1/layer1.0/conv1/Conv` ran in layer1.0.conv1: a list's items repeat its name."""
+    scope: Path = ()
+    previous: Path = ()
+    for segment in name.split("/")[:-1]:
+        parts = _split(segment)
+        repeats = len(parts) > len(previous) and parts[: len(previous)] == previous
+        scope += parts[len(previous) :] if repeats else parts
+        previous = parts
+    return scope

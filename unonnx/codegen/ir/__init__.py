@@ -1,0 +1,1 @@
+"""The core graph that the front end builds and both back ends print."""

@@ -1,0 +1,170 @@
+"""Where core operators put their nodes, and where they are folded instead."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from unonnx.codegen.ir.dims import Dim, Shape
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
+from unonnx.codegen.ir.graph import Block, Constant, FunctionName, Invalid, Node, Origin, Value
+
+# Folding may make a constant this large, in elements, out of smaller ones.
+FOLD_LIMIT = 4096
+# An integer tensor up to this size can be followed on the host, element by element.
+HOST_LIMIT = 64
+_HOST_TYPES = (INT64, INT32, BOOL)
+
+Fold = Callable[..., Any]
+
+
+@dataclass(slots=True)
+class Cursor:
+    """The block being filled, and the ONNX node being translated."""
+
+    block: Block
+    origin: Origin
+    folds: bool = True
+
+
+_calls = count()
+_cursor: ContextVar[Cursor] = ContextVar("cursor")
+
+
+def cursor() -> Cursor:
+    return _cursor.get()
+
+
+@contextmanager
+def building(block: Block) -> Iterator[Cursor]:
+    outer = _cursor.get(None)
+    token = _cursor.set(replace(outer, block=block) if outer else Cursor(block, Origin()))
+    try:
+        yield cursor()
+    finally:
+        _cursor.reset(token)
+
+
+@contextmanager
+def function(name: str) -> Iterator[None]:
+    """Print the nodes made inside as a call to a function of this name."""
+    at = cursor()
+    outer = at.origin
+    # The suffix keeps two calls in one module apart.
+    segment = FunctionName(f"{name}#{next(_calls)}")
+    at.origin = replace(outer, scope=(*outer.scope, segment))
+    try:
+        yield
+    finally:
+        at.origin = outer
+
+
+def constant(data: Any, dtype: DType | None = None, name: str = "") -> Value:
+    array = np.asarray(data, dtype=dtype)
+    return Value(array.dtype, array.shape, constant=Constant(lambda: array, name))
+
+
+def from_sizes(sizes: Dim | Sequence[Dim] | Array, dtype: DType = INT64) -> Value:
+    """Host integers as a tensor. Nothing is made on the device unless a node needs it there."""
+    array = np.array(sizes, dtype=object)
+    if all(isinstance(size, int) for size in array.flat):
+        return constant(array.astype(INT64).astype(dtype))
+    return Value(dtype, array.shape, sizes=array)
+
+
+def host_array(value: Value) -> Array | None:
+    """The elements of a small integer tensor as host integers, if they are known."""
+    if value.sizes is not None:
+        return value.sizes
+    size = value.size
+    if value.constant and value.dtype in _HOST_TYPES and isinstance(size, int):
+        return value.constant.load().astype(INT64).astype(object) if size <= HOST_LIMIT else None
+    return None
+
+
+def add_node(
+    op: str,
+    inputs: Sequence[Value | None],
+    outputs: Sequence[Value],
+    blocks: Sequence[Block] = (),
+    /,
+    **attrs: Any,
+) -> Node:
+    at = cursor()
+    node = Node(op, list(inputs), list(outputs), attrs, at.origin, list(blocks))
+    for value in outputs:
+        value.producer = node
+    at.block.nodes.append(node)
+    return node
+
+
+def emit(
+    op: str,
+    inputs: Sequence[Value | None],
+    dtype: DType,
+    shape: Sequence[Dim],
+    /,
+    *,
+    fold: Fold | None = None,
+    host: Fold | None = None,
+    **attrs: Any,
+) -> Value:
+    """Add a node with one result, unless it can be worked out now.
+
+    `fold` computes it from NumPy arrays, and `host` from object arrays of host integers.
+    """
+    result = Value(dtype, tuple(shape))
+    if any(isinstance(size, int) and size < 0 for size in result.shape):
+        raise Invalid(f"its result would have the shape {list(result.shape)}")
+    operands = [value for value in inputs if value is not None]
+    if isinstance(result.size, int) and all(isinstance(size, int) for size in result.shape):
+        if fold and all(value.constant for value in operands):
+            result.constant = _fold(fold, operands, result)
+            if result.constant and cursor().folds:
+                return result
+        elif host and dtype in _HOST_TYPES and result.size <= HOST_LIMIT:
+            arrays = [host_array(value) for value in operands]
+            if all(array is not None for array in arrays):
+                return from_sizes(host(*arrays), dtype)
+    add_node(op, inputs, [result], **attrs)
+    return result
+
+
+def _fold(fold: Fold, operands: list[Value], result: Value) -> Constant | None:
+    sources = [value.constant for value in operands if value.constant]
+    weights = [source for source in sources if source.is_weight]
+    size, held = _static(result.size), sum(_static(value.size) for value in operands)
+    if any(weight.is_shared for weight in weights):
+        return None
+    if size > max(held, 0 if weights else FOLD_LIMIT):
+        return None
+    dtype, shape = result.dtype, _static_shape(result.shape)
+
+    def load() -> Array:
+        with np.errstate(all="ignore"):
+            array = np.asarray(fold(*(source.load() for source in sources)))
+            return array.astype(dtype, copy=False).reshape(shape)
+
+    largest = max(operands, key=lambda value: _static(value.size), default=None)
+    name = largest.constant.name if largest and largest.constant else ""
+    folded = Constant(load, name, is_weight=bool(weights) and dtype in FLOATS)
+    if max(size, held) <= FOLD_LIMIT or not weights:
+        try:
+            array = load()
+        except IndexError as error:
+            raise Invalid(str(error)) from error
+        folded.load = lambda: array
+    return folded
+
+
+def _static(size: Dim) -> int:
+    assert isinstance(size, int)
+    return size
+
+
+def _static_shape(shape: Shape) -> tuple[int, ...]:
+    return tuple(map(_static, shape))

@@ -1,0 +1,239 @@
+"""Values, nodes and blocks. Every value has a known dtype and rank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.dims import Dim, Formula, Shape
+from unonnx.codegen.ir.dtypes import Array, DType
+
+Path: TypeAlias = tuple[str, ...]
+
+
+class Unsupported(Exception):
+    """A node that is valid ONNX, but has no translation."""
+
+
+class Invalid(Unsupported):
+    """A node that can't run on the shapes and types that it is given."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The ONNX node that a core node comes from, and the module that it ran in."""
+
+    name: str = ""
+    operator: str = ""
+    scope: Path = ()
+
+
+class FunctionName(str):
+    """A scope that is a named function, and so is kept although it holds no weights."""
+
+
+@dataclass(eq=False, slots=True)
+class Constant:
+    """Data that is fixed in the file. It is read on demand, so that weights stay on disk."""
+
+    load: Callable[[], Array]
+    name: str = ""
+    is_weight: bool = False
+    # Folding a weight that several nodes read would store it twice and untie it.
+    is_shared: bool = False
+    # It was a named parameter of a PyTorch module.
+    is_from_module: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A tensor, or with `is_list` a list of tensors of this dtype and rank.
+
+    One with no producer is an input of its block, a `constant`, or made of host `sizes`.
+    """
+
+    dtype: DType
+    shape: Shape
+    producer: Node | None = field(default=None, repr=False)
+    constant: Constant | None = None
+    sizes: Array | None = None
+    name: str = ""
+    is_list: bool = False
+
+    # Keeps NumPy from treating a value as an array when it is on the right of an operator.
+    __array_ufunc__ = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether any function can make this value for itself."""
+        return self.producer is None and (self.constant is not None or self.sizes is not None)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.producer is None and self.constant is not None
+
+    @property
+    def is_weight(self) -> bool:
+        return self.producer is None and self.constant is not None and self.constant.is_weight
+
+    @property
+    def scalar(self) -> Any:
+        """The Python number that this value is, if it is a single fixed one and no weight."""
+        if self.constant is None or self.constant.is_weight or self.size != 1:
+            return None
+        return self.constant.load().item()
+
+    def __add__(self, other: Operand) -> Value:
+        return _binary("add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return _binary("add", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return _binary("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return _binary("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return _binary("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return _binary("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return _binary("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return _binary("div", other, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return _binary("and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return _binary("or", self, other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return _binary("less", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return _binary("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return _binary("greater", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return _binary("greater_equal", self, other)
+
+    def __neg__(self) -> Value:
+        from unonnx.codegen.ir.ops import unary
+
+        return unary("neg", self)
+
+    def __invert__(self) -> Value:
+        from unonnx.codegen.ir.ops import unary
+
+        return unary("not", self)
+
+
+Operand: TypeAlias = Value | float | Formula
+
+
+def _binary(op: str, a: Operand, b: Operand) -> Value:
+    from unonnx.codegen.ir.ops import binary  # The operators are built on this module.
+
+    return binary(op, a, b)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: str
+    inputs: list[Value | None]
+    outputs: list[Value]
+    attrs: dict[str, Any]
+    origin: Origin
+    blocks: list[Block] = field(default_factory=list)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    def walk(self) -> Iterator[Node]:
+        """This node, then those inside it."""
+        yield self
+        for block in self.blocks:
+            yield from block.walk()
+
+    def reads(self) -> list[Value]:
+        """The operands, and what nested blocks capture from outside."""
+        values = self.operands
+        for block in self.blocks:
+            values += block.captures()
+        return values
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Nodes in running order. A nested block may read the values of the blocks around it."""
+
+    inputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield from node.walk()
+
+    def captures(self) -> list[Value]:
+        own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
+        read = [*(value for node in self.nodes for value in node.reads()), *self.outputs]
+        return [value for value in read if value not in own]
+
+
+def formulas(attribute: object) -> Iterator[Formula]:
+    """The run-time integers in an attribute, however it nests them."""
+    if isinstance(attribute, Formula):
+        yield attribute
+    elif isinstance(attribute, tuple | list):
+        for item in attribute:
+            yield from formulas(item)
+
+
+def value_formulas(value: Value) -> Iterator[Formula]:
+    """The run-time integers that it takes to make a free value."""
+    if value.is_free and value.sizes is not None:
+        yield from formulas(list(value.sizes.flat))
+
+
+def node_formulas(node: Node) -> Iterator[Formula]:
+    """The run-time integers that a node needs, leaving aside its nested nodes."""
+    yield from formulas([item for key, item in node.attrs.items() if key != "defines"])
+    for value in (*node.operands, *(v for block in node.blocks for v in block.outputs)):
+        yield from value_formulas(value)
+
+
+@dataclass(eq=False)
+class Model:
+    """A whole model. The names are the file's, since one value may be several outputs."""
+
+    body: Block
+    input_names: list[str]
+    output_names: list[str]
+    # The axis names that the file declares for its outputs.
+    output_labels: list[list[str]]
+    # The classes of the original modules, where the exporter recorded them.
+    class_names: dict[Path, str]

@@ -1,0 +1,127 @@
+"""Operators that read or write by a tensor of indices, which are int64 and never negative."""
+
+import numpy as np
+
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit, from_sizes, host_array
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dtypes import BOOL, INT64, UNSIGNED
+from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.ops.elementwise import cast, same_type, where
+from unonnx.codegen.ir.ops.layout import axis_of, index, reshape, with_size
+
+_KEEP_SIGN = {"reshape", "transpose", "expand", "tile", "concat", "slice", "index", "flip"}
+_KEEP_SIGN |= {"split", "add", "mul", "div", "min", "max", "cumsum", "sum"}
+
+
+def is_nonnegative(x: Value, depth: int = 12) -> bool:
+    """Whether the way that an integer tensor was made shows that no element is negative."""
+    if x.dtype == BOOL or x.dtype in UNSIGNED:
+        return True
+    if x.constant:
+        return bool((x.constant.load() >= 0).all())
+    if x.sizes is not None:
+        return all(map(dims.is_nonnegative, x.sizes.flat))
+    node = x.producer
+    if node is None or depth == 0:
+        return False
+    if node.op == "arange":
+        return dims.is_nonnegative(node.attrs["start"])
+    if node.op == "clip":
+        return node.attrs["low"] is not None and node.attrs["low"] >= 0
+    if node.op in ("take", "take_along", "mod", "where"):
+        data = node.operands[1:] if node.op in ("mod", "where") else node.operands[:1]
+        return all(is_nonnegative(value, depth - 1) for value in data)
+    if node.op in _KEEP_SIGN or (node.op == "cast" and x.dtype == INT64):
+        return all(is_nonnegative(value, depth - 1) for value in node.operands)
+    return node.op in ("argmax", "argmin", "nonzero", "argsort", "wrap_indices")
+
+
+def wrap_indices(indices: Value, size: Dim) -> Value:
+    """Indices of any integer type that may count from the end, as the operators here take them."""
+    indices = cast(indices, INT64)
+    if is_nonnegative(indices):
+        return indices
+    if indices.constant or indices.sizes is not None:
+        return where(indices < 0, indices + size, indices)
+    return emit("wrap_indices", [indices], INT64, indices.shape, size=size)
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """As `numpy.take`: the axes of `indices` replace `axis`."""
+    axis = axis_of(axis, x.rank)
+    positions, sizes = host_array(indices), x.sizes
+    if positions is not None and indices.rank == 0:
+        return index(x, axis, positions.item())
+    if sizes is not None and indices.constant:
+        return from_sizes(np.take(sizes, indices.constant.load(), axis), x.dtype)
+    shape = with_size(x.shape, axis, *indices.shape)
+    # Looking up fixed rows of a large table is still a use of that table.
+    is_table = x.is_weight and dims.less(FOLD_LIMIT, x.size) == 1
+    fold = None if is_table else lambda a, i: np.take(a, i, axis)
+    return emit("take", [x, indices], x.dtype, shape, fold=fold, axis=axis)
+
+
+def take_along(x: Value, indices: Value, axis: int) -> Value:
+    """As `numpy.take_along_axis`. The two agree in size on the other axes."""
+    axis = axis_of(axis, x.rank)
+    return emit(
+        "take_along",
+        [x, indices],
+        x.dtype,
+        indices.shape,
+        fold=lambda a, i: np.take_along_axis(a, i, axis),
+        axis=axis,
+    )
+
+
+def scatter_along(x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+    """The inverse of `take_along`. `reduction` is "none", "add", "mul", "min" or "max"."""
+    same_type(x, updates)
+    axis = axis_of(axis, x.rank)
+    inputs = [x, indices, updates]
+    return emit("scatter_along", inputs, x.dtype, x.shape, axis=axis, reduction=reduction)
+
+
+def nonzero(x: Value) -> Value:
+    """The positions where a bool tensor of rank 1 or more is true, as [count, rank]."""
+    if x.constant:
+        found = np.argwhere(x.constant.load())
+        return emit("nonzero", [x], INT64, found.shape, fold=lambda _: found)
+    return emit("nonzero", [x], INT64, [dims.unknown_size("count"), x.rank])
+
+
+def argsort(x: Value, axis: int, descending: bool = False) -> Value:
+    """A stable sort: of equal elements, the earlier comes first."""
+    return emit("argsort", [x], INT64, x.shape, axis=axis_of(axis, x.rank), descending=descending)
+
+
+def read_ints(x: Value, low: int = -(2**63), high: int = 2**63 - 1) -> list[Dim]:
+    """The elements of a small tensor as host integers, read back from the device if need be.
+
+    `low` and `high` say what a valid model keeps them between.
+    """
+    if (known := host_array(x)) is not None:
+        return list(known.flat)
+    if x.constant:
+        return [int(element) for element in x.constant.load().flat]
+    count = x.size
+    if not isinstance(count, int):
+        raise Invalid("the length of an operand that gives sizes or axes is known only at run time")
+    if x.dtype == BOOL:
+        low, high = 0, 1
+    numbers: list[Dim] = [dims.unknown_int(low, high) for _ in range(count)]
+    if numbers:
+        add_node(
+            "read_ints", [x if x.dtype == BOOL else cast(x, INT64)], [], defines=tuple(numbers)
+        )
+    return numbers
+
+
+def read_int(x: Value, low: int = -(2**63), high: int = 2**63 - 1) -> Dim:
+    """The one element of a tensor. A bool gives a condition."""
+    if not isinstance(x.size, int):
+        x = reshape(x, [])
+    if x.size != 1:
+        raise Invalid(f"it needs a single number, not a tensor of shape {list(x.shape)}")
+    return read_ints(x, low, high)[0]

@@ -1,0 +1,86 @@
+"""Operators that combine elements along axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.builder import Fold, emit
+from unonnx.codegen.ir.dtypes import BOOL, INT64, Array, highest, lowest
+from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, same_type
+from unonnx.codegen.ir.ops.layout import (
+    axis_of,
+    full,
+    merge_sizes,
+    squeeze,
+    unsqueeze,
+    with_size,
+)
+
+_REDUCERS: dict[str, Fold] = {
+    "sum": np.sum,
+    "mean": np.mean,
+    "prod": np.prod,
+    "reduce_max": np.max,
+    "reduce_min": np.min,
+}
+
+
+def reduce(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
+    """`op` is "sum", "mean", "prod", "reduce_max" or "reduce_min". No axes means no change."""
+    over = tuple(sorted({axis_of(axis, x.rank) for axis in axes}))
+    if not over:
+        return x
+    shape = [1 if at in over else n for at, n in enumerate(x.shape) if keep or at not in over]
+    if x.size == 0:
+        identities = {"reduce_max": lowest(x.dtype), "reduce_min": highest(x.dtype), "prod": 1}
+        return full(shape, identities.get(op, 0), x.dtype)
+
+    def fold(a: Array) -> Array:
+        return np.asarray(_REDUCERS[op](a, axis=over, keepdims=keep))
+
+    def host(a: Array) -> Array:
+        combine = np.frompyfunc(dims.maximum if op == "reduce_max" else dims.minimum, 2, 1)
+        for axis in reversed(over):
+            a = np.asarray(combine.reduce(a, axis=axis, keepdims=keep), dtype=object)
+        return a
+
+    on_host = {"sum": fold, "prod": fold, "mean": None}.get(op, host) if x.dtype != BOOL else host
+    return emit(op, [x], x.dtype, shape, fold=fold, host=on_host, axes=over, keep=keep)
+
+
+def arg_reduce(op: str, x: Value, axis: int, keep: bool = True) -> Value:
+    """`op` is "argmax" or "argmin". Ties give the first position."""
+    axis = axis_of(axis, x.rank)
+    shape = with_size(x.shape, axis, *[1] * keep)
+    fold = np.argmax if op == "argmax" else np.argmin
+    return emit(op, [x], INT64, shape, fold=lambda a: fold(a, axis), axis=axis, keep=keep)
+
+
+def cumulative(op: str, x: Value, axis: int) -> Value:
+    """`op` is "cumsum" or "cumprod"."""
+    axis = axis_of(axis, x.rank)
+    fold = np.cumsum if op == "cumsum" else np.cumprod
+    return emit(op, [x], x.dtype, x.shape, fold=lambda a: fold(a, axis), axis=axis)
+
+
+def softmax(x: Value, axis: int, log: bool = False) -> Value:
+    op = "log_softmax" if log else "softmax"
+    return emit(op, [x], x.dtype, x.shape, axis=axis_of(axis, x.rank))
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """As `numpy.matmul`. The node's operands have two axes or more."""
+    same_type(a, b)
+    if not a.rank or not b.rank:
+        raise Invalid("a matrix product needs operands of rank 1 or more")
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, 1)), -1)
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, 0), b), -2)
+    inner = merge_sizes(a.shape[-1], b.shape[-2])
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if inner == 0:
+        return full(shape, 0, a.dtype)
+    return emit("matmul", [a, b], a.dtype, shape)

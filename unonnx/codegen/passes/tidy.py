@@ -1,0 +1,128 @@
+"""Rules that remove work which changes nothing, and shorten chains of layout changes."""
+
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, used_once
+
+# For each operator, its neutral operand, and whether that may stand on the left too.
+_NEUTRAL = {
+    "add": (0, True),
+    "sub": (0, False),
+    "mul": (1, True),
+    "div": (1, False),
+    "pow": (1, False),
+}
+
+
+def uniform(value: Value) -> object:
+    """The number that every element of `value` is, or None."""
+    if node := made_by(value, "full"):
+        return node.attrs["value"]
+    if node := made_by(value, "expand", "reshape"):
+        return uniform(node.operands[0])
+    if value.constant is None or value.is_weight or value.size == 0:
+        return None
+    array = value.constant.load()
+    return array.flat[0].item() if (array == array.flat[0]).all() else None
+
+
+def drop_neutral(node: Node) -> Replacement:
+    """x + 0, x * 1, x & True."""
+    a, b = node.operands
+    if node.op in _NEUTRAL:
+        neutral, commutes = _NEUTRAL[node.op]
+    elif a.dtype == BOOL:
+        neutral, commutes = node.op == "and", True
+    else:
+        return None
+    for kept, other in [(a, b), (b, a)][: 1 + commutes]:
+        if kept.shape == node.output.shape and uniform(other) == neutral:
+            return kept
+    return None
+
+
+def drop_decided_where(node: Node) -> Replacement:
+    condition, a, b = node.operands
+    decided = uniform(condition)
+    return None if decided is None else ops.expand(a if decided else b, node.output.shape)
+
+
+def drop_expand_of_operand(node: Node) -> Replacement:
+    """An element-wise operator broadcasts by itself."""
+    for position, operand in enumerate(node.operands):
+        expand = made_by(operand, "expand")
+        if expand:
+            inputs = list(node.operands)
+            inputs[position] = expand.operands[0]
+            result = ops.binary(node.op, *inputs)
+            if result.shape == node.output.shape:
+                return result
+    return None
+
+
+def join_reshapes(node: Node) -> Replacement:
+    (x,) = node.operands
+    if x.shape == node.output.shape:
+        return x
+    inner = made_by(x, "reshape")
+    return ops.reshape(inner.operands[0], node.output.shape) if inner else None
+
+
+def slice_then_squeeze(node: Node) -> Replacement:
+    """x[i:i + 1].squeeze() is x[i]."""
+    cut = made_by(node.operands[0], "slice")
+    if not cut or cut.output.shape[axis := cut.attrs["axis"]] != 1:
+        return None
+    if node.output.shape != ops.with_size(cut.output.shape, axis):
+        return None
+    return ops.index(cut.operands[0], axis, cut.attrs["start"])
+
+
+def reduce_then_squeeze(node: Node) -> Replacement:
+    inner = made_by(node.operands[0], "sum", "mean", "reduce_max", "reduce_min")
+    if not inner or not inner.attrs["keep"] or not used_once(inner.output):
+        return None
+    result = ops.reduce(inner.op, inner.operands[0], inner.attrs["axes"], keep=False)
+    return result if result.shape == node.output.shape else None
+
+
+def unfold_batched_transpose(node: Node) -> Replacement:
+    """Leading axes merged, the last two swapped, and the leading ones split again."""
+    swap = made_by(node.operands[0], "transpose")
+    merged = swap and made_by(swap.operands[0], "reshape")
+    if not swap or not merged or swap.attrs["perm"] != (0, 2, 1):
+        return None
+    (x,) = merged.operands
+    if x.rank < 3 or x.shape[-2:] != merged.output.shape[1:]:
+        return None
+    result = ops.swap_axes(x, -1, -2)
+    return result if result.shape == node.output.shape else None
+
+
+def join_transposes(node: Node) -> Replacement:
+    inner = made_by(node.operands[0], "transpose")
+    if not inner:
+        return None
+    return ops.transpose(inner.operands[0], [inner.attrs["perm"][at] for at in node.attrs["perm"]])
+
+
+def join_casts(node: Node) -> Replacement:
+    """Skip a cast on the way that loses nothing."""
+    inner = made_by(node.operands[0], "cast")
+    if not inner:
+        return None
+    first, middle = inner.operands[0].dtype, inner.output.dtype
+    widens = middle == FLOAT64 or (first in HALVES and middle == FLOAT32)
+    if first == BOOL or (first in FLOATS and widens):
+        return ops.cast(inner.operands[0], node.output.dtype)
+    return None
+
+
+RULES: Rules = {
+    **{op: [drop_neutral, drop_expand_of_operand] for op in (*_NEUTRAL, "and", "or")},
+    "where": [drop_decided_where],
+    "reshape": [join_reshapes, slice_then_squeeze, reduce_then_squeeze, unfold_batched_transpose],
+    "transpose": [join_transposes],
+    "cast": [join_casts],
+}

@@ -1,0 +1,7 @@
+"""Emitters of core operators, one family per module. Importing this registers them all."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,179 @@
+"""Element-wise operators."""
+
+import math
+
+from unonnx.codegen.emit.code import Code, code, infix
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, UINT16, UINT32, UINT64
+from unonnx.codegen.ir.graph import Node, Unsupported, Value
+from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.pytorch.syntax import call, literal
+from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+
+_SAME_NAME = """abs sign reciprocal sqrt exp log log1p erf floor ceil round sin cos tan asin acos
+atan sinh cosh tanh asinh acosh atanh sigmoid"""
+EMITTERS.rows({op: f"torch.{op}({{}})" for op in _SAME_NAME.split()})
+EMITTERS.rows(
+    {
+        "neg": "-{}",
+        "not": "~{}",
+        "is_nan": "torch.isnan({})",
+        "is_inf": "torch.isinf({})",
+        "relu": "F.relu({})",
+        "silu": "F.silu({})",
+        "mish": "F.mish({})",
+        "softplus": "F.softplus({})",
+        "softsign": "F.softsign({})",
+        "hard_swish": "F.hardswish({})",
+        "gelu": "F.gelu({})",
+        "gelu_tanh": 'F.gelu({}, approximate="tanh")',
+    }
+)
+_INFIX = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "mod": "%",
+    "pow": "**",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+}
+
+
+@EMITTERS.emits(*_INFIX)
+def binary(w: TorchWriter, node: Node) -> Code:
+    a, b = node.operands
+    if node.op == "pow" and w.scalar(b, a) and b.scalar in (2, 3):
+        return infix("**", [w.use(a), int(b.scalar)])
+    if node.op in ("equal", "not_equal") and (a.dtype == BOOL or a.is_free):
+        return call("torch.eq" if node.op == "equal" else "torch.ne", w.use(a), w.use(b))
+    return infix(_INFIX[node.op], w.operands(a, b))
+
+
+@EMITTERS.emits("div")
+def divide(w: TorchWriter, node: Node) -> Code:
+    a, b = node.operands
+    if a.dtype not in FLOATS:
+        return call("torch.div", w.use(a), w.scalar(b, a) or w.use(b), rounding_mode='"trunc"')
+    # A number on the left is multiplied by the reciprocal, which rounds twice.
+    left, right = w.operands(a, b) if a.scalar == 1 else (w.use(a), w.scalar(b, a) or w.use(b))
+    return infix("/", [left, right])
+
+
+@EMITTERS.emits("fmod")
+def fmod(w: TorchWriter, node: Node) -> Code:
+    a, b = node.operands
+    return call("torch.fmod", w.use(a), w.scalar(b, a) or w.use(b))
+
+
+@EMITTERS.emits("min", "max")
+def extreme(w: TorchWriter, node: Node) -> Code:
+    a, b = node.operands
+    for x, bound in ((a, b), (b, a)):
+        if x.dtype != BOOL and (number := w.scalar(bound, x)):
+            return code(
+                f"{{}}.clamp({'max' if node.op == 'min' else 'min'}={{}})", w.use(x), number
+            )
+    return call(f"torch.{node.op}imum", w.use(a), w.use(b))
+
+
+@EMITTERS.emits("clip")
+def clip(w: TorchWriter, node: Node) -> Code:
+    (x,) = node.operands
+    low, high = (None if n is None else literal(n, x.dtype) for n in node.attrs.values())
+    if (low, high) == ("0.0", "6.0"):
+        return call("F.relu6", w.use(x))
+    method = code("{}.clamp", w.use(x))
+    return call(method, low, high) if low and high else call(method, min=low, max=high)
+
+
+@EMITTERS.emits("where")
+def where(w: TorchWriter, node: Node) -> Code:
+    condition, a, b = node.operands
+    widest = max((condition, a, b), key=lambda v: v.rank if v is condition or v.size != 1 else 0)
+    then, otherwise = w.scalar(a, widest), w.scalar(b, widest)
+    if then and otherwise and a.dtype not in (INT64, BOOL):  # Two numbers don't say their dtype.
+        if a.dtype.itemsize == 4 and a.dtype in FLOATS:
+            chosen = call("torch.where", w.use(condition), then, otherwise)
+            return code("{}.to({})", chosen, w.dtype(a.dtype))
+        then = None
+    return call("torch.where", w.use(condition), then or w.use(a), otherwise or w.use(b))
+
+
+@EMITTERS.emits("cast")
+def cast(w: TorchWriter, node: Node) -> Code:
+    x, dtype = w.use(node.operands[0]), node.output.dtype
+    method = {BOOL: "bool", INT64: "long"}.get(dtype)
+    return code(f"{{}}.{method}()", x) if method else code("{}.to({})", x, w.dtype(dtype))
+
+
+@EMITTERS.emits("leaky_relu", "elu")
+def with_slope(w: TorchWriter, node: Node) -> Code:
+    alpha, default = literal(node.attrs["alpha"]), "1.0" if node.op == "elu" else "0.01"
+    return call(f"F.{node.op}", w.use(node.operands[0]), *[alpha] * (alpha != default))
+
+
+def _is_torch_hard_sigmoid(node: Node) -> bool:
+    return math.isclose(node.attrs["alpha"], 1 / 6, rel_tol=1e-6) and node.attrs["beta"] == 0.5
+
+
+EMITTERS.rows({"hard_sigmoid": "F.hardsigmoid({})"}, when=_is_torch_hard_sigmoid)
+
+_SIGN_BLIND = ("add", "sub", "mul", "pow", "not", "shift_left", "sum", "prod", "cumsum", "cumprod")
+_ORDERING = ("less", "less_equal", "greater", "greater_equal", "min", "max")
+
+
+@EMITTERS.lowers(
+    *_SIGN_BLIND, *_ORDERING, "div", "mod", "fmod", "shift_right", "abs", "sign", "clip"
+)
+def wide_unsigned(node: Node) -> Replacement:
+    """Torch stores unsigned integers wider than a byte, but has little arithmetic for them."""
+    dtype = node.operands[0].dtype
+    if dtype not in (UINT16, UINT32, UINT64):
+        return None
+    if node.op == "clip":
+        low, high = node.attrs.values()
+        x = node.operands[0] if low is None else ops.maximum(node.operands[0], low)
+        return x if high is None else ops.minimum(x, high)
+    wide = [ops.cast(value, INT64) for value in node.operands]
+    if dtype == UINT64 and node.op not in _SIGN_BLIND:
+        return _uint64(node, wide)
+    return ops.cast(
+        ops.like(node, wide, BOOL if node.output.dtype == BOOL else INT64), node.output.dtype
+    )
+
+
+def _uint64(node: Node, wide: list[Value]) -> Replacement:
+    """`wide` holds the operands' bits as int64."""
+    top = -(2**63)
+
+    def shifted(x: Value) -> Value:
+        """Flipping the top bit makes signed order agree with unsigned."""
+        return ops.binary("xor", x, top)
+
+    if node.op == "abs":
+        return node.operands[0]
+    if node.op == "sign":
+        return ops.cast(ops.binary("not_equal", wide[0], 0), UINT64)
+    if len(wide) != 2:
+        raise Unsupported(f"{node.op} on uint64 is not supported for pytorch")
+    a, b = wide
+    if node.op in _ORDERING:
+        result = ops.binary(node.op, shifted(a), shifted(b))
+        return result if result.dtype == BOOL else ops.cast(shifted(result), UINT64)
+    half = ops.binary("shift_right", a, 1) & (2**63 - 1)
+    if node.op == "shift_right":
+        return ops.cast(ops.where(b > 0, ops.binary("shift_right", half, b - 1), a), UINT64)
+    with ops.function("divide_unsigned"):
+        quotient = ops.where(b < 0, 0, half / b * 2)
+        quotient = quotient + ops.cast(shifted(a - quotient * b) >= shifted(b), INT64)
+        return ops.cast(quotient if node.op == "div" else a - quotient * b, UINT64)

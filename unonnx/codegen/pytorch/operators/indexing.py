@@ -1,0 +1,88 @@
+"""Operators that take a tensor of indices, and lists of tensors."""
+
+from unonnx.codegen.emit.code import Code, bracketed, code
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.rewriting import Replacement, made_by
+from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
+from unonnx.codegen.pytorch.syntax import call
+from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+
+EMITTERS.rows({"nonzero": "{}.nonzero()", "list_length": "len({})"})
+
+
+@EMITTERS.lowers("take")
+def negative_indices(node: Node) -> Replacement:
+    """Subscripts count from the end by themselves."""
+    x, indices = node.operands
+    wrapped = made_by(indices, "wrap_indices")
+    return ops.like(node, [x, wrapped.operands[0]], x.dtype) if wrapped else None
+
+
+@EMITTERS.emits("take")
+def take(w: TorchWriter, node: Node) -> Code:
+    x, indices = node.operands
+    return subscript(w, x, node.attrs["axis"], w.use(indices))
+
+
+@EMITTERS.emits("take_along")
+def take_along(w: TorchWriter, node: Node) -> Code:
+    x, indices = node.operands
+    return code("{}.gather({}, {})", w.use(x), axis_text(node.attrs["axis"], x), w.use(indices))
+
+
+@EMITTERS.emits("scatter_along")
+def scatter_along(w: TorchWriter, node: Node) -> Code:
+    x, indices, updates = map(w.use, node.operands)
+    axis, reduction = node.attrs.values()
+    method = {"none": "scatter", "add": "scatter_add"}.get(reduction, "scatter_reduce")
+    how = {"mul": ['"prod"'], "min": ['"amin"'], "max": ['"amax"']}.get(reduction, [])
+    return call(code(f"{{}}.{method}", x), axis, indices, updates, *how)
+
+
+@EMITTERS.emits("argsort")
+def argsort(w: TorchWriter, node: Node) -> Code:
+    (x,), (axis, descending) = node.operands, node.attrs.values()
+    method = code("{}.argsort", w.use(x))
+    return call(
+        method, dim=axis_text(axis, x), descending="True" if descending else None, stable="True"
+    )
+
+
+@EMITTERS.emits("read_ints")
+def read_ints(w: TorchWriter, node: Node) -> Code:
+    (x,) = node.operands
+    if x.size == 1:
+        return code("int({})", w.use(x))
+    return code("{}.tolist()" if x.rank == 1 else "{}.flatten().tolist()", w.use(x))
+
+
+@EMITTERS.emits("make_list")
+def make_list(w: TorchWriter, node: Node) -> Code:
+    return bracketed(map(w.use, node.operands))
+
+
+@EMITTERS.emits("list_item")
+def list_item(w: TorchWriter, node: Node) -> Code:
+    return code("{}[{}]", w.use(node.operands[0]), w.ints.size(node.attrs["position"]))
+
+
+@EMITTERS.emits("list_insert")
+def list_insert(w: TorchWriter, node: Node) -> Code:
+    items, item = map(w.use, node.operands)
+    if node.attrs["position"] is None:
+        return code("[*{}, {}]", items, item)
+    return code("[*{0}[:{1}], {2}, *{0}[{1}:]]", items, w.ints.size(node.attrs["position"]), item)
+
+
+@EMITTERS.emits("list_erase")
+def list_erase(w: TorchWriter, node: Node) -> Code:
+    position = node.attrs["position"]
+    bounds = w.ints.size(position), w.ints.size(position + 1)
+    return code("{0}[:{1}] + {0}[{2}:]", w.use(node.operands[0]), *bounds)
+
+
+@EMITTERS.emits("list_concat", "list_stack")
+def join_list(w: TorchWriter, node: Node) -> Code:
+    function = "torch.cat" if node.op == "list_concat" else "torch.stack"
+    return call(function, w.use(node.operands[0]), dim=node.attrs["axis"] or None)

@@ -1,0 +1,168 @@
+"""Operators that make tensors or rearrange them."""
+
+from unonnx.codegen.emit.code import Argument, Code, bracketed, code, joined
+from unonnx.codegen.emit.shapes import inserted_axes, merged_axes, swapped_axes
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.dtypes import FLOATS, INT64
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.pytorch.syntax import call, literal, tuple_of
+from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+
+
+def axis_text(axis: int, x: Value) -> int:
+    """The last axis reads best as -1."""
+    return -1 if axis == x.rank - 1 and axis > 1 else axis
+
+
+def subscript(w: TorchWriter, x: Value, axis: int, index: Argument) -> Code:
+    before = ["..."] if axis == x.rank - 1 and axis > 1 else [":"] * axis
+    return code("{}[{}]", w.use(x), joined([*before, index]))
+
+
+@EMITTERS.emits("reshape")
+def reshape(w: TorchWriter, node: Node) -> Code:
+    (x,), shape = node.operands, node.output.shape
+    if added := inserted_axes(x.shape, shape):
+        if len(added) == 1:
+            return code("{}.unsqueeze({})", w.use(x), axis_text(added[0], node.output))
+        marks = ["None" if axis in added else ":" for axis in range(added[-1] + 1)]
+        return code("{}[{}]", w.use(x), joined(marks))
+    if dropped := inserted_axes(shape, x.shape):
+        return code("{}.squeeze({})", w.use(x), joined(axis_text(axis, x) for axis in dropped))
+    if merged := merged_axes(x.shape, shape):
+        bounds = merged if merged[1] < x.rank - 1 else merged[: int(merged[0] > 0)]
+        return code("{}.flatten({})", w.use(x), joined(bounds))
+    far = [size for size in shape if not w.ints.is_at_hand(size)]
+    is_inferred = len(far) == 1 and not any(dims.may_be_empty(n) for n in shape if n != far[0])
+    sizes = [-1 if is_inferred and size in far else w.size(size) for size in shape]
+    return code("{}.reshape({})", w.use(x), joined(sizes or ["()"]))
+
+
+@EMITTERS.emits("transpose")
+def transpose(w: TorchWriter, node: Node) -> Code:
+    (x,), perm = node.operands, node.attrs["perm"]
+    if x.rank == 2:
+        return code("{}.T", w.use(x))
+    swapped = swapped_axes(perm)
+    return code(
+        "{}.transpose({})" if swapped else "{}.permute({})", w.use(x), joined(swapped or perm)
+    )
+
+
+@EMITTERS.emits("expand")
+def expand(w: TorchWriter, node: Node) -> Code:
+    (x,), shape = node.operands, node.output.shape
+    old = (None,) * (len(shape) - x.rank) + x.shape
+    sizes = [-1 if a == b else w.size(b) for a, b in zip(old, shape, strict=True)]
+    return code("{}.expand({})", w.use(x), joined(sizes))
+
+
+@EMITTERS.emits("tile")
+def tile(w: TorchWriter, node: Node) -> Code:
+    return code(
+        "{}.repeat({})", w.use(node.operands[0]), joined(map(w.size, node.attrs["repeats"]))
+    )
+
+
+@EMITTERS.emits("concat")
+def concat(w: TorchWriter, node: Node) -> Code:
+    axis = axis_text(node.attrs["axis"], node.output)
+    return call("torch.cat", bracketed(map(w.use, node.operands)), dim=axis or None)
+
+
+@EMITTERS.emits("split")
+def split(w: TorchWriter, node: Node) -> Code:
+    (x,), sizes = node.operands, node.attrs["sizes"]
+    axis = axis_text(node.attrs["axis"], x) or None
+    if len(set(sizes)) == 1 and not dims.may_be_empty(sizes[0]):
+        return call(code("{}.chunk", w.use(x)), len(sizes), dim=axis)
+    return call(code("{}.split", w.use(x)), bracketed(map(w.size, sizes)), dim=axis)
+
+
+@EMITTERS.emits("slice")
+def slice_axis(w: TorchWriter, node: Node) -> Code:
+    (x,), (axis, start, stop, step) = node.operands, node.attrs.values()
+    size = x.shape[axis]
+
+    def bound(position: dims.Dim) -> Argument:
+        """Python clamps a bound and counts a negative one from the end, so leave that to it."""
+        atom = dims.as_atom(position)
+        if atom and atom.kind == "min" and size in atom.args:
+            other = atom.args[atom.args[0] == size]
+            position = other if dims.is_nonnegative(other) else position
+        from_end = (
+            atom.args[0] if atom and atom.kind == "max" and atom.args[1] == 0 else position
+        ) - size
+        if isinstance(from_end, int) and from_end < 0 and not isinstance(position, int):
+            return from_end
+        return w.size(position)
+
+    parts = ["" if start == 0 else bound(start), "" if stop == size else bound(stop)]
+    return subscript(w, x, axis, joined([*parts, *([w.size(step)] if step != 1 else [])], ":"))
+
+
+@EMITTERS.emits("index")
+def index(w: TorchWriter, node: Node) -> Code:
+    return subscript(w, node.operands[0], node.attrs["axis"], w.ints.signed(node.attrs["position"]))
+
+
+@EMITTERS.emits("flip")
+def flip(w: TorchWriter, node: Node) -> Code:
+    (x,) = node.operands
+    return code("{}.flip({})", w.use(x), axis_text(node.attrs["axis"], x))
+
+
+def _padded_axes(node: Node) -> int:
+    """How many of the last axes F.pad has to be told about."""
+    pads = node.attrs["pads"]
+    count = len(pads) - next(axis for axis, pair in enumerate(pads) if pair != (0, 0))
+    return count if node.attrs["mode"] == "constant" else max(count, len(pads) - 2)
+
+
+def _torch_can_pad(node: Node) -> bool:
+    (x,), mode = node.operands, node.attrs["mode"]
+    if mode == "constant":  # The fill passes through a double.
+        return x.dtype in FLOATS or abs(node.attrs["value"]) < 2**53
+    widths = zip(node.attrs["pads"], x.shape, strict=True)
+    is_narrow = all(
+        isinstance(width, int) and dims.at_least(width, size) != 1
+        for pair, size in widths
+        for width in pair
+        if width != 0
+    )
+    return x.dtype in FLOATS and is_narrow and _padded_axes(node) <= min(3, x.rank - 1)
+
+
+@EMITTERS.emits("pad", when=_torch_can_pad)
+def pad(w: TorchWriter, node: Node) -> Code:
+    (x,), (pads, mode, value) = node.operands, node.attrs.values()
+    widths = [w.ints.size(width) for pair in pads[::-1][: _padded_axes(node)] for width in pair]
+    name = {"constant": None, "edge": '"replicate"', "wrap": '"circular"', "reflect": '"reflect"'}
+    fill = literal(value, x.dtype) if mode == "constant" and value != 0 else None
+    return call("F.pad", w.use(x), tuple_of(widths), mode=name[mode], value=fill)
+
+
+@EMITTERS.emits("full")
+def full(w: TorchWriter, node: Node) -> Code:
+    value, dtype, shape = node.attrs["value"], node.output.dtype, w.shape(node.output.shape)
+    if value in (0, 1):
+        return w.create("torch.ones" if value else "torch.zeros", shape, dtype=dtype)
+    return w.create("torch.full", shape, literal(value, dtype), dtype=dtype, implied=[INT64])
+
+
+@EMITTERS.emits("arange")
+def arange(w: TorchWriter, node: Node) -> Code:
+    start, stop = node.attrs.values()
+    bounds = [w.ints.signed(start), w.ints.signed(stop)] if start != 0 else [w.size(stop)]
+    return w.create("torch.arange", *bounds, dtype=INT64, implied=[INT64])
+
+
+@EMITTERS.emits("random")
+def random(w: TorchWriter, node: Node) -> Code:
+    first, second = node.attrs["moments"]
+    is_uniform = node.attrs["kind"] == "uniform"
+    function = "torch.rand" if is_uniform else "torch.randn"
+    draw = w.create(function, w.shape(node.output.shape), dtype=node.output.dtype)
+    if (spread := second - first if is_uniform else second) != 1:
+        draw = code("{} * {}", draw, literal(spread))
+    return code("{} - {}" if first < 0 else "{} + {}", draw, literal(abs(first))) if first else draw

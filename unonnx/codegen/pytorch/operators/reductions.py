@@ -1,0 +1,53 @@
+"""Operators that combine elements along axes."""
+
+from unonnx.codegen.emit.code import Code, code
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import FLOATS, INT64
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.pytorch.operators.layout import axis_text
+from unonnx.codegen.pytorch.syntax import call, dtype_name, tuple_of
+from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+
+_METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
+
+EMITTERS.rows({"matmul": "{} @ {}"})
+
+
+def _kept_dtype(node: Node) -> str | None:
+    """Sums and products of integers would otherwise become int64."""
+    dtype = node.output.dtype
+    return None if dtype in (*FLOATS, INT64) or node.op in _METHODS else dtype_name(dtype)
+
+
+@EMITTERS.lowers("prod")
+def one_axis_at_a_time(node: Node) -> Replacement:
+    (x,), (axes, keep) = node.operands, node.attrs.values()
+    if len(axes) == 1:
+        return None
+    for axis in reversed(axes):
+        x = ops.reduce("prod", x, [axis], keep)
+    return x
+
+
+@EMITTERS.emits("sum", "mean", "prod", "reduce_max", "reduce_min")
+def reduce(w: TorchWriter, node: Node) -> Code:
+    (x,), (axes, keep) = node.operands, node.attrs.values()
+    method = code(f"{{}}.{_METHODS.get(node.op, node.op)}", w.use(x))
+    over = axis_text(axes[0], x) if len(axes) == 1 else tuple_of(axes)
+    dim = None if len(axes) == x.rank and not keep else over
+    return call(method, dim=dim, keepdim="True" if keep else None, dtype=_kept_dtype(node))
+
+
+@EMITTERS.emits("argmax", "argmin")
+def arg_reduce(w: TorchWriter, node: Node) -> Code:
+    (x,), (axis, keep) = node.operands, node.attrs.values()
+    method = code(f"{{}}.{node.op}", w.use(x))
+    return call(method, dim=axis_text(axis, x), keepdim="True" if keep else None)
+
+
+@EMITTERS.emits("cumsum", "cumprod", "softmax", "log_softmax")
+def along_axis(w: TorchWriter, node: Node) -> Code:
+    (x,) = node.operands
+    method = code(f"{{}}.{node.op}", w.use(x))
+    return call(method, dim=axis_text(node.attrs["axis"], x), dtype=_kept_dtype(node))

@@ -1,0 +1,192 @@
+"""Print the program as `model.py`, and write the rest of the bundle."""
+
+import ast
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from ruff import find_ruff_bin
+
+from unonnx.codegen.emit.classes import finish_classes, is_width
+from unonnx.codegen.emit.code import Code, Size, Var, code, joined, text_of
+from unonnx.codegen.emit.describe import doc_lines, signature
+from unonnx.codegen.emit.fields import Field, Member
+from unonnx.codegen.emit.instances import Kind, Parameter
+from unonnx.codegen.emit.listing import LineMarks, SourceLine
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.emit.readme import readme
+from unonnx.codegen.emit.statements import Statement, all_statements, is_else_if
+from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
+from unonnx.codegen.weights import write_safetensors
+
+_PACKAGE = "unonnx.codegen.pytorch"
+_STANDARD_LIBRARY = ("itertools", "math", "Path")
+_LOAD = '''def load(path: str | Path | None = None, device: str | torch.device = "cpu") -> Model:
+    """The model in eval mode, with the weights at `path` or else those beside this file."""
+    model = Model()
+    model.load_state_dict(load_file(path or Path(__file__).with_name("weights.safetensors")))
+    return model.to(device).eval()
+'''
+
+
+def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+    finish_classes(program, RESERVED, False, _arguments)
+    printer = _Printer(program)
+    definitions = ["\n".join(printer.definition(kind)) + "\n" for kind in program.kinds]
+    body = "\n\n".join([*called_functions("".join(definitions), _PACKAGE), *definitions, _LOAD])
+    source = f'"""Converted from ONNX by unonnx."""\n\n{_imports(body)}\n\n\n{body}'
+    source, source_map = printer.marks.strip(_formatted(source), "model.py")
+    (out / "model.py").write_text(source, "utf-8", newline="\n")
+    (out / "README.md").write_text(readme(program, _PACKAGE), "utf-8", newline="\n")
+    write_safetensors(out / "weights.safetensors", dict(program.top.tensors()))
+    return source_map
+
+
+def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
+    """Widths go by position, as they do for layers, and the rest by name."""
+    first_named = next((at for at, (p, _) in enumerate(sizes) if not is_width(p)), len(sizes))
+    return joined(
+        size if at < first_named else code(f"{parameter.name}={{}}", size)
+        for at, (parameter, size) in enumerate(sizes)
+    )
+
+
+def _imports(source: str) -> str:
+    used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+    standard = [IMPORTS[name] for name in _STANDARD_LIBRARY if name in used]
+    others = [line for name, line in IMPORTS.items() if name in used and line not in standard]
+    merged = "\n".join(others).replace("Tensor\nfrom torch import nn", "Tensor, nn")
+    return "\n".join(standard) + "\n\n" + merged
+
+
+def _formatted(source: str) -> str:
+    command = [find_ruff_bin(), "format", "--isolated", "--no-cache", "--line-length=100", "-"]
+    return subprocess.run(
+        command, input=source, capture_output=True, encoding="utf-8", check=True
+    ).stdout
+
+
+def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
+    return (f"    {line}" if line else "" for line in lines)
+
+
+class _Printer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.marks = LineMarks("#", program.kinds)
+
+    def definition(self, kind: Kind) -> Iterator[str]:
+        instance = kind.instances[0]
+        is_model = instance is self.program.top
+        if instance.is_function and not is_model:
+            yield from self._function(kind.name, [], kind)
+            return
+        yield f"class {kind.name}(nn.Module):"
+        if instance.fields:
+            parameters = "".join(f", {parameter.name}: int" for parameter in kind.parameters)
+            yield f"    def __init__(self{parameters}) -> None:"
+            yield "        super().__init__()"
+            for name, size in kind.kept_sizes.items():
+                yield f"        self.{name} = {text_of(size)}"
+            for entry in instance.fields:
+                yield f"        self.{entry.name} = {_build(entry)}"
+            yield ""
+        yield from _indented(self._function("forward", ["self"], kind))
+
+    def _function(self, name: str, receiver: list[str], kind: Kind) -> Iterator[str]:
+        instance = kind.instances[0]
+        parameters = [*receiver, *(f"{var.name}: {var.annotation}" for var in instance.parameters)]
+        results = instance.results
+        if len(results) > 4 and set(results) == {"Tensor"}:
+            results = ["Tensor", "..."]
+        returns = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
+        yield f"def {name}({', '.join(parameters)}) -> {returns if results else None}:"
+        if instance is self.program.top:
+            yield from _indented(self._docstring())
+        yield from _indented(self._body(instance.body, []))
+
+    def _docstring(self) -> Iterator[str]:
+        yield '"""Run the model.'
+        for title, entries in zip(("Args:", "Returns:"), signature(self.program), strict=True):
+            if entries:
+                yield from ("", title)
+                yield from _indented(doc_lines(entries, "{}: {}", "    ", 88))
+        yield '"""'
+
+    def _body(self, body: list[Statement], results: list[Var]) -> list[str]:
+        lines = []
+        for statement in body:
+            if text := list(self._statement(statement, results)):
+                lines += [*self.marks.above(statement), *text]
+        return lines or ["pass"]
+
+    def _statement(self, statement: Statement, results: list[Var]) -> Iterator[str]:
+        values = [text_of(expression) for expression in statement.codes]
+        names = [var.name if var in statement.live_after else "_" for var in statement.targets]
+        match statement.kind:
+            case "let":
+                yield from _assignment(names, values)
+            case "sizes":
+                tensor = text_of(code("{}.shape", statement.codes[0]))
+                if len(read := [at for at, name in enumerate(names) if name != "_"]) == 1:
+                    yield f"{names[read[0]]} = {tensor}[{read[0]}]"
+                else:
+                    yield f"{', '.join(names)} = {tensor}"
+            case "assign" | "result":
+                targets = statement.targets or results
+                pairs = [
+                    (v.name, text)
+                    for v, text in zip(targets, values, strict=True)
+                    if v.name != text
+                ]
+                yield from _assignment([name for name, _ in pairs], [text for _, text in pairs])
+            case "do":
+                yield values[0]
+            case "return":
+                yield from [f"return {', '.join(values)}"] if values else []
+            case "break":
+                yield from (f"if {values[0]}:", "    break")
+            case "require":
+                yield from (f"if {values[0]}:", f"    raise ValueError({values[1]})")
+            case "if":
+                yield from self._branches(statement, statement.targets)
+            case "for":
+                (body,) = statement.bodies
+                read = {var for inner in all_statements(body) for var in inner.reads()}
+                names = [var.name if var in read else "_" for var in statement.targets]
+                yield f"for {', '.join(names)} in {values[0]}:"
+                yield from _indented(self._body(body, []))
+
+    def _branches(self, statement: Statement, results: list[Var]) -> Iterator[str]:
+        then, otherwise = statement.bodies
+        yield f"if {text_of(statement.codes[0])}:"
+        yield from _indented(self._body(then, results))
+        if is_else_if(otherwise):
+            first, *rest = self._branches(otherwise[0], results)
+            yield from (f"el{first}", *rest)
+        elif (lines := self._body(otherwise, results)) != ["pass"]:
+            yield "else:"
+            yield from _indented(lines)
+
+
+def _assignment(names: list[str], values: list[str]) -> list[str]:
+    return [f"{', '.join(names)} = {', '.join(values)}"] if names != values else []
+
+
+def _build(entry: Field) -> str:
+    if entry.form == "one":
+        return text_of(entry.members[0].build)
+    if entry.form == "dict":
+        items = (f'"{member.index}": {text_of(member.build)}' for member in entry.members)
+        return f"nn.ModuleDict({{{', '.join(items)}}})"
+    runs = [_run(member, count) for member, count in entry.runs]
+    if len(runs) == 1 and runs[0].startswith("*"):
+        return f"nn.ModuleList{runs[0][1:]}"
+    return f"nn.ModuleList([{', '.join(runs)}])"
+
+
+def _run(member: Member, count: Size) -> str:
+    if count.value == 1 and not count.code:
+        return text_of(member.build)
+    return f"*({text_of(member.build)} for _ in range({text_of(count)}))"

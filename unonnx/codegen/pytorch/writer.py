@@ -1,0 +1,143 @@
+"""What PyTorch emitters have to work with."""
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+from unonnx.codegen.emit.code import Argument, Code, Size, bracketed, code
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.fields import Member, Stored
+from unonnx.codegen.emit.names import identifier
+from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dims import Dim, Formula
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, INT64, DType
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.pytorch.syntax import (
+    RESERVED_FIELDS,
+    PythonIntegers,
+    call,
+    dtype_name,
+    literal,
+    tuple_of,
+)
+
+
+class TorchWriter(Writer):
+    syntax = PythonIntegers()
+    reserved_fields = RESERVED_FIELDS
+    mixes_types = True
+    templates = MappingProxyType(
+        {
+            "append": "{}.append({})",
+            "call": "{}({})",
+            "construct": "{}({})",
+            "empty_list": "[]",
+            "enumerate": "enumerate({})",
+            "forever": "itertools.count()",
+            "half": "{} // 2",
+            "is_false": "not {}",
+            "item": "{}[{}]",
+            "iterate": "{}",
+            "range": "range({})",
+            "read": "self.{}",
+            "require": "fails",
+            "span": "{}[{}:{}]",
+        }
+    )
+
+    def expression(self, node: Node) -> Code:
+        emitter = EMITTERS.find(node)
+        assert emitter, f"{node.op} was not legalised"
+        return emitter(self, node)
+
+    def annotation(self, of: Value | Dim | str) -> str:
+        if isinstance(of, Value):
+            return "list[Tensor]" if of.is_list else "Tensor"
+        return f"torch.{of}" if isinstance(of, str) else "int"
+
+    def field_name(self, text: str) -> str:
+        return identifier(text, "layer")
+
+    def pass_extra(self, extra: str) -> Code:
+        return code("{}", self.local(extra))
+
+    def context_of(self, what: str) -> Code | None:
+        working = self.program.working_dtype
+        for value in self.module.body.inputs:
+            if not value.is_list and (what == "device" or value.dtype == working):
+                return code(f"{{}}.{what}", self.vars[value])
+        if not self.is_root:
+            return None
+        if self.program.trainable:
+            return code(f"next(self.parameters()).{what}")
+        # With no input and no weight, an empty buffer tells where the model is.
+        anchor = self.add(self.tensor_member(ops.constant([], FLOAT32), "anchor"))
+        return code(f"self.{{}}.{what}", anchor.access)
+
+    def tensor_member(self, value: Value, name: str) -> Member:
+        sizes = [Size(size) for size in value.shape if isinstance(size, int)]
+        zeros = call("torch.zeros", *sizes or ["()"], dtype=stored_dtype(value.dtype))
+        kind = "nn.Parameter" if value in self.program.trainable else "nn.Buffer"
+        return Member(name, None, kind, call(kind, zeros), {"": Stored(value)})
+
+    def literal_tensor(self, value: Value) -> Code:
+        def nested(items: Any) -> Argument:
+            if isinstance(items, list):
+                return bracketed(map(nested, items))
+            return (
+                self.ints.signed(items)
+                if isinstance(items, Formula)
+                else literal(items, value.dtype)
+            )
+
+        if value.size == 0:
+            return self.create("torch.zeros", self.shape(value.shape), dtype=value.dtype)
+        array = value.constant.load() if value.constant else value.sizes
+        assert array is not None
+        implied = (INT64, BOOL) if value.constant else (INT64,)
+        return self.create(
+            "torch.tensor", nested(array.tolist()), dtype=value.dtype, implied=implied
+        )
+
+    def dtype(self, dtype: DType) -> Code:
+        """The model's float type is read from a tensor, so that `.double()` and `.half()` work."""
+        follows = dtype == self.program.working_dtype
+        return code("{}", self.local("dtype") if follows else dtype_name(dtype))
+
+    def create(
+        self, function: str, *arguments: Argument, dtype: DType, implied: Sequence[DType] = ()
+    ) -> Code:
+        """A call that makes a tensor on the model's device. `implied` dtypes need no saying."""
+        named = None if dtype in implied else self.dtype(dtype)
+        return call(function, *arguments, dtype=named, device=self.local("device"))
+
+    def shape(self, sizes: Sequence[Dim]) -> Code:
+        return tuple_of([self.size(size) for size in sizes])
+
+    def scalar(self, value: Value, beside: Value) -> Code | None:
+        """`value` as a Python number, if that gives the same beside the tensor `beside`."""
+        if value.rank > beside.rank or value.size != 1 or not value.is_free:
+            return None
+        if value.sizes is not None:
+            return self.ints.signed(value.sizes.item()) if value.dtype != BOOL else None
+        number = value.scalar
+        return (
+            None
+            if number is None or (isinstance(number, int) and number >= 2**63)
+            else code("{}", literal(number, value.dtype))
+        )
+
+    def operands(self, a: Value, b: Value) -> tuple[Code, Code]:
+        """Two operands, of which one may be a number."""
+        if right := self.scalar(b, a):
+            return self.use(a), right
+        return self.scalar(a, b) or self.use(a), self.use(b)
+
+
+def stored_dtype(dtype: DType) -> str | None:
+    """The `dtype=` of a weight."""
+    return None if dtype == FLOAT32 else dtype_name(dtype)
+
+
+EMITTERS = Emitters[TorchWriter]()

@@ -1,0 +1,1 @@
+"""Recover the tree of modules from the flat graph. Nothing here knows the target."""

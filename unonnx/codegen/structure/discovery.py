@@ -1,0 +1,207 @@
+"""Find structure that no name gives: repeated blocks, and narrow points to cut long code at."""
+
+from collections import Counter
+from collections.abc import Hashable
+from itertools import accumulate, pairwise
+
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.graph import Block, Node, Path, Value
+from unonnx.codegen.structure.modules import Dependencies, Module, within
+from unonnx.codegen.structure.scoping import is_inside, move
+from unonnx.codegen.structure.weights import is_layer, weights_of
+
+# A function with more nodes than this is looked into, even if its layers have names.
+LONG = 48
+_MAX_PERIOD = 24
+_MIN_BLOCK = 4
+
+
+def discover(module: Module) -> None:
+    for child in list(module.children()):
+        discover(child)
+    for block in [inner for node in module.body.walk() for inner in node.blocks]:
+        _discover_block(block, module.scope, [])
+    _discover_block(module.body, module.scope, module.size_outputs)
+
+
+def _discover_block(block: Block, scope: Path, size_outputs: list[Dim]) -> None:
+    layers = [node for node in block.nodes if is_layer(node)]
+    is_unnamed = bool(layers) and all(node.origin.scope == scope for node in layers)
+    if is_unnamed or _loose_count(block) > LONG:
+        _extract_repeats(block, scope, size_outputs)
+    title = "stage"
+    while _loose_count(block) > LONG:
+        _cut_into_stages(block, scope, size_outputs, title)
+        title = "part"
+
+
+def _is_list_item(node: Node) -> bool:
+    return node.op == "call" and node.origin.scope[-1].isdecimal()
+
+
+def _loose_count(block: Block) -> int:
+    """Roughly the lines that a block takes, given that a list's later items join a loop."""
+    return sum(not (_is_list_item(node) and node.origin.scope[-1] != "0") for node in block.nodes)
+
+
+def _has_weights(node: Node) -> bool:
+    return any(map(weights_of, within(node)))
+
+
+def _widths(nodes: list[Node], links: Dependencies, ignored: set[Value]) -> list[int]:
+    """How many values made among `nodes` are alive before each of them, and after the last."""
+    position = {node: at for at, node in enumerate(nodes)}
+    changes = [0] * (len(nodes) + 2)
+    for at, node in enumerate(nodes):
+        for value in node.outputs:
+            last = max((position[u] for u in links.users[value] if u in position), default=at)
+            if value not in ignored:
+                changes[at + 1] += 1
+                changes[last + 1] -= 1
+    return list(accumulate(changes))[:-1]
+
+
+def _side_work(block: Block, links: Dependencies) -> list[Node]:
+    """Nodes that prepare what many others share, such as a mask. No weight comes before them."""
+    early: dict[Node, None] = {}
+    for node in block.nodes:
+        if not _has_weights(node) and all(n in early or n is node for n in links.before(node)):
+            early[node] = None
+    side: set[Node] = set()
+    for node in reversed(early):
+        users = {user for value in node.outputs for user in links.users[value]}
+        if len(users) > 1 or not node.outputs or users & side or node in side:
+            side.update([node], links.before(node))
+    return [node for node in early if node in side]
+
+
+def _signature(nodes: list[Node], links: Dependencies) -> Hashable:
+    """Equal for runs of nodes that are the same code but for their sizes."""
+    numbers: dict[Value, int] = {}
+    parts: list[Hashable] = []
+    for node in nodes:
+        operands = [
+            (value.rank, value.scalar) if value.is_free else numbers.setdefault(value, len(numbers))
+            for value in links.reads[node]
+        ]
+        parts.append((tuple(inner.op for inner in within(node)), *operands))
+        numbers.update((value, len(numbers)) for value in node.outputs)
+    return tuple(parts)
+
+
+def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None:
+    links = Dependencies(block, size_outputs)
+    side = _side_work(block, links)
+    aside = set(side)
+    nodes = [node for node in block.nodes if node not in aside]
+    shared = {v for node in nodes for v in node.outputs if len(set(links.users[v])) > 4}
+    widths = _widths(nodes, links, shared)
+    cuts = [
+        at for at, width in enumerate(widths) if width <= 1 and not _splits_input(at, nodes, links)
+    ]
+    pieces = [nodes[start:stop] for start, stop in pairwise(sorted({0, *cuts, len(nodes)}))]
+    kinds: dict[Hashable, int] = {}
+    labels = [kinds.setdefault(_signature(piece, links), len(kinds)) for piece in pieces]
+    # Tied weights, and items that have a list already, stay where they are.
+    for at, piece in enumerate(pieces):
+        tied = any(len(links.users[w]) > 1 for node in piece for w in weights_of(node))
+        if tied or any(map(_is_list_item, piece)):
+            labels[at] = -1 - at
+    runs = {start: (period, count) for start, period, count in _runs(labels, pieces)}
+    often = Counter(labels)
+    block.nodes, names = side, Counter[str]()
+    at = 0
+    while at < len(pieces):
+        period, count = runs.get(at, (1, 1))
+        is_block = often[labels[at]] > 1 and len(pieces[at]) >= _MIN_BLOCK
+        if count == 1 and not (is_block and any(map(_has_weights, pieces[at]))):
+            block.nodes += pieces[at]
+            at += 1
+            continue
+        base = "blocks" if count > 1 else "block"
+        names[base] += 1
+        name = (*scope, f"{base}_{names[base]}" if names[base] > 1 else base)
+        for index in range(count):
+            members = [node for piece in pieces[at : at + period] for node in piece]
+            path = (*name, str(index)) if count > 1 else name
+            for node in members:  # Every instance of a class has the same field names.
+                move(node, path)
+            block.nodes.append(links.call(members, path, _title(members)))
+            if len(members) > LONG:
+                discover(block.nodes[-1].attrs["module"])
+            at += period
+
+
+def _splits_input(at: int, nodes: list[Node], links: Dependencies) -> bool:
+    """Whether a cut before `nodes[at]` lies inside a residual branch around an input."""
+    if not nodes or not 0 < at < len(nodes):
+        return False
+    first = [v for v in links.reads[nodes[0]] if not v.is_free and len(links.users[v]) in (2, 3, 4)]
+    near = nodes[at : at + LONG]
+    return any(user in near for value in first for user in links.users[value])
+
+
+def _runs(labels: list[int], pieces: list[list[Node]]) -> list[tuple[int, int, int]]:
+    """Back-to-back repeats that don't overlap, as (start, period, count), the best chosen first."""
+    ends = [0, *accumulate(map(len, pieces))]
+    weighted = [0, *accumulate(any(map(_has_weights, piece)) for piece in pieces)]
+    found = []
+    for period in range(1, min(_MAX_PERIOD, len(labels) // 2) + 1):
+        start = 0
+        for at in range(len(labels) - period + 1):
+            if at + period < len(labels) and labels[at] == labels[at + period]:
+                continue
+            count, size = (at - start) // period + 1, ends[start + period] - ends[start]
+            saved = size * (count - 1)
+            if (
+                count > 1
+                and size > 1
+                and saved >= _MIN_BLOCK
+                and weighted[start + period] > weighted[start]
+            ):
+                # Of the ways to phase a run, take the one that starts with a layer.
+                slack = range(start, start + (at - start) % period + 1)
+                first = next((s for s in slack if weighted[s + 1] > weighted[s]), start)
+                found.append((-saved, first, period, count))
+            start = at + 1
+    taken = [False] * len(labels)
+    chosen = []
+    for _, start, period, count in sorted(found):
+        if not any(taken[start : start + period * count]):
+            taken[start : start + period * count] = [True] * (period * count)
+            chosen.append((start, period, count))
+    return chosen
+
+
+def _title(nodes: list[Node]) -> str:
+    ops = {inner.op for node in nodes for inner in within(node)}
+    if "attention" in ops:
+        return "AttentionBlock"
+    if {"conv", "mean"} <= ops and ops & {"sigmoid", "hard_sigmoid"}:
+        return "SqueezeExciteBlock"
+    if nodes[-1].op == "add":
+        return "ResidualBlock"
+    return "ConvBlock" if "conv" in ops else "Block"
+
+
+def _cut_into_stages(block: Block, scope: Path, size_outputs: list[Dim], title: str) -> None:
+    links = Dependencies(block, size_outputs)
+    nodes = block.nodes
+    widths = _widths(nodes, links, set())
+    lines = [0, *accumulate(_loose_count(Block(nodes=[node])) for node in nodes)]
+    block.nodes, start, number = [], 0, 0
+    while start < len(nodes):
+        stop = start + 1
+        while stop < len(nodes) and lines[stop + 1] - lines[start] <= LONG * 3 // 4:
+            stop += 1
+        if stop < len(nodes):
+            choices = range(start + (stop - start) // 3 + 1, stop + 1)
+            stop = min(choices, key=lambda at: (lines[at] == lines[at + 1], widths[at], -at))
+        members = nodes[start:stop]
+        number += 1
+        path = (*scope, f"{title}{number}")
+        for node in members:
+            own = node.origin.scope
+            move(node, path + own[len(scope) :] if is_inside(own, scope) else path)
+        block.nodes.append(links.call(members, path))
+        start = stop

@@ -1,0 +1,120 @@
+"""Settle the scope of every node, from what the exporter recorded and from the weights' names."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from unonnx.codegen.frontend.tensors import is_parameter_name
+from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
+from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
+
+
+def common_scope(scopes: Iterable[Path]) -> Path:
+    first, *others = scopes
+    for other in others:
+        same = (a == b for a, b in zip(first, other, strict=False))
+        first = first[: next((at for at, ok in enumerate(same) if not ok), len(other))]
+    return first
+
+
+def is_inside(scope: Path, outer: Path) -> bool:
+    return scope[: len(outer)] == outer
+
+
+def move(node: Node, scope: Path) -> None:
+    node.origin = replace(node.origin, scope=scope)
+
+
+def module_scope(node: Node) -> Path:
+    """The scope without the named functions at its end."""
+    scope = node.origin.scope
+    return scope[: next((at for at, s in enumerate(scope) if isinstance(s, FunctionName)), None)]
+
+
+def readers(block: Block) -> dict[Value, list[Node]]:
+    found: dict[Value, list[Node]] = defaultdict(list)
+    for node in block.nodes:
+        for value in dict.fromkeys(node.reads()):
+            found[value].append(node)
+    return found
+
+
+def settle_scopes(block: Block) -> None:
+    unscoped = [node for node in block.nodes if not module_scope(node)]
+    # In a file with scopes, a node without one ran in the model's own `forward`.
+    is_bare = len(unscoped) > 0.8 * len(block.nodes)
+    users = readers(block)
+    for node in block.nodes:
+        _follow_weight_name(node, users)
+    _adopt_orphans(block, users, is_bare)
+    _hoist_shared_work(block, users)
+    for node in block.nodes:
+        for inner in node.blocks:
+            settle_scopes(inner)
+
+
+def _follow_weight_name(node: Node, users: dict[Value, list[Node]]) -> None:
+    """A merged node may carry the scope of the layer that was merged into it."""
+    scope = node.origin.scope
+    for weight in weights_of(node) if scope == module_scope(node) else ():
+        assert weight.constant
+        name = weight.constant.name
+        if is_parameter_name(name) and (len(users[weight]) == 1 or is_layer(node)):
+            owner = tuple(part for part in name.split(".")[:-1] if part)
+            is_sibling = owner[:-1] == scope[:-1] and len(users[weight]) == 1
+            if (is_sibling and is_layer(node)) or (
+                is_inside(owner, scope) and (is_layer(node) or not scope)
+            ):
+                move(node, owner)
+            return
+
+
+def _adopt_orphans(block: Block, users: dict[Value, list[Node]], is_bare: bool) -> None:
+    """Put a node without a scope in the innermost module that has all its operands anyway."""
+    position = {node: at for at, node in enumerate(block.nodes)}
+    for node in block.nodes:
+        if module_scope(node):
+            continue
+        reads = [value for value in node.reads() if not value.is_free]
+        makers = [value.producer for value in reads if value.producer in position]
+        if not makers:
+            continue
+        latest = max(filter(None, makers), key=position.__getitem__)
+        scope = module_scope(latest)
+        if not is_bare:
+            after = [module_scope(user) for value in node.outputs for user in users[value]]
+            scope = common_scope([scope, *after]) if after else ()
+        for value in reads:
+            if value.producer is not latest and len(users[value]) <= 4:  # More is a shared mask.
+                earlier = [user for user in users[value] if position[user] < position[node]]
+                near = [*earlier, *([value.producer] if value.producer else [])]
+                shared = (common_scope([scope, module_scope(other)]) for other in near)
+                scope = max(shared, key=len, default=())
+        if not holds_state(node) or not is_layer(node):
+            move(node, scope + node.origin.scope)
+        else:
+            move(node, scope[:-1] + node.origin.scope)
+
+
+def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
+    """Exporters compute a mask in the first layer and let the others read it. Move it out."""
+    position = {node: at for at, node in enumerate(block.nodes)}
+    # For each node, the scopes of the layers that feed it, as far in as it shares them.
+    depth: dict[Node, int] = {}
+    for node in block.nodes:
+        scope = node.origin.scope
+        if holds_state(node) or scope != module_scope(node) or node.op == "random":
+            depth[node] = len(scope)
+            continue
+        makers = [value.producer for value in node.reads() if value.producer in position]
+        depth[node] = max(
+            (len(common_scope([scope, m.origin.scope[: depth[m]]])) for m in makers if m), default=0
+        )
+    for node in reversed(block.nodes):
+        later = [user.origin.scope for value in node.outputs for user in users[value]]
+        scope = common_scope([node.origin.scope, *later])
+        if len(later) and depth[node] <= len(scope) < len(node.origin.scope):
+            feeds_own = any(is_inside(user, node.origin.scope[: len(scope) + 1]) for user in later)
+            was_hoisted = all(len(user) <= len(scope) for user in later)
+            if feeds_own or was_hoisted:
+                move(node, scope)

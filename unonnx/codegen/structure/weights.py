@@ -1,0 +1,71 @@
+"""Which stored tensors belong to layers, and which of the rest are trained."""
+
+import numpy as np
+
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.ir.graph import Block, Node, Value
+
+_NO_GRADIENT = {"floor", "ceil", "round", "sign"}
+_TABLE_NAMES = ("running_mean", "running_var", "inv_freq", "_cached", "mask", ".pe")
+
+
+def is_layer(node: Node) -> bool:
+    """Whether the node has the makings of a layer. Its weights may yet be tied elsewhere."""
+    if node.op not in ops.LAYERS:
+        return False
+    weights = node.operands[1:]
+    if not all(weight.is_stored for weight in weights):
+        return False
+    if node.op in ("linear", "embedding"):  # A fixed matrix, such as a filter bank, is a table.
+        return weights[0].is_weight or weights[0].size == 1
+    return bool(weights) or node.op.endswith("pool")
+
+
+def layer_key(node: Node) -> tuple[object, ...]:
+    """Equal for the nodes that run one and the same layer."""
+    return (node.op, *node.inputs[1:], *node.attrs.values())
+
+
+def weights_of(node: Node) -> tuple[Value, ...]:
+    """The weights that a node reads, leaving aside its nested nodes."""
+    if is_layer(node):
+        return tuple(node.operands[1:])
+    return tuple(value for value in node.operands if value.is_weight)
+
+
+def holds_state(node: Node) -> bool:
+    """Whether the node, or one inside it, gives its module a field of the model's own."""
+    return any(is_layer(inner) or weights_of(inner) for inner in node.walk())
+
+
+def trainable_weights(body: Block) -> set[Value]:
+    """Weights that a gradient from the outputs reaches, and that don't look like fixed tables."""
+    reached: set[Value] = set()
+    in_layers: set[Value] = set()
+    pending = list(body.outputs)
+    while pending:
+        value = pending.pop()
+        if value in reached or value.dtype not in FLOATS:
+            continue
+        reached.add(value)
+        if (node := value.producer) and node.op not in _NO_GRADIENT:
+            operands = node.operands[:3] if node.op == "batch_norm" else node.operands
+            pending += [*operands, *(out for block in node.blocks for out in block.outputs)]
+            in_layers.update(operands[1:] if is_layer(node) else ())
+    stored = {value for value in reached if value.is_stored}
+    return {v for v in stored if v in in_layers or (v.is_weight and not _is_table(v))}
+
+
+def _is_table(value: Value) -> bool:
+    assert value.constant
+    if value.constant.name.endswith(_TABLE_NAMES):
+        return True
+    array = value.constant.load()
+    if not array.size:
+        return True
+    with np.errstate(invalid="ignore"):
+        least, most = float(array.min()), float(array.max())
+    if not -1e4 < least <= most < 1e4:  # Additive masks, infinities and NaN.
+        return True
+    return value.rank > 1 and (least, most) == (0, 1) and bool((array == array.round()).all())

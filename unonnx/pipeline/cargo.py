@@ -79,8 +79,8 @@ def build_dependencies() -> None:
 
 def build_example(crate: Path, executable: Path) -> None:
     """Compile the crate's `run` example to `executable`, and write nothing into the crate."""
-    with _exclusive_target_dir(crate):
-        result = _cargo(
+    with exclusive_target_dir(crate):
+        result = cargo(
             "build", crate, "--example=run", "--quiet", "--message-format=json-render-diagnostics"
         )
         if result.returncode != 0:
@@ -90,7 +90,7 @@ def build_example(crate: Path, executable: Path) -> None:
 
 
 @contextmanager
-def _exclusive_target_dir(crate: Path) -> Iterator[None]:
+def exclusive_target_dir(crate: Path) -> Iterator[None]:
     """Hold the target folder, free of any other bundle's artefacts.
 
     To Cargo all bundles are one package, which it rebuilds only for files newer than its last
@@ -103,16 +103,16 @@ def _exclusive_target_dir(crate: Path) -> Iterator[None]:
         raise BuildError(f"Cargo.toml doesn't describe a package: {error}") from None
     with FileLock(cache_dir() / "cargo-target.lock"):
         # A killed job leaves its artefacts behind, so cleaning afterwards isn't enough.
-        cleaned = _cargo("clean", crate, package)
+        cleaned = cargo("clean", crate, package)
         if cleaned.returncode != 0:
             raise BuildError(cleaned.stderr.strip())
         try:
             yield
         finally:
-            _cargo("clean", crate, package)
+            cargo("clean", crate, package)
 
 
-def _cargo(command: str, crate: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+def cargo(command: str, crate: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     return _run(
         "cargo",
         command,

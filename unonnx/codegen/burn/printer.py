@@ -112,6 +112,7 @@ class Printer:
         passed_on = [plain_var(code) for code in body[-1].codes] if len(body) > 1 else []
         is_tail = bool(passed_on) and body[-1].kind in ("return", "result")
         is_tail = is_tail and body[-2].kind in ("let", "if") and body[-2].targets == passed_on
+        is_tail = is_tail and not body[-2].codes[0].gives_array
         for statement in body[: -1 if is_tail else None]:
             if lines := list(self._statement(statement, is_tail and statement is body[-2])):
                 yield from (*self.marks.above(statement), *lines)
@@ -123,7 +124,7 @@ class Printer:
             case "let" if is_tail:
                 yield values[0]
             case "let":
-                is_array = len(names) > 1 and values[0].startswith(("read_ints", "split_into"))
+                is_array = statement.codes[0].gives_array
                 pattern = f"[{', '.join(names)}]" if is_array else _tuple(names)
                 yield from [f"let {pattern} = {values[0]};"] if pattern != values[0] else []
             case "sizes":

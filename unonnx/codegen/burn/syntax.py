@@ -149,6 +149,9 @@ class RustIntegers(IntegerSyntax):
         chosen.level = 0
         return chosen
 
+    def clamp(self, number: Code, low: Code, high: Code) -> Code:
+        return code("{}.clamp({}, {})", number, low, high)
+
     def ceil_divide(self, dividend: Code, divisor: Code) -> Code:
         return code("{}.div_ceil({})", dividend, divisor)
 

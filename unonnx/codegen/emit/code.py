@@ -78,6 +78,8 @@ class Code:
     parts: list[tuple[Part, int]] = field(default_factory=list)
     # None: as tightly as its only part.
     level: int | None = None
+    # Rust unpacks several results in square brackets when they come as an array.
+    gives_array: bool = False
 
     def become(self, other: Code) -> None:
         """Fill in an expression that others already refer to."""
@@ -160,6 +162,11 @@ def infix(operator: str, operands: Sequence[Argument]) -> Code:
     for operand in operands[1:]:
         result = code(f"{{}} {operator} {{}}", result, operand)
     return result
+
+
+def as_array(expression: Code) -> Code:
+    expression.gives_array = True
+    return expression
 
 
 def borrow(expression: Argument) -> Code:

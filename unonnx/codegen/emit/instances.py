@@ -63,10 +63,9 @@ class Instance:
 
     def constructor_sizes(self) -> Iterator[Size]:
         for entry in self.fields:
-            runs = entry.runs or [(member, None) for member in entry.members]
-            for member, count in runs:
+            for member in [member for member, _ in entry.runs] or entry.members:
                 yield from (leaf for leaf in walk(member.build) if isinstance(leaf, Size))
-                yield from [count] if count else []
+            yield from (count for _, count in entry.runs)
 
     def forward_sizes(self) -> Iterator[Size]:
         codes = (code for statement in all_statements(self.body) for code in statement.codes)

@@ -34,6 +34,9 @@ class IntegerSyntax(ABC):
     @abstractmethod
     def select(self, condition: Code, then: Number, otherwise: Number, signed: bool) -> Code: ...
 
+    def clamp(self, number: Code, low: Code, high: Code) -> Code:
+        return code("min(max({}, {}), {})", number, low, high)
+
     def ceil_divide(self, dividend: Code, divisor: Code) -> Code | None:
         """For unsigned operands, if the language has a way to say it."""
         return None
@@ -158,6 +161,12 @@ class Integers:
             for other in atom.args[1:]:
                 size = dims.select(dims.equal(other, 1), size, other)
             return self.size(size), False
+        inner = dims.as_atom(atom.args[0])
+        if inner and {atom.kind, inner.kind} == {"min", "max"} and inner.dim not in self.known:
+            low, high = (inner.args[1], atom.args[1])[:: 1 if atom.kind == "min" else -1]
+            if isinstance(low, int) and isinstance(high, int):
+                operands, signed = self._alike(inner.args[0], low, high)
+                return self.syntax.clamp(*operands), signed
         if atom.kind == "//":
             dividend, divisor = atom.args
             rest = dividend - divisor + 1

@@ -26,8 +26,8 @@ class Program:
         self.roles = find_roles(model)
         self.trainable = trainable_weights(model.body)
         floats = {v.dtype for v in self.trainable or model.body.inputs if v.dtype in FLOATS}
-        # The float type that follows the model when that is cast as a whole.
-        self.working_dtype = floats.pop() if len(floats) == 1 else None
+        # The float type that follows the model when that is cast as a whole, if there is just one.
+        self.working_dtypes = floats if len(floats) == 1 else set()
         self.root = outline(model.body)
         discover(self.root)
         self.layers: set[Node] = set()
@@ -133,7 +133,9 @@ class Program:
 
 def _is_one_use(uses: list[tuple[Node | None, Module]]) -> bool:
     """One use, or one layer that a module runs several times."""
-    (first, home), *others = uses or [(None, None)]
+    if not uses:
+        return True
+    (first, home), *others = uses
     return all(
         node and first and module is home and layer_key(node) == layer_key(first)
         for node, module in others

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from itertools import count
 from typing import TypeAlias
 
@@ -316,7 +315,10 @@ def either(a: Dim, b: Dim) -> Dim:
 
 
 def one_of(dim: Dim, options: Iterable[Dim]) -> Dim:
-    return reduce(either, (equal(dim, option) for option in options), 0)
+    found: Dim = 0
+    for option in options:
+        found = either(found, equal(dim, option))
+    return found
 
 
 def select(condition: Dim, then: Dim, otherwise: Dim) -> Dim:
@@ -324,6 +326,13 @@ def select(condition: Dim, then: Dim, otherwise: Dim) -> Dim:
         return then if condition else otherwise
     if then == otherwise:
         return then
+    test = as_atom(condition) or as_atom(1 - condition)
+    if test and test.kind == ">=":  # A choice between two numbers by their order.
+        first, second = (then, otherwise) if as_atom(condition) else (otherwise, then)
+        if test.args[0] - (first - second) in (0, -1):
+            return maximum(first, second)
+        if test.args[0] - (second - first) in (0, -1):
+            return minimum(first, second)
     if (then, otherwise) in ((1, 0), (0, 1)):
         return condition if then == 1 else 1 - condition
     lows, highs = zip(bounds(then), bounds(otherwise), strict=True)

@@ -129,8 +129,8 @@ class _Printer:
                 yield from _assignment(names, values)
             case "sizes":
                 tensor = text_of(code("{}.shape", statement.codes[0]))
-                if len(read := [at for at, name in enumerate(names) if name != "_"]) == 1:
-                    yield f"{names[read[0]]} = {tensor}[{read[0]}]"
+                if len(axes := [at for at, name in enumerate(names) if name != "_"]) == 1:
+                    yield f"{names[axes[0]]} = {tensor}[{axes[0]}]"
                 else:
                     yield f"{', '.join(names)} = {tensor}"
             case "assign" | "result":

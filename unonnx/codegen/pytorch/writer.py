@@ -63,9 +63,9 @@ class TorchWriter(Writer):
         return code("{}", self.local(extra))
 
     def context_of(self, what: str) -> Code | None:
-        working = self.program.working_dtype
+        working = self.program.working_dtypes
         for value in self.module.body.inputs:
-            if not value.is_list and (what == "device" or value.dtype == working):
+            if not value.is_list and (what == "device" or value.dtype in working):
                 return code(f"{{}}.{what}", self.vars[value])
         if not self.is_root:
             return None
@@ -76,7 +76,7 @@ class TorchWriter(Writer):
         return code(f"self.{{}}.{what}", anchor.access)
 
     def tensor_member(self, value: Value, name: str) -> Member:
-        sizes = [Size(size) for size in value.shape if isinstance(size, int)]
+        sizes: list[Argument] = [Size(size) for size in value.shape if isinstance(size, int)]
         zeros = call("torch.zeros", *sizes or ["()"], dtype=stored_dtype(value.dtype))
         kind = "nn.Parameter" if value in self.program.trainable else "nn.Buffer"
         return Member(name, None, kind, call(kind, zeros), {"": Stored(value)})
@@ -102,7 +102,7 @@ class TorchWriter(Writer):
 
     def dtype(self, dtype: DType) -> Code:
         """The model's float type is read from a tensor, so that `.double()` and `.half()` work."""
-        follows = dtype == self.program.working_dtype
+        follows = dtype in self.program.working_dtypes
         return code("{}", self.local("dtype") if follows else dtype_name(dtype))
 
     def create(

@@ -46,7 +46,7 @@ def _take_run(
     wiring: list[str | int] = []
     inside = set(first.outputs)
     while first.op == "call" and not _makes_symbols(calls[-1]):
-        between = []
+        between: list[Node] = []
         while pending and len(between) < 16 and _is_movable(pending[-1]):
             between.append(pending.pop())
         made, late = set(inside), []

@@ -2,7 +2,7 @@
 
 from unonnx.codegen.burn.syntax import rank_of, type_arguments
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.code import Code, code, joined
+from unonnx.codegen.emit.code import Code, as_array, code, joined
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import BOOL, INT64
@@ -62,7 +62,7 @@ def read_ints(w: BurnWriter, node: Node) -> Code:
         return code("usize::from({}.into_scalar::<bool>())", w.use(x))
     if len(numbers) == 1:
         return code("{}.into_scalar::<i64>()" + " as usize" * is_size, w.use(x))
-    return code("read_ints({})" + ".map(|size| size as usize)" * is_size, w.use(x))
+    return as_array(code("read_ints({})" + ".map(|size| size as usize)" * is_size, w.use(x)))
 
 
 @EMITTERS.emits("make_list")

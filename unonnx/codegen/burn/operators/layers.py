@@ -108,7 +108,8 @@ def conv(w: BurnWriter, node: Node) -> Code:
         arguments = (
             f"{list(window.strides)}, {list(window.pads)}, {list(window.dilations)}, {groups}"
         )
-        template = f"module::conv{window.rank}d({{}}, {{}}, {{}}, ConvOptions::new_with_padding({arguments}))"
+        settings = f"ConvOptions::new_with_padding({arguments})"
+        template = f"module::conv{window.rank}d({{}}, {{}}, {{}}, {settings})"
         return code(template, w.use(x), w.use(weight), _bias(w, node))
     channels = [
         stored_size(weight, 1, "in_channels", groups),
@@ -188,7 +189,7 @@ def _is_norm_layer(node: Node) -> bool:
 @EMITTERS.emits("batch_norm", when=lambda node: node.attrs["epsilon"] > 0)
 def batch_norm(w: BurnWriter, node: Node) -> Code:
     if not w.owns(node):
-        arguments = [*map(w.use, node.operands), literal(node.attrs["epsilon"])]
+        arguments: list[Argument] = [*map(w.use, node.operands), literal(node.attrs["epsilon"])]
         return code("module::batch_norm({})", joined(arguments))
     names = ("gamma", "beta", "running_mean", "running_var")
     channels = stored_size(node.operands[1], 0, "channels")
@@ -220,7 +221,7 @@ def group_norm(w: BurnWriter, node: Node) -> Code:
             groups,
             literal(node.attrs["epsilon"]),
         )
-    arguments = [groups, stored_size(node.operands[1], 0, "channels")]
+    arguments: list[Argument] = [groups, stored_size(node.operands[1], 0, "channels")]
     return _apply(w, node, "GroupNorm", arguments, _epsilon(node), ("gamma", "beta"))
 
 

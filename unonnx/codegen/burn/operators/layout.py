@@ -4,7 +4,7 @@ import math
 
 from unonnx.codegen.burn.syntax import literal, rank_of
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.code import Code, bracketed, code, joined
+from unonnx.codegen.emit.code import Code, as_array, bracketed, code, joined
 from unonnx.codegen.emit.shapes import inserted_axes, merged_axes, swapped_axes
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, INT64
@@ -68,7 +68,7 @@ def concat(w: BurnWriter, node: Node) -> Code:
 @EMITTERS.emits("split")
 def split(w: BurnWriter, node: Node) -> Code:
     axis, sizes = node.attrs.values()
-    return code("split_into({}, {}, {})", w.use(node.operands[0]), w.shape(sizes), axis)
+    return as_array(code("split_into({}, {}, {})", w.use(node.operands[0]), w.shape(sizes), axis))
 
 
 @EMITTERS.emits("slice")
@@ -78,7 +78,8 @@ def slice_axis(w: BurnWriter, node: Node) -> Code:
         "{}..{}", "" if start == 0 else w.size(start), "" if stop == x.shape[axis] else w.size(stop)
     )
     if step != 1:
-        span = code("s![{};{}]", span, w.size(step))
+        stride = step if isinstance(step, int) else code("{} as isize", w.ints.number(step).code)
+        span = code("s![{};{}]", span, stride)
     return code("{}.slice_dim({}, {})", w.use(x), axis, span)
 
 

@@ -24,7 +24,8 @@ def batch_normalization(
     if x.rank == 1 or (not spatial and scale.rank > 1):  # Every element of a sample is a channel.
         rows = ops.reshape(x, [x.shape[0], dims.product(x.shape[1:])])
     if not training_mode:
-        return (ops.reshape(ops.batch_norm(rows, *stored, epsilon=epsilon), x.shape),)  # type: ignore[misc]
+        scale, bias, mean, variance = stored
+        return (ops.reshape(ops.batch_norm(rows, scale, bias, mean, variance, epsilon), x.shape),)
     axes = [0, *range(2, rows.rank)]
     batch_mean = ops.reduce("mean", rows, axes)
     centred = rows - batch_mean

@@ -8,7 +8,6 @@ from unonnx.codegen.ir.builder import host_array
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Invalid, Value
 
-
 _FAR = 2**62
 
 

@@ -96,7 +96,8 @@ COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_e
 
 
 def _each(function: Callable[..., Dim], arity: int) -> Fold:
-    return np.frompyfunc(function, arity, 1)
+    each: Fold = np.frompyfunc(function, arity, 1)
+    return each
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -173,7 +174,7 @@ def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
     """min(max(x, low), high). The node holds fixed bounds only."""
     bounds = [None if bound is None else as_value(bound, x.dtype) for bound in (low, high)]
     fixed = all(b is None or (b.scalar is not None and b.rank <= x.rank) for b in bounds)
-    least, most = (bound and bound.scalar for bound in bounds)
+    least, most = (bound.scalar if bound else None for bound in bounds)
     crossed = least is not None and most is not None and not least <= most
     if not fixed or crossed or host_array(x) is not None or not any(bounds):
         x = x if bounds[0] is None else maximum(x, bounds[0])

@@ -52,7 +52,7 @@ def linear_on_rows(node: Node) -> Replacement:
     cursor().origin = rows.origin
     x = ops.reshape(x, [*leading, rows.output.shape[-1]])
     cursor().origin = layer.origin
-    result = ops.linear(x, *layer.operands[1:], **layer.attrs)
+    result = ops.linear(x, layer.operands[1], layer.inputs[2], **layer.attrs)
     cursor().origin = here
     return ops.reshape(result, shape)
 

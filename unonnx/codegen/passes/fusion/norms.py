@@ -95,9 +95,9 @@ def _bias_beside_mean(offset: Node, x: Value, factor: Value) -> Value | None:
     for bias, term in list(either_order(offset))[: 1 if offset.op == "sub" else 2]:
         for mean, other in either_order(made_by(term, "mul")):
             negated = made_by(mean, "neg")
-            if bool(negated) == (offset.op == "add") and other is factor:
-                if _trailing_mean(negated.operands[0] if negated else mean) == (x, 1):
-                    return bias
+            is_mean = _trailing_mean(negated.operands[0] if negated else mean) == (x, 1)
+            if is_mean and bool(negated) == (offset.op == "add") and other is factor:
+                return bias
     return None
 
 

@@ -54,7 +54,7 @@ def linear(w: TorchWriter, node: Node) -> Code:
             return _functional(w, node, "F.linear")
         product = code("{} @ {}", w.use(x), w.use(weight))
         return code("{} + {}", product, w.use(bias[0])) if bias else product
-    tensors = {"weight": Stored(weight, transposed), **{"bias": Stored(b) for b in bias}}
+    tensors = {"weight": Stored(weight, transposed)} | ({"bias": Stored(bias[0])} if bias else {})
     sizes = (
         stored_size(weight, 1 - transposed, "in_features"),
         stored_size(weight, transposed, "out_features"),
@@ -193,6 +193,6 @@ def attention(w: TorchWriter, node: Node) -> Code:
     return call(
         "F.scaled_dot_product_attention",
         *map(w.use, node.operands[:3]),
-        attn_mask=mask and w.use(mask),
+        attn_mask=w.use(mask) if mask else None,
         scale=None if scale is None else literal(scale),
     )

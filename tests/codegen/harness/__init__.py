@@ -1,0 +1,6 @@
+"""Convert small models, run what comes out, and compare it with onnxruntime."""
+
+from tests.codegen.harness.cases import Case, case, model_of
+from tests.codegen.harness.suite import Suite, convert, source_of
+
+__all__ = ["Case", "Suite", "case", "convert", "model_of", "source_of"]

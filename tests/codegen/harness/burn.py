@@ -1,0 +1,149 @@
+"""Lint, build and run many Burn bundles as one program, which takes far less time than each alone.
+
+Each bundle's `src/lib.rs` is a module as it stands, and is called by its own example's `run`.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from tests.support import require_program
+from unonnx.pipeline import cargo
+from unonnx.validation.tensors import read_safetensors, write_safetensors
+
+TEMPLATE = Path(__file__).parents[3] / "unonnx" / "codegen" / "burn" / "template"
+_RUN = re.compile(r"^fn run\(.*?^}\n", re.DOTALL | re.MULTILINE)
+_MAIN = """
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [case, weights, source, destination] = arguments.as_slice() else { unreachable!() };
+    let bytes = std::fs::read(source)?;
+    let inputs = Inputs { file: SafeTensors::deserialize(&bytes)?, device: Device::flex() };
+    let outputs = match case.as_str() {
+        ARMS
+        _ => unreachable!(),
+    }?;
+    let mut views = Vec::new();
+    for Output { name, dtype, shape, data } in &outputs {
+        views.push((*name, TensorView::new(*dtype, shape.clone(), data.as_bytes())?));
+    }
+    Ok(safetensors::serialize_to_file(views, None, destination.as_ref())?)
+}
+"""
+
+
+@cache
+def dependency_flags(*features):
+    """What rustc needs to use the shared build of Burn without taking Cargo's lock each time."""
+    require_program("cargo")
+    with tempfile.TemporaryDirectory() as folder:
+        crate = Path(folder)
+        for name in ("Cargo.toml", "Cargo.lock"):
+            shutil.copyfile(TEMPLATE / name, crate / name)
+        (crate / "src").mkdir()
+        (crate / "src" / "lib.rs").touch()
+        (crate / "examples").mkdir()
+        (crate / "examples" / "run.rs").write_text("fn main() {}")
+        with cargo.exclusive_target_dir(crate):
+            built = cargo.cargo(
+                "build",
+                crate,
+                "--example=run",
+                "--message-format=json",
+                f"--features={','.join(features)}",
+            )
+    assert built.returncode == 0, built.stderr
+    flags = [f"-Ldependency={cargo.target_dir() / 'release' / 'deps'}"]
+    for message in map(json.loads, built.stdout.splitlines()):
+        name = message.get("target", {}).get("name")
+        if message["reason"] == "compiler-artifact" and name in ("burn", "safetensors"):
+            flags.append(
+                f"--extern={name}={next(f for f in message['filenames'] if f.endswith('.rlib'))}"
+            )
+    return flags
+
+
+def compile_program(main, *features):
+    """Build `main` with clippy beside it. Returns the diagnostics, none if there is a program."""
+    command = [require_program("clippy-driver"), "--edition=2024", "--error-format=json"]
+    command += ["-Dwarnings", "-Cstrip=symbols", "-o", main.with_suffix(""), main]
+    done = subprocess.run([*command, *dependency_flags(*features)], capture_output=True, text=True)
+    messages = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
+    assert done.returncode == 0 or messages, done.stderr
+    return messages if done.returncode else []
+
+
+class Batch:
+    def __init__(self, bundles, folder):
+        """`bundles` maps names to the folders of bundles."""
+        self.bundles, self.folder = bundles, folder
+        self.numbers = {name: at for at, name in enumerate(bundles)}
+        self.faults = self._misformatted()
+        while self.bundles.keys() - self.faults.keys() and (messages := self._build()):
+            known = len(self.faults)
+            for message in messages:
+                if (name := self._blamed(message)) is not None:
+                    self.faults[name] = self.faults.get(name, "") + message["rendered"]
+            assert len(self.faults) > known, "".join(message["rendered"] for message in messages)
+
+    def _misformatted(self):
+        files = [bundle / "src" / "lib.rs" for bundle in self.bundles.values()]
+        command = [require_program("rustfmt"), "--edition=2024", "--check", "-l", *files]
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        report = done.stdout + done.stderr
+        return {
+            name: f"rustfmt objects:\n{done.stderr}"
+            for name, bundle in self.bundles.items()
+            if f"{bundle}{os.sep}" in report
+        }
+
+    def _build(self):
+        shared = _RUN.sub("", (TEMPLATE / "run.rs").read_text()).replace("use model::Model;\n", "")
+        shared = re.sub(r"^fn main\(.*?^}\n", "", shared, flags=re.DOTALL | re.MULTILINE)
+        modules, arms = [], []
+        for name, bundle in self.bundles.items():
+            if name in self.faults:
+                continue
+            at = self.numbers[name]
+            run = _RUN.search((bundle / "examples" / "run.rs").read_text())[0]
+            (self.folder / f"run{at}.rs").write_text(
+                f"use super::*;\nuse model{at}::Model;\npub {run}"
+            )
+            modules.append(f'#[path = "{bundle}/src/lib.rs"]\npub mod model{at};\nmod run{at};\n')
+            load = f"model{at}::Model::from_file(weights, &inputs.device)"
+            arms.append(f'"{at}" => run{at}::run(&{load}, &inputs),')
+        main = self.folder / "main.rs"
+        main.write_text(shared + "".join(modules) + _MAIN.replace("ARMS", "\n".join(arms)))
+        return compile_program(main)
+
+    def _blamed(self, message):
+        text = json.dumps(message["spans"])
+        for name, bundle in self.bundles.items():
+            if f"{bundle}/src" in text or f"run{self.numbers[name]}.rs" in text:
+                return name
+        return None
+
+    def run(self, case):
+        assert case.name not in self.faults, self.faults[case.name]
+        source, destination = self.folder / "in.safetensors", self.folder / "out.safetensors"
+        weights = self.bundles[case.name] / "model.bpk"
+        results = []
+        for feed in case.feeds:
+            write_safetensors(source, feed)
+            command = [
+                self.folder / "main",
+                str(self.numbers[case.name]),
+                weights,
+                source,
+                destination,
+            ]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+            assert done.returncode == 0, done.stderr
+            outputs = read_safetensors(destination)
+            results.append([outputs[entry.name] for entry in case.model.graph.output])
+        return results

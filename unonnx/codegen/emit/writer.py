@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar
 
-from unonnx.codegen.emit import control
+from unonnx.codegen.emit import calls, control
 from unonnx.codegen.emit.code import Code, Size, Var, borrow, code
 from unonnx.codegen.emit.fields import Field, Member, Stored, lay_out
 from unonnx.codegen.emit.inlining import tidy
@@ -199,8 +199,8 @@ class Writer(ABC):
 
     def write_nodes(self, block: Block) -> None:
         for node in block.nodes:
-            if node.op in control.WRITERS:
-                control.WRITERS[node.op](self, node)
+            if write := control.WRITERS.get(node.op) or calls.WRITERS.get(node.op):
+                write(self, node)
                 continue
             expression = self.expression(node)
             is_named = self.owns(node) and node.origin.scope != self.module.scope

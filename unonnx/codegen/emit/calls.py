@@ -1,0 +1,104 @@
+"""Write the calls of other modules, single or in a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from unonnx.codegen.emit.code import Code, Var, code, joined
+from unonnx.codegen.emit.control import append, empty_list, mutable
+from unonnx.codegen.emit.fields import Field, Member
+from unonnx.codegen.emit.instances import Extra, Instance
+from unonnx.codegen.emit.statements import Statement
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.structure.loops import EACH, SHARED, Repeat
+
+if TYPE_CHECKING:
+    from unonnx.codegen.emit.writer import Writer
+
+
+def _extra(w: Writer, extra: Extra) -> Code:
+    if isinstance(extra, Value):
+        return w.use(extra)
+    return w.pass_extra(extra) if isinstance(extra, str) else w.ints.natural(extra)
+
+
+def _member(w: Writer, call: Node, child: Instance) -> Member:
+    build = code(w.templates["construct"], child.kind.reference, child.arguments)
+    member = w.add(Member(*w.place(call, "block"), "", build, child=child))
+    for value, access in child.holdings.items():
+        if w.program.is_tied(value):
+            w.hold(value, code("{}.{}", member.access, access))
+    return member
+
+
+def _call(w: Writer, node: Node) -> None:
+    child = w.program.instances[node.attrs["module"]]
+    arguments = joined([*map(w.use, node.operands), *(_extra(w, e) for e in child.extras)])
+    if child.is_function:
+        w.define(
+            node, code("{}({})", child.kind.reference, arguments), "", child.module.size_outputs
+        )
+        return
+    member = _member(w, node, child)
+    expression = code(w.templates["call"], code("self.{}", member.access), arguments)
+    w.define(
+        node, expression, member.name if member.index is None else "", child.module.size_outputs
+    )
+
+
+def _repeat(w: Writer, node: Node) -> None:
+    repeat: Repeat = node.attrs["repeat"]
+    children = [w.program.instances[call.attrs["module"]] for call in repeat.calls]
+    members = [_member(w, call, child) for call, child in zip(repeat.calls, children, strict=True)]
+    extras = [_extra(w, extra) for extra in children[0].extras]
+    index, item = Var("index"), Var(_singular(members[0].name))
+    arguments, carried = [], []
+    for value, link in zip(node.operands, repeat.wiring, strict=True):
+        if isinstance(link, int):
+            carried.append((mutable(w, repeat.calls[0].outputs[link], w.use(value)), link))
+            arguments.append(code("{}", carried[-1][0]))
+        elif link == SHARED:
+            arguments.append(w.use(value))
+        else:
+            arguments.append(code(w.templates["item"], w.look(value), index))
+    pairs = list(zip(node.outputs, repeat.results, strict=True))
+    lists = {at: empty_list(w, value) for value, (at, is_list) in pairs if is_list}
+    step = [w.new_var(value) for value in repeat.calls[0].outputs]
+    for var in step:
+        var.role = (
+            var.role and _singular(lists[step.index(var)].role) if step.index(var) in lists else ""
+        )
+    with w.nested() as body:
+        call = code(w.templates["call"], item, joined([*arguments, *extras]))
+        body.append(Statement("let", step, [call]))
+        for position, items in lists.items():
+            append(w, items, code("{}", step[position]))
+        updates = [code("{}", step[link]) for _, link in carried]
+        body.append(Statement("assign", [var for var, _ in carried], updates))
+    items_code, is_indexed = Code(), EACH in repeat.wiring
+    w.after_layout.append(lambda fields: items_code.become(_span(w, fields, members)))
+    header = code(w.templates["enumerate" if is_indexed else "iterate"], items_code)
+    w.statements.append(Statement("for", [index, item] if is_indexed else [item], [header], [body]))
+    finals = {link: var for var, link in carried}
+    for value, (at, is_list) in pairs:
+        w.bind(value, lists[at] if is_list else finals[at])
+
+
+def _singular(name: str) -> str:
+    name = name.rstrip("_0123456789")
+    return name.removesuffix("s") if len(name) > 2 and not name.endswith("ss") else "layer"
+
+
+def _span(w: Writer, fields: list[Field], members: list[Member]) -> Code:
+    entry = next(entry for entry in fields if members[0] in entry.members)
+    start, stop = entry.members.index(members[0]), entry.members.index(members[-1]) + 1
+    whole = code("self.{}", entry.name)
+    if entry.form == "dict":
+        whole = code("list({}.values())", whole)
+    if (start, stop) == (0, len(entry.members)):
+        return whole
+    return code(w.templates["span"], whole, start or "", stop if stop < len(entry.members) else "")
+
+
+WRITERS: dict[str, Callable[[Writer, Node], None]] = {"call": _call, "repeat": _repeat}

@@ -1,12 +1,17 @@
 """The passes, in order."""
 
 from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import onnx
 
 from unonnx.codegen import burn, pytorch
 from unonnx.codegen.emit.listing import SourceLine
 from unonnx.codegen.emit.program import Program
+from unonnx.codegen.emit.tracing import Trace, mark_values
 from unonnx.codegen.frontend.importer import Importer
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
 from unonnx.codegen.ir.graph import Model, Unsupported
@@ -15,6 +20,7 @@ from unonnx.codegen.passes.cleanup import drop_dead_nodes, merge_repeats
 from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.structure.scoping import settle_scopes
+from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Target
 
 BACK_ENDS = {"pytorch": pytorch, "burn": burn}
@@ -31,19 +37,22 @@ class Generated:
     source_map: list[SourceLine]
 
 
-def generate(model: Path, out: Path, target: Target, *, simplify: bool = True) -> Generated:
+def generate(
+    model: Path,
+    out: Path,
+    target: Target,
+    *,
+    simplify: bool = True,
+    without_fusions: Collection[str] = (),
+) -> Generated:
     """Write source, weights and a README into the folder `out`, or raise `ConversionError`."""
     proto = load_model(model)
-    before = Counter(node.op_type for node in all_nodes(proto.graph))
-    back_end = BACK_ENDS[target]
-    try:
-        graph = Importer(proto, model.parent, simplify).import_model()
-        prepare(graph, target, simplify)
+    with _reading_tensors():
+        graph = _lowered(proto, model.parent, target, simplify, without_fusions)
         after = Counter(node.op for node in graph.body.walk())
-        program = Program(graph, back_end.WRITER)
-        source_map = back_end.write_bundle(program, out)
-    except Unsupported as error:  # A tensor's data is checked only when it is read.
-        raise refusal(f"The model is damaged: {error}.") from error
+        program = Program(graph, BACK_ENDS[target].WRITER)
+        source_map = BACK_ENDS[target].write_bundle(program, out)
+    before = Counter(node.op_type for node in all_nodes(proto.graph))
     sizes = (value.size for value in program.trainable)
     return Generated(
         parameter_count=sum(size for size in sizes if isinstance(size, int)),
@@ -54,16 +63,54 @@ def generate(model: Path, out: Path, target: Target, *, simplify: bool = True) -
     )
 
 
-def prepare(model: Model, target: Target, simplify: bool) -> None:
-    """Bring the graph to the form that the target prints."""
+def trace(
+    model: Path, target: Target, *, simplify: bool = True, without_fusions: Collection[str] = ()
+) -> Trace:
+    """The source that `generate` writes with the same arguments, with its values marked."""
+    with _reading_tensors():
+        graph = _lowered(load_model(model), model.parent, target, simplify, without_fusions)
+        program = Program(graph, BACK_ENDS[target].WRITER)
+        BACK_ENDS[target].finish(program)
+        probes = mark_values(program.kinds, program.conditional)
+        return Trace(BACK_ENDS[target].draft(program), probes)
+
+
+def blockers(model: Path, target: Target) -> list[Blocker]:
+    """Why the model can't be converted for `target`. Empty if it can."""
+    try:
+        with _reading_tensors():
+            _lowered(load_model(model), model.parent, target, True, ())
+    except ConversionError as error:
+        return error.blockers
+    return []
+
+
+@contextmanager
+def _reading_tensors() -> Iterator[None]:
+    """A tensor's data is checked only when it is read, which any pass may do."""
+    try:
+        yield
+    except Unsupported as error:
+        raise refusal(f"The model is damaged: {error}.") from error
+
+
+def _lowered(
+    proto: onnx.ModelProto,
+    folder: Path,
+    target: Target,
+    simplify: bool,
+    without_fusions: Collection[str],
+) -> Model:
+    """The graph in the form that the target prints."""
+    model = Importer(proto, folder, simplify).import_model()
     body, emitters = model.body, BACK_ENDS[target].EMITTERS
     drop_dead_nodes(body)
     for _ in range(_MAX_ROUNDS if simplify else 0):
-        # Fusions ask whether a value has other readers, so dead ones go before each pass.
         merge_repeats(body)
         changed = False
-        for rules in (tidy.RULES, fusion.RULES):
-            if rewrite(body, first_match(rules)):
+        for rule in (first_match(tidy.RULES), fusion.fuse(without_fusions)):
+            if rewrite(body, rule):
+                # Rules ask whether a value has other readers, so dead ones go after each pass.
                 drop_dead_nodes(body)
                 changed = True
         if not changed:
@@ -71,3 +118,4 @@ def prepare(model: Model, target: Target, simplify: bool) -> None:
     settle_scopes(body)
     legalize(body, emitters.lower, emitters.is_printable, target)
     drop_dead_nodes(body)
+    return model

@@ -11,7 +11,7 @@ from unonnx.codegen.burn.syntax import RESERVED, string_literal
 from unonnx.codegen.emit.classes import finish_classes
 from unonnx.codegen.emit.code import Code, Size, code, joined
 from unonnx.codegen.emit.instances import Parameter
-from unonnx.codegen.emit.listing import SourceLine
+from unonnx.codegen.emit.listing import LineMarks, SourceLine
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
 from unonnx.codegen.ir.graph import Model
@@ -21,12 +21,21 @@ _PACKAGE = "unonnx.codegen.burn"
 _TEMPLATE = resources.files(_PACKAGE) / "template"
 
 
-def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+def finish(program: Program) -> None:
     finish_classes(program, RESERVED, True, _arguments)
+
+
+def draft(program: Program, marks: LineMarks | None = None) -> str:
+    """The source of a finished program, before it is formatted."""
+    return Printer(program, marks or LineMarks("//", [])).source()
+
+
+def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+    finish(program)
     for name in ("Cargo.toml", "Cargo.lock", "rustfmt.toml"):
         (out / name).write_bytes((_TEMPLATE / name).read_bytes())
-    printer = Printer(program)
-    library, source_map = printer.marks.strip(_formatted(printer.source(), out), "src/lib.rs")
+    marks = LineMarks("//", program.kinds)
+    library, source_map = marks.strip(_formatted(draft(program, marks), out), "src/lib.rs")
     texts = {
         "src/lib.rs": library,
         "examples/run.rs": _formatted(_example(program.model), out),

@@ -14,6 +14,7 @@ from unonnx.codegen.emit.listing import LineMarks
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.statements import Statement, all_statements, is_else_if
 from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.emit.tracing import unmarked
 
 _LOADERS = """
 /// Loads the weights from a burnpack file, such as `model.bpk`.
@@ -56,14 +57,15 @@ def _imports(source: str) -> str:
 
 
 class Printer:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.marks = LineMarks("//", program.kinds)
+    def __init__(self, program: Program, marks: LineMarks) -> None:
+        self.program, self.marks = program, marks
 
     def source(self) -> str:
         items = ["\n".join(self._definition(kind)) + "\n" for kind in self.program.kinds]
-        body = "\n".join([*called_functions("".join(items), "unonnx.codegen.burn"), *items])
-        return f"//! Converted from ONNX by unonnx.\n\n{_imports(body)}\n{body}"
+        body = "\n".join(
+            [*called_functions(unmarked("".join(items)), "unonnx.codegen.burn"), *items]
+        )
+        return f"//! Converted from ONNX by unonnx.\n\n{_imports(unmarked(body))}\n{body}"
 
     def _definition(self, kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]

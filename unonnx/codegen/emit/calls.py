@@ -10,6 +10,7 @@ from unonnx.codegen.emit.control import append, empty_list, mutable
 from unonnx.codegen.emit.fields import Field, Member
 from unonnx.codegen.emit.instances import Extra, Instance
 from unonnx.codegen.emit.statements import Statement
+from unonnx.codegen.frontend.scopes import SEQUENTIAL
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.structure.loops import EACH, SHARED, Repeat
 
@@ -51,6 +52,13 @@ def _repeat(w: Writer, node: Node) -> None:
     repeat: Repeat = node.attrs["repeat"]
     children = [w.program.instances[call.attrs["module"]] for call in repeat.calls]
     members = [_member(w, call, child) for call, child in zip(repeat.calls, children, strict=True)]
+    if _is_sequential(w, repeat, children):
+        for member in members:
+            member.is_chained = True
+        whole = Code()
+        w.after_layout.append(lambda fields: whole.become(_span(w, fields, members)))
+        w.define(node, code("{}({})", whole, w.use(node.operands[0])))
+        return
     extras = [_extra(w, extra) for extra in children[0].extras]
     index, item = Var("index"), Var(_singular(members[0].name))
     arguments, carried = [], []
@@ -65,10 +73,9 @@ def _repeat(w: Writer, node: Node) -> None:
     pairs = list(zip(node.outputs, repeat.results, strict=True))
     lists = {at: empty_list(w, value) for value, (at, is_list) in pairs if is_list}
     step = [w.new_var(value) for value in repeat.calls[0].outputs]
-    for var in step:
-        var.role = (
-            var.role and _singular(lists[step.index(var)].role) if step.index(var) in lists else ""
-        )
+    for position, var in enumerate(step):
+        var.stays = False
+        var.role = var.role if position in lists else ""
     with w.nested() as body:
         call = code(w.templates["call"], item, joined([*arguments, *extras]))
         body.append(Statement("let", step, [call]))
@@ -83,6 +90,20 @@ def _repeat(w: Writer, node: Node) -> None:
     finals = {link: var for var, link in carried}
     for value, (at, is_list) in pairs:
         w.bind(value, lists[at] if is_list else finals[at])
+
+
+def _is_sequential(w: Writer, repeat: Repeat, children: list[Instance]) -> bool:
+    """Unlike modules that the original ran as an nn.Sequential, and that are all it holds."""
+    scope = repeat.calls[0].origin.scope
+    if w.program.model.class_names.get(scope[:-1]) != SEQUENTIAL or scope[-1] != "0":
+        return False
+    is_plain = repeat.wiring == [0] and repeat.results == [(0, False)] and not children[0].extras
+    is_mixed = len({child.kind for child in children}) > 1
+    calls = [n for n in w.module.body.walk() if n.origin.scope[: len(scope) - 1] == scope[:-1]]
+    has_others = any(n.op == "call" or w.owns(n) for n in calls)
+    loops = [n.attrs["repeat"] for n in w.module.body.walk() if n.op == "repeat"]
+    is_only = sum(other.calls[0].origin.scope[:-1] == scope[:-1] for other in loops) == 1
+    return is_plain and is_mixed and is_only and not has_others and len(children[0].results) == 1
 
 
 def _singular(name: str) -> str:

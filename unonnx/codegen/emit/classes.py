@@ -1,6 +1,6 @@
 """Finish the classes: their names, their constructors' arguments and their variables' names."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from itertools import count
 
@@ -9,12 +9,15 @@ from unonnx.codegen.emit.instances import Kind, Parameter
 from unonnx.codegen.emit.names import Namer, pascal_case, snake_case, unique, without_number
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.frontend.scopes import SEQUENTIAL
 from unonnx.codegen.ir.graph import FunctionName
 
 # Sizes of one family may be written in terms of each other. Any other hint is its own family.
 _WIDTHS = {"in_channels", "out_channels", "channels", "in_features", "out_features", "features"}
 _WIDTHS |= {"size", "groups"}
 _FAMILIES = dict.fromkeys(_WIDTHS, "width") | {"padding": "kernel_size"}
+
+_ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hard_swish", "leaky_relu", "clip")
 
 ArgumentWriter = Callable[[list[tuple[Parameter, Size]]], Code]
 
@@ -42,60 +45,66 @@ def finish_classes(
 
 def _name_kinds(program: Program, reserved: Collection[str]) -> None:
     taken = {*reserved, "Model"}
-    for kind in program.kinds:
-        is_function = kind.instances[0].is_function
-        style = snake_case if is_function else pascal_case
+    by_title: dict[str, Kind] = {}
+    # Of several classes with one name in the original, the most used keeps it.
+    for kind in sorted(program.kinds, key=lambda kind: -len(kind.instances)):
+        style = snake_case if kind.instances[0].is_function else pascal_case
         if kind is program.top.kind:
             kind.name = "Model"
         else:
-            names = (style(title, "block") for title in _titles(kind, program))
+            titles = _titles(kind, program, by_title)
+            names = (style(title, "block") for title in titles)
             kind.name = next(name for name in names if name not in taken)
         taken.add(kind.name)
         kind.reference.become(code("{}", kind.name))
 
 
-def _titles(kind: Kind, program: Program) -> Iterator[str]:
+def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator[str]:
     """Names for a class, best first."""
-    module = kind.instances[0].module
-    known = Counter(
-        i.module.title or program.model.class_names.get(i.module.scope, "") for i in kind.instances
-    )
-    words = [
-        without_number(part.partition("#")[0]) for part in module.scope if not part.isdecimal()
-    ]
+    scope = kind.instances[0].module.scope
+    recorded = program.model.class_names
+    known = Counter(i.module.title or recorded.get(i.module.scope, "") for i in kind.instances)
+    words = [without_number(part.partition("#")[0]) for part in scope if not part.isdecimal()]
     own = words[-1] if words else "block"
-    if module.scope[-1].isdecimal():
-        own = (
-            "block"
-            if len(own) < 3 or not own.isalpha() or own == "features"
-            else own.removesuffix("s")
-        )
+    if scope[-1].isdecimal():
+        is_telling = len(own) > 2 and own.replace("_", "").isalpha() and own != "features"
+        own = own.removesuffix("s") if is_telling else "block"
     parent = words[-2] if len(words) > 1 else ""
-    title = known.most_common(1)[0][0]
-    if not title and own == "self":
-        title = f"self_{parent}"
-    title = title or own
+    title = known.most_common(1)[0][0].removeprefix(SEQUENTIAL)
+    title = title or (f"self_{parent}" if own == "self" else own)
+    twin = by_title.setdefault(title, kind)
     yield title
-    if isinstance(module.scope[-1], FunctionName):
+    if isinstance(scope[-1], FunctionName):
         yield f"apply_{title}"
     else:
-        # Say what sets it apart from an earlier class of the same name.
-        fields = [entry.name for entry in kind.instances[0].fields]
-        twin = next((k for k in program.kinds if k.name == pascal_case(title, "block")), None)
-        theirs = [entry.name for entry in twin.instances[0].fields] if twin else fields
-        yield from (f"{title}_with_{name}" for name in fields if name not in theirs)
-        yield from (f"{title}_without_{name}" for name in theirs if name not in fields)
-        if parent and title == own:
+        ours, theirs = _traits(kind), _traits(twin)
+        if parent and title == own and twin.instances[0].module.scope[:-2] != scope[:-2]:
             yield f"{parent}_{title}"
+        yield from (f"{title}_with_{name}" for name in ours if name not in theirs)
+        yield from (f"{title}_without_{name}" for name in theirs if name not in ours)
     yield from (f"{title}_{number}" for number in count(2))
+
+
+def _traits(kind: Kind) -> list[str]:
+    """What may set a class apart from another of its name: its fields and its activations."""
+    instance = kind.instances[0]
+    names = [entry.name for entry in instance.fields if not entry.name[-1].isdigit()]
+    return names + [node.op for node in instance.module.body.nodes if node.op in _ACTIVATIONS]
 
 
 def _find_parameters(kind: Kind, writer: type[Writer]) -> None:
     if kind.instances[0].is_function:
         return
     taken = {entry.name for entry in kind.instances[0].fields}
-    built = zip(*(list(i.constructor_sizes()) for i in kind.instances), strict=True)
+    built = list(zip(*(list(i.constructor_sizes()) for i in kind.instances), strict=True))
+    # A width that is both what comes in and what goes out is neither.
+    hints: dict[tuple[int, ...], set[str]] = defaultdict(set)
     for sizes in built:
+        hints[tuple(size.value for size in sizes)].add(sizes[0].hint)
+    for sizes in built:
+        plain = sizes[0].hint.removeprefix("in_").removeprefix("out_")
+        if {f"in_{plain}", f"out_{plain}"} <= hints[tuple(size.value for size in sizes)]:
+            sizes[0].hint = plain
         sizes[0].code = _expression(kind, sizes, writer, taken)
     kept: dict[tuple[int, ...], str] = {}
     for sizes in zip(*(list(i.forward_sizes()) for i in kind.instances), strict=True):

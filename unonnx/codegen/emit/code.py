@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeAlias
 
-from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.ir.graph import Origin, Value
 
 # How tightly expressions bind. Python and Rust agree on all that isn't bracketed to be safe.
 ANY, OR, AND, CAST, COMPARE, SUM, PRODUCT, PREFIX, POWER, ATOM = range(10)
@@ -37,6 +37,10 @@ class Var:
     # Its type, where the target has to say it.
     annotation: str = ""
     is_mutable: bool = False
+    # It keeps its line even if it is used once.
+    stays: bool = False
+    # The ONNX node whose operator sets it.
+    origin: Origin | None = None
     # The expression that took its place.
     inlined: Code | None = None
     name: str = ""
@@ -72,6 +76,17 @@ class Unless:
 
 
 @dataclass(eq=False)
+class Alike:
+    """Sizes in a tuple, for which one will do if they turn out to be the same."""
+
+    sizes: list[Size]
+
+    @property
+    def code(self) -> Code:
+        return code("({})", joined(self.sizes))
+
+
+@dataclass(eq=False)
 class Code:
     """Each part comes with how tightly it must bind to stand there without brackets."""
 
@@ -86,7 +101,7 @@ class Code:
         self.parts, self.level = other.parts, other.level
 
 
-Part: TypeAlias = str | Var | Borrow | Size | Unless | Code
+Part: TypeAlias = str | Var | Borrow | Size | Unless | Alike | Code
 Argument: TypeAlias = Part | int
 
 
@@ -180,7 +195,9 @@ def walk(part: Part) -> Iterator[str | Var | Borrow | Size]:
             yield from walk(inner)
     elif isinstance(part, Var) and part.inlined:
         yield from walk(part.inlined)
-    elif isinstance(part, Unless) or (isinstance(part, Borrow) and not plain_var(part.code)):
+    elif isinstance(part, Unless | Alike) or (
+        isinstance(part, Borrow) and not plain_var(part.code)
+    ):
         yield from walk(part.code)
     else:
         yield part
@@ -225,6 +242,9 @@ def render(part: Part, use: Callable[[Var, bool], str], blank: str = "") -> str:
                 return (blank, ATOM) if blank else visit(part.code or _part(part.value))
             case Unless():
                 return ("", ATOM) if not blank and part.is_omitted else visit(part.code)
+            case Alike():
+                is_one = not blank and len(set(map(visit, part.sizes))) == 1
+                return visit(part.sizes[0] if is_one else part.code)
         texts, level = [], ATOM
         for inner, needed in part.parts:
             text, level = visit(inner)
@@ -232,6 +252,15 @@ def render(part: Part, use: Callable[[Var, bool], str], blank: str = "") -> str:
         return "".join(texts), level if part.level is None else part.level
 
     return visit(part)[0]
+
+
+def level_of(part: Part) -> int:
+    """How tightly an expression binds."""
+    if isinstance(part, Var) and part.inlined:
+        return level_of(part.inlined)
+    if isinstance(part, Code) and part.parts:
+        return level_of(part.parts[-1][0]) if part.level is None else part.level
+    return ATOM
 
 
 def text_of(part: Part) -> str:

@@ -14,7 +14,7 @@ def _size(size: Dim, label: str = "") -> str:
     if isinstance(size, int):
         return str(size)
     if not all(atom.label and atom.kind == "input" for atom in dims.atoms(size)):
-        return identifier(label, "n") if label.isidentifier() else "?"
+        return identifier(label, "n") if label.replace("_", "").isalpha() else "?"
     products = (
         [str(factor)] * (factor != 1 or not atoms) + [identifier(a.label, "n") for a in atoms]
         for atoms, factor in dims.terms(size)

@@ -43,6 +43,8 @@ class Member:
     # How the module's code reaches it, and where the file has it. Both are set by the layout.
     access: Code = field(default_factory=Code)
     path: str = ""
+    # Its list is called as a whole.
+    is_chained: bool = False
 
     @property
     def type(self) -> Hashable:

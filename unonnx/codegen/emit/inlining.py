@@ -3,13 +3,14 @@
 from collections import Counter
 from itertools import accumulate
 
-from unonnx.codegen.emit.code import Code, Var, code, plain_var, walk
+from unonnx.codegen.emit.code import Code, Size, Var, code, plain_var, walk
 from unonnx.codegen.emit.statements import Statement, all_statements, mark_lifetimes
 
 _WIDTH = 76
 _DEPTH = 3
 _LAYERS_PER_LINE = 2
-_NAME_WIDTH = 6
+_NAME_WIDTH = 7
+_SIZE_WIDTH = 3
 
 
 def tidy(parameters: list[Var], body: list[Statement]) -> None:
@@ -34,10 +35,16 @@ def _drop_unused(body: list[Statement], uses: Counter[Var]) -> None:
     body[:] = reversed(kept)
 
 
+def _stand_in(leaf: object) -> str:
+    if isinstance(leaf, str):
+        return leaf
+    return "x" * (_SIZE_WIDTH if isinstance(leaf, Size) else _NAME_WIDTH)
+
+
 def _is_readable(line: Code) -> bool:
     """Judged without names and sizes, so that all instances of a class get the same lines."""
     leaves = list(walk(line))
-    text = "".join(leaf if isinstance(leaf, str) else "x" * _NAME_WIDTH for leaf in leaves)
+    text = "".join(map(_stand_in, leaves))
     depth = max(accumulate((c == "(") - (c == ")") for c in text), default=0)
     return len(text) <= _WIDTH and depth <= _DEPTH and text.count("self.") <= _LAYERS_PER_LINE
 
@@ -54,7 +61,7 @@ def _inline(body: list[Statement], uses: Counter[Var]) -> None:
             for var in reversed(reads):
                 source = open_lets[var]
                 is_whole = plain_var(line) is var and len(statement.codes) == 1
-                is_named = var.role and not (is_whole and source is previous)
+                is_named = var.stays and not (is_whole and source is previous)
                 # A device or dtype is read from a tensor, which moving it down would keep alive.
                 if is_named or (var.hint in ("device", "dtype") and source is not previous):
                     continue

@@ -106,7 +106,13 @@ class Instance:
             counts = () if is_counted else tuple(count.value for _, count in item.runs)
             members = [member for member, _ in item.runs] or item.members
             keys = [m.index for m in members] if item.form == "dict" else []
-            return item.name, item.form, *keys, counts, *((m.type, text(m.build)) for m in members)
+            return (
+                item.name,
+                item.form,
+                *keys,
+                counts,
+                *((m.type, m.is_chained, text(m.build)) for m in members),
+            )
 
         signature = (*(var.annotation for var in self.parameters), "->", *self.results)
         return signature, tuple(map(entry, self.fields)), lines(self.body)

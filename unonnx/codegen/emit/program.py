@@ -14,6 +14,7 @@ from unonnx.codegen.ir.graph import Block, Model, Node, Value
 from unonnx.codegen.structure.discovery import discover
 from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Module, outline
+from unonnx.codegen.structure.ordering import order_for_reading
 from unonnx.codegen.structure.weights import is_layer, layer_key, trainable_weights, weights_of
 
 # Layers that store their weight as the graph has it, so that others can read it from there.
@@ -30,13 +31,22 @@ class Program:
         self.working_dtypes = floats if len(floats) == 1 else set()
         self.root = outline(model.body)
         discover(self.root)
+        order_for_reading(self.root)
         self.layers: set[Node] = set()
         self._lineage: dict[Module, tuple[Module, ...]] = {}
         self._holders: dict[Value, Module] = {}
+        # The modules that are sure to have a parameter, in them or below.
+        self.with_parameters = {self.root} if self.trainable else set()
         self._assign_weights()
         self.instances: dict[Module, Instance] = {}
         self._kinds: dict[Hashable, Kind] = {}
+        blocks = [b for module in self._lineage for node in module.body.nodes for b in node.blocks]
+        guarded = {node.attrs["module"] for b in blocks for node in b.walk() if node.op == "call"}
         self._write(self.root)
+        # The instances that run inside a branch or an ONNX loop.
+        self.conditional = {
+            self.instances[module] for module, above in self._lineage.items() if guarded & {*above}
+        }
 
     @property
     def kinds(self) -> list[Kind]:
@@ -73,7 +83,8 @@ class Program:
 
         visit(self.root, ())
         for value in self.root.body.outputs:
-            users[value] += [(None, self.root)] * value.is_stored
+            if value.is_stored:
+                users[value].append((None, self.root))
         tied = {value: uses for value, uses in users.items() if not _is_one_use(uses)}
         lenders = {}
         for value, uses in tied.items():
@@ -87,6 +98,8 @@ class Program:
                 lineages = zip(*(self._lineage[module] for _, module in uses), strict=False)
                 common = [modules[0] for modules in lineages if len(set(modules)) == 1]
                 self._holders[value] = lenders[value][1] if value in lenders else common[-1]
+            if value in self.trainable:
+                self.with_parameters.update(self._lineage[self._holders.get(value, uses[0][1])])
 
     def _write(self, module: Module) -> tuple[list[Node], list[Node]]:
         """Returns the nodes that the caller is to run before and after the call."""
@@ -133,8 +146,6 @@ class Program:
 
 def _is_one_use(uses: list[tuple[Node | None, Module]]) -> bool:
     """One use, or one layer that a module runs several times."""
-    if not uses:
-        return True
     (first, home), *others = uses
     return all(
         node and first and module is home and layer_key(node) == layer_key(first)

@@ -1,5 +1,7 @@
 """What to call values."""
 
+from typing import NamedTuple
+
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
 from unonnx.codegen.ir.graph import Model, Node, Value
 
@@ -27,17 +29,36 @@ _HINTS = {
 }
 
 
-def find_roles(model: Model) -> dict[Value, str]:
-    """Names that say what a value is for."""
-    roles: dict[Value, str] = {}
+class Role(NamedTuple):
+    """A name that says what a value is for. One that `stays` is worth a line of its own."""
+
+    name: str
+    stays: bool = False
+
+
+def find_roles(model: Model) -> dict[Value, Role]:
+    roles = {
+        value: Role(name) for value, name in zip(model.body.inputs, model.input_names, strict=True)
+    }
+    for value, name in zip(model.body.outputs, model.output_names, strict=True):
+        roles.setdefault(value, Role(name))
     for node in model.body.walk():
         if node.op == "attention":
-            for value, role in zip(node.inputs, ("query", "key", "value", "mask"), strict=True):
-                if value:
-                    roles.setdefault(value, role)
-    roles.update(zip(model.body.outputs, model.output_names, strict=True))
-    roles.update(zip(model.body.inputs, model.input_names, strict=True))
+            for operand, name in zip(node.inputs, ("query", "key", "value", "mask"), strict=False):
+                if operand:
+                    roles.setdefault(operand, Role(name, stays=True))
+                    _name_earlier_forms(operand, name, roles)
     return roles
+
+
+def _name_earlier_forms(value: Value, name: str, roles: dict[Value, Role]) -> None:
+    """A query is one before it is reshaped, too, and a key before it joins the cache."""
+    node = value.producer
+    if node and node.op in (*_LAYOUT, "concat") and node.op != "index":
+        earlier = node.operands[-1]
+        if not earlier.is_free and earlier not in roles:
+            roles[earlier] = Role(name)
+            _name_earlier_forms(earlier, name, roles)
 
 
 def hint_for(value: Value) -> str:

@@ -30,6 +30,13 @@ if TYPE_CHECKING:
 LITERAL_LIMIT = 8
 
 
+def _label(size: Dim) -> str:
+    """What the model calls a size, unless an exporter made that name up."""
+    atom = dims.as_atom(size)
+    label = atom.label if atom and atom.label.replace("_", "").isalpha() else ""
+    return label.removesuffix("_size").removesuffix("_length")
+
+
 class Writer(ABC):
     syntax: ClassVar[IntegerSyntax]
     # Templates for what differs between the targets only in spelling. See `control`.
@@ -157,22 +164,31 @@ class Writer(ABC):
         return self.field_name("_".join(parts) or fallback), None
 
     def new_var(self, value: Value, hint: str = "") -> Var:
-        role = self.program.roles.get(value, "")
+        role, stays = self.program.roles.get(value, ("", False))
         if not self.is_root:
             role = without_number(role)
         if value.is_list and value.name:
             role = f"{identifier(without_number(value.name), 'item')}s"
-        return Var(hint or hint_for(value), role, value, self.annotation(value))
+        return Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
 
     def bind(self, value: Value, var: Var) -> None:
         """From here on `var` holds `value`, whose sizes can then be read."""
         self.vars[value] = var
-        new = [n for n in value.shape if not isinstance(n, int) and n not in self.ints.known]
-        if new and not value.is_list:
+        if not value.is_list:
+            self._offer_sizes(value, borrow(var))
+        elif value.producer and value.producer.op == "make_list":
+            for position, item in enumerate(value.producer.operands):
+                self._offer_sizes(item, code("{}[{}]", borrow(var), position))
+
+    def _offer_sizes(self, value: Value, tensor: Code) -> None:
+        # A sum of two sizes that are at hand says more than the axis that happens to have it.
+        new = [n for n in value.shape if not self.ints.is_at_hand(n) or len(dims.terms(n)) > 2]
+        if any(size not in self.ints.known for size in new):
             axes = [Var(self._size_hint(value, axis)) for axis in range(value.rank)]
-            self.statements.append(Statement("sizes", axes, [borrow(var)]))
+            self.statements.append(Statement("sizes", axes, [tensor]))
             for size, axis in zip(value.shape, axes, strict=True):
-                self.ints.offer(size, axis)
+                if size in new:
+                    self.ints.offer(size, axis)
 
     def define(
         self, node: Node, expression: Code, hint: str = "", sizes: Sequence[Dim] = ()
@@ -181,6 +197,8 @@ class Writer(ABC):
         tensors = [self.new_var(value, hint) for value in node.outputs]
         numbers = [Var(self.integer_hint(size)) for size in sizes]
         names = [node.origin.name] if node.origin.name else []
+        for var in tensors if names else ():
+            var.origin = node.origin
         kind = "let" if tensors or numbers else "do"
         self.statements.append(Statement(kind, tensors + numbers, [expression], nodes=names))
         for size, var in zip(sizes, numbers, strict=True):
@@ -232,14 +250,16 @@ class Writer(ABC):
 
     def integer_hint(self, dim: Dim) -> str:
         atom = dims.as_atom(dim)
-        return (atom and atom.label) or ("number" if atom and atom.kind == "int" else "size")
+        return _label(dim) or ("number" if atom and atom.kind == "int" else "size")
 
     def _size_hint(self, value: Value, axis: int) -> str:
-        atom = dims.as_atom(value.shape[axis])
-        if atom and atom.label and not any(c.isdigit() for c in atom.label):
-            return atom.label
-        usual = {3: ("batch", "length", "length"), 4: ("batch", "size", "height", "width")}
-        return usual.get(value.rank, ("batch", *["size"] * value.rank))[axis]
+        usual = {
+            1: ["length"],
+            3: ["batch", "length", "length"],
+            4: ["batch", "size", "height", "width"],
+        }
+        names = usual.get(value.rank, ["batch", *["size"] * value.rank])
+        return _label(value.shape[axis]) or names[axis]
 
     def _parameter_hint(self, value: Value) -> str:
         is_added = any(n.op == "add" and value in n.inputs for n in self.module.body.nodes)

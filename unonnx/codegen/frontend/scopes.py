@@ -8,6 +8,7 @@ from unonnx.codegen.ir.graph import Path
 
 _QUOTED = re.compile(r"'([^']*)'")
 _DEEPEST = 24
+SEQUENTIAL = "Sequential"
 
 
 def scope_of(node: onnx.NodeProto, class_names: dict[Path, str]) -> Path:
@@ -19,23 +20,25 @@ def scope_of(node: onnx.NodeProto, class_names: dict[Path, str]) -> Path:
         classes = _QUOTED.findall(metadata.get("pkg.torch.onnx.class_hierarchy", ""))
         paths = [_split(scope) for scope in scopes if not scope.startswith("_empty_nn_module")]
         for path, name in zip(paths, classes, strict=False):
-            if not name.startswith("torch.nn."):
+            if not name.startswith("torch.nn.") or name.endswith(f".{SEQUENTIAL}"):
                 class_names.setdefault(path, name.rpartition(".")[2])
         return paths[-1][:_DEEPEST] if paths else ()
-    return _scope_of_name(node.name)[:_DEEPEST]
+    return _scope_of_name(node.name, class_names)[:_DEEPEST]
 
 
 def _split(name: str) -> Path:
     return tuple(part for part in name.split(".") if part)
 
 
-def _scope_of_name(name: str) -> Path:
+def _scope_of_name(name: str, class_names: dict[Path, str]) -> Path:
     """`/layer1/layer1.0/conv1/Conv` ran in layer1.0.conv1: a list's items repeat its name."""
     scope: Path = ()
     previous: Path = ()
     for segment in name.split("/")[:-1]:
         parts = _split(segment)
         repeats = len(parts) > len(previous) and parts[: len(previous)] == previous
+        if repeats:  # The list itself was called.
+            class_names.setdefault(scope, SEQUENTIAL)
         scope += parts[len(previous) :] if repeats else parts
         previous = parts
     return scope

@@ -28,6 +28,8 @@ class Origin:
     name: str = ""
     operator: str = ""
     scope: Path = ()
+    # The names of the fusion rules that made it.
+    fusions: tuple[str, ...] = ()
 
 
 class FunctionName(str):

@@ -1,7 +1,7 @@
 """Rules that remove work which changes nothing, and shorten chains of layout changes."""
 
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, SIGNED
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, used_once
 
@@ -37,8 +37,8 @@ def drop_neutral(node: Node) -> Replacement:
     else:
         return None
     for kept, other in [(a, b), (b, a)][: 1 + commutes]:
-        if kept.shape == node.output.shape and uniform(other) == neutral:
-            return kept
+        if uniform(other) == neutral:
+            return ops.expand(kept, node.output.shape)
     return None
 
 
@@ -48,17 +48,26 @@ def drop_decided_where(node: Node) -> Replacement:
     return None if decided is None else ops.expand(a if decided else b, node.output.shape)
 
 
-def drop_expand_of_operand(node: Node) -> Replacement:
-    """An element-wise operator broadcasts by itself."""
-    for position, operand in enumerate(node.operands):
-        expand = made_by(operand, "expand")
-        if expand:
-            inputs = list(node.operands)
-            inputs[position] = expand.operands[0]
-            result = ops.binary(node.op, *inputs)
-            if result.shape == node.output.shape:
-                return result
-    return None
+def expand_afterwards(node: Node) -> Replacement:
+    """An element-wise operator broadcasts by itself, and has less to do before an expand."""
+    operands = [_unexpanded(value) for value in node.operands]
+    if operands == node.operands:
+        return None
+    result = ops.where(*operands) if node.op == "where" else ops.binary(node.op, *operands)
+    return ops.expand(result, node.output.shape)
+
+
+def _unexpanded(value: Value) -> Value:
+    expand = made_by(value, "expand")
+    return expand.operands[0] if expand else value
+
+
+def drop_sign_check(node: Node) -> Replacement:
+    """Positions are never below zero."""
+    x, zero = node.operands
+    if x.dtype not in SIGNED or zero.scalar != 0 or not ops.is_nonnegative(x):
+        return None
+    return ops.full(node.output.shape, node.op == "greater_equal", BOOL)
 
 
 def join_reshapes(node: Node) -> Replacement:
@@ -120,8 +129,10 @@ def join_casts(node: Node) -> Replacement:
 
 
 RULES: Rules = {
-    **{op: [drop_neutral, drop_expand_of_operand] for op in (*_NEUTRAL, "and", "or")},
-    "where": [drop_decided_where],
+    **{op: [drop_neutral, expand_afterwards] for op in (*_NEUTRAL, "and", "or")},
+    "where": [drop_decided_where, expand_afterwards],
+    "greater_equal": [drop_sign_check],
+    "less": [drop_sign_check],
     "reshape": [join_reshapes, slice_then_squeeze, reduce_then_squeeze, unfold_batched_transpose],
     "transpose": [join_transposes],
     "cast": [join_casts],

@@ -17,6 +17,7 @@ from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
 from unonnx.codegen.emit.statements import Statement, all_statements, is_else_if
 from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.emit.tracing import unmarked
 from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
 from unonnx.codegen.weights import write_safetensors
 
@@ -30,13 +31,24 @@ _LOAD = '''def load(path: str | Path | None = None, device: str | torch.device =
 '''
 
 
-def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+def finish(program: Program) -> None:
     finish_classes(program, RESERVED, False, _arguments)
-    printer = _Printer(program)
+
+
+def draft(program: Program, marks: LineMarks | None = None) -> str:
+    """The source of a finished program, before it is formatted."""
+    printer = _Printer(program, marks or LineMarks("#", []))
     definitions = ["\n".join(printer.definition(kind)) + "\n" for kind in program.kinds]
-    body = "\n\n".join([*called_functions("".join(definitions), _PACKAGE), *definitions, _LOAD])
-    source = f'"""Converted from ONNX by unonnx."""\n\n{_imports(body)}\n\n\n{body}'
-    source, source_map = printer.marks.strip(_formatted(source), "model.py")
+    body = "\n\n".join(
+        [*called_functions(unmarked("".join(definitions)), _PACKAGE), *definitions, _LOAD]
+    )
+    return f'"""Converted from ONNX by unonnx."""\n\n{_imports(unmarked(body))}\n\n\n{body}'
+
+
+def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+    finish(program)
+    marks = LineMarks("#", program.kinds)
+    source, source_map = marks.strip(_formatted(draft(program, marks)), "model.py")
     (out / "model.py").write_text(source, "utf-8", newline="\n")
     (out / "README.md").write_text(readme(program, _PACKAGE), "utf-8", newline="\n")
     write_safetensors(out / "weights.safetensors", dict(program.top.tensors()))
@@ -72,9 +84,8 @@ def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
 
 
 class _Printer:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.marks = LineMarks("#", program.kinds)
+    def __init__(self, program: Program, marks: LineMarks) -> None:
+        self.program, self.marks = program, marks
 
     def definition(self, kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]
@@ -181,6 +192,8 @@ def _build(entry: Field) -> str:
         items = (f'"{member.index}": {text_of(member.build)}' for member in entry.members)
         return f"nn.ModuleDict({{{', '.join(items)}}})"
     runs = [_run(member, count) for member, count in entry.runs]
+    if entry.members[0].is_chained:
+        return f"nn.Sequential({', '.join(runs)})"
     if len(runs) == 1 and runs[0].startswith("*"):
         return f"nn.ModuleList{runs[0][1:]}"
     return f"nn.ModuleList([{', '.join(runs)}])"

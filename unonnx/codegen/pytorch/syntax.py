@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unonnx.codegen.emit.code import Argument, Code, Size, Unless, code, infix, joined
+from unonnx.codegen.emit.code import Alike, Argument, Code, Size, Unless, code, infix, joined
 from unonnx.codegen.emit.integers import IntegerSyntax, Number
 from unonnx.codegen.emit.numbers import float_text
 from unonnx.codegen.emit.support import support_functions
@@ -78,14 +78,12 @@ def call(function: Argument, *arguments: Argument | Unless, **keywords: Argument
 
 def per_axis(sizes: Sequence[int], hint: str) -> Code:
     """One number if it holds for all axes."""
-    if len(set(sizes)) == 1:
-        return code("{}", Size(sizes[0], hint))
-    return tuple_of([Size(size, hint) for size in sizes])
+    holes = [Size(size, hint) for size in sizes]
+    return code("{}", holes[0] if len(holes) == 1 else Alike(holes))
 
 
 def optional(name: str, sizes: Sequence[int], default: int) -> Unless:
-    count = 1 if len(set(sizes)) == 1 else len(sizes)
-    return Unless((default,) * count, code(f", {name}={{}}", per_axis(sizes, name)))
+    return Unless((default,) * len(sizes), code(f", {name}={{}}", per_axis(sizes, name)))
 
 
 class PythonIntegers(IntegerSyntax):

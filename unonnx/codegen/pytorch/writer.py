@@ -67,10 +67,10 @@ class TorchWriter(Writer):
         for value in self.module.body.inputs:
             if not value.is_list and (what == "device" or value.dtype in working):
                 return code(f"{{}}.{what}", self.vars[value])
+        if self.module in self.program.with_parameters:
+            return code(f"next(self.parameters()).{what}")
         if not self.is_root:
             return None
-        if self.program.trainable:
-            return code(f"next(self.parameters()).{what}")
         # With no input and no weight, an empty buffer tells where the model is.
         anchor = self.add(self.tensor_member(ops.constant([], FLOAT32), "anchor"))
         return code(f"self.{{}}.{what}", anchor.access)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from itertools import accumulate, pairwise
 
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.graph import Block, Node, Path, Value
+from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
 from unonnx.codegen.structure.modules import Dependencies, Module, within
 from unonnx.codegen.structure.scoping import is_inside, move
 from unonnx.codegen.structure.weights import is_layer, weights_of
@@ -14,6 +14,7 @@ from unonnx.codegen.structure.weights import is_layer, weights_of
 LONG = 48
 _MAX_PERIOD = 24
 _MIN_BLOCK = 4
+_MAX_SKIPS = 3
 
 
 def discover(module: Module) -> None:
@@ -24,10 +25,12 @@ def discover(module: Module) -> None:
     _discover_block(module.body, module.scope, module.size_outputs)
 
 
-def _discover_block(block: Block, scope: Path, size_outputs: list[Dim]) -> None:
+def _discover_block(
+    block: Block, scope: Path, size_outputs: list[Dim], may_repeat: bool = True
+) -> None:
     layers = [node for node in block.nodes if is_layer(node)]
     is_unnamed = bool(layers) and all(node.origin.scope == scope for node in layers)
-    if is_unnamed or _loose_count(block) > LONG:
+    if (is_unnamed and may_repeat) or _loose_count(block) > LONG:
         _extract_repeats(block, scope, size_outputs)
     title = "stage"
     while _loose_count(block) > LONG:
@@ -89,17 +92,45 @@ def _signature(nodes: list[Node], links: Dependencies) -> Hashable:
     return tuple(parts)
 
 
+def _pieces(
+    nodes: list[Node], links: Dependencies, ignored: set[Value], is_whole: bool = True
+) -> list[list[Node]]:
+    """Cut wherever a single value is alive."""
+    widths = _widths(nodes, links, ignored)
+    cuts = [at for at, n in enumerate(widths) if n <= 1]
+    cuts = [at for at in cuts if not (is_whole and _splits_input(at, nodes, links))]
+    return [nodes[start:stop] for start, stop in pairwise(sorted({0, *cuts, len(nodes)}))]
+
+
+def _open_up(piece: list[Node], links: Dependencies, ignored: set[Value]) -> list[list[Node]]:
+    """A skip connection may hide repeats. Look past the longest-lived values, if that finds any."""
+    position = {node: at for at, node in enumerate(piece)}
+
+    def lifetime(value: Value) -> int:
+        last = max(position.get(user, 0) if user else 0 for user in links.users[value] or [None])
+        return last - position[links.maker[value]]
+
+    made = sorted((value for node in piece for value in node.outputs), key=lifetime, reverse=True)
+    for count in range(_MAX_SKIPS + 1):
+        parts = _pieces(piece, links, ignored | set(made[:count]), is_whole=False)
+        large = Counter(_signature(part, links) for part in parts if len(part) >= _MIN_BLOCK)
+        if max(large.values(), default=0) > 1:
+            return parts
+    return [piece]
+
+
 def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None:
     links = Dependencies(block, size_outputs)
     side = _side_work(block, links)
     aside = set(side)
     nodes = [node for node in block.nodes if node not in aside]
     shared = {v for node in nodes for v in node.outputs if len(set(links.users[v])) > 4}
-    widths = _widths(nodes, links, shared)
-    cuts = [
-        at for at, width in enumerate(widths) if width <= 1 and not _splits_input(at, nodes, links)
-    ]
-    pieces = [nodes[start:stop] for start, stop in pairwise(sorted({0, *cuts, len(nodes)}))]
+    whole = _pieces(nodes, links, shared)
+    seen = Counter(_signature(piece, links) for piece in whole)
+    pieces = []
+    for piece in whole:
+        is_alone = len(piece) >= 3 * _MIN_BLOCK and seen[_signature(piece, links)] == 1
+        pieces += _open_up(piece, links, shared) if is_alone else [piece]
     kinds: dict[Hashable, int] = {}
     labels = [kinds.setdefault(_signature(piece, links), len(kinds)) for piece in pieces]
     # Tied weights, and items that have a list already, stay where they are.
@@ -109,27 +140,62 @@ def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None
             labels[at] = -1 - at
     runs = {start: (period, count) for start, period, count in _runs(labels, pieces)}
     often = Counter(labels)
+    in_runs = Counter(
+        label for at, (period, count) in runs.items() for label in labels[at : at + period]
+    )
+
+    def wrapped(at: int, parent: Path, names: Counter[str]) -> list[Node]:
+        """A piece as a call, if it is worth a class: one that also occurs elsewhere."""
+        piece, places = pieces[at], often[labels[at]] if parent == scope else _places(at)
+        if places < 2 or len(piece) < _MIN_BLOCK or not any(map(_has_weights, piece)):
+            return piece
+        title = _title(piece)
+        return [_call(piece, (*parent, _numbered(_field_for(title), names)), title, links)]
+
+    def _places(at: int) -> int:
+        label = labels[at]
+        repeated = sum(n * labels[s : s + p].count(label) for s, (p, n) in runs.items())
+        return in_runs[label] + often[label] - repeated
+
     block.nodes, names = side, Counter[str]()
     at = 0
     while at < len(pieces):
         period, count = runs.get(at, (1, 1))
-        is_block = often[labels[at]] > 1 and len(pieces[at]) >= _MIN_BLOCK
-        if count == 1 and not (is_block and any(map(_has_weights, pieces[at]))):
-            block.nodes += pieces[at]
+        if count == 1:
+            block.nodes += wrapped(at, scope, names)
             at += 1
             continue
-        base = "blocks" if count > 1 else "block"
-        names[base] += 1
-        name = (*scope, f"{base}_{names[base]}" if names[base] > 1 else base)
+        name = _numbered("blocks", names)
         for index in range(count):
+            path, inner_names = (*scope, name, str(index)), Counter[str]()
             members = [node for piece in pieces[at : at + period] for node in piece]
-            path = (*name, str(index)) if count > 1 else name
-            for node in members:  # Every instance of a class has the same field names.
-                move(node, path)
-            block.nodes.append(links.call(members, path, _title(members)))
-            if len(members) > LONG:
-                discover(block.nodes[-1].attrs["module"])
+            call = _call(members, path, _title(members), links)
+            if period > 1:
+                parts = (wrapped(part, path, inner_names) for part in range(at, at + period))
+                call.attrs["module"].body.nodes = [node for part in parts for node in part]
+                if inner_names:
+                    call.attrs["module"].title = "Block"
+            block.nodes.append(call)
+            _discover_block(
+                call.attrs["module"].body, path, call.attrs["module"].size_outputs, False
+            )
             at += period
+
+
+def _numbered(name: str, names: Counter[str]) -> str:
+    names[name] += 1
+    return f"{name}_{names[name]}" if names[name] > 1 else name
+
+
+def _field_for(title: str) -> str:
+    return {"AttentionBlock": "attention", "SqueezeExcite": "excite"}.get(title, "block")
+
+
+def _call(nodes: list[Node], path: Path, title: str, links: Dependencies) -> Node:
+    for node in nodes:  # Every instance of a class has the same field names.
+        name = node.origin.scope[-1:] if node.op == "call" else ()
+        move(node, path + name if name and isinstance(name[0], FunctionName) else path)
+    return links.call(nodes, path, title)
 
 
 def _splits_input(at: int, nodes: list[Node], links: Dependencies) -> bool:
@@ -177,8 +243,8 @@ def _title(nodes: list[Node]) -> str:
     ops = {inner.op for node in nodes for inner in within(node)}
     if "attention" in ops:
         return "AttentionBlock"
-    if {"conv", "mean"} <= ops and ops & {"sigmoid", "hard_sigmoid"}:
-        return "SqueezeExciteBlock"
+    if nodes[0].op == "mean" and nodes[-1].op == "mul" and ops & {"sigmoid", "hard_sigmoid"}:
+        return "SqueezeExcite"
     if nodes[-1].op == "add":
         return "ResidualBlock"
     return "ConvBlock" if "conv" in ops else "Block"

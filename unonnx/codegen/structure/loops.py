@@ -115,6 +115,7 @@ def _repeat(calls: list[Node], wiring: list[str | int], uses: dict[Value, int]) 
         items = [call.operands[position] for call in calls]
         if link == EACH:
             before.append(Node("make_list", [*items], [_list_like(items[0])], {}, Origin()))
+            before[-1].output.producer = before[-1]
         inputs.append(before[-1].output if link == EACH else items[0])
     outputs, results = [], []
     for position in range(len(calls[0].outputs)):

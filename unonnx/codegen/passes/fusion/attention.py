@@ -52,7 +52,15 @@ def _split_mask(scores: Value) -> tuple[Node, float, Value | None] | None:
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
-    return scaled(value) if used_once(value) else (value, 1.0)
+    """`value` without the numbers that it was multiplied by, before or after it was reshaped."""
+    if not used_once(value):
+        return value, 1.0
+    value, scale = scaled(value)
+    if (node := made_by(value, "reshape", "transpose")) and used_once(value):
+        inner, factor = _unscaled(node.operands[0])
+        if inner is not node.operands[0]:
+            return ops.like(node, [inner], inner.dtype), scale * factor
+    return value, scale
 
 
 def _fits(operand: Value, query: Value) -> bool:
@@ -74,8 +82,8 @@ def attention(node: Node) -> Replacement:
     sizes = zip(product.output.shape, scores.shape, strict=False)
     if scores.rank != query.rank or any(a == 1 != b for a, b in sizes):
         return None  # The mask widens the scores.
-    key, inner_scale = _unscaled(_swapped(keys))
-    scale *= query_scale * key_scale * inner_scale
+    key = _swapped(keys)
+    scale *= query_scale * key_scale
     width = query.shape[-1]
     is_usual = isinstance(width, int) and width > 0 and is_close(scale, width**-0.5, query)
     if query.rank == 4:
@@ -92,12 +100,27 @@ def _swapped(keys: Value) -> Value:
     return ops.transpose(node.operands[0], [*leading, columns, rows])
 
 
-def drop_zero_mask(node: Node) -> Replacement:
+def plainer_mask(node: Node) -> Replacement:
+    """A mask broadcasts by itself, may be a bool, and needn't be there if it hides nothing."""
     query, key, value, mask = node.inputs
     if not (query and key and value and mask):
         return None
-    is_idle = uniform(mask) == (0 if mask.dtype in FLOATS else True)
-    return ops.attention(query, key, value, None, node.attrs["scale"]) if is_idle else None
+    plainer: Value | None
+    choice = made_by(mask, "where")
+    fills = (
+        [x.scalar for x in choice.operands[1:] if x.rank <= choice.operands[0].rank]
+        if choice
+        else []
+    )
+    if uniform(mask) == (0 if mask.dtype in FLOATS else True):
+        plainer = None
+    elif expand := made_by(mask, "expand"):
+        plainer = expand.operands[0]
+    elif choice and fills == [0, -math.inf]:
+        plainer = choice.operands[0]
+    else:
+        return None
+    return ops.attention(query, key, value, plainer, **node.attrs)
 
 
-RULES: Rules = {"matmul": [attention], "attention": [drop_zero_mask]}
+RULES: Rules = {"matmul": [attention], "attention": [plainer_mask]}

@@ -1,12 +1,13 @@
 """Operators that take a tensor of indices, and lists of tensors."""
 
-from unonnx.codegen.burn.syntax import rank_of, type_arguments
+from unonnx.codegen.burn.syntax import literal, rank_of, type_arguments
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.emit.code import Code, as_array, code, joined
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
-from unonnx.codegen.ir.dtypes import BOOL, INT64
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.passes import decompose_tensors  # noqa: F401  (fills DECOMPOSITIONS)
 from unonnx.codegen.passes.rewriting import Replacement
 
 EMITTERS.rows({"nonzero": "{}.argwhere().cast(IntDType::I64)"})
@@ -29,20 +30,74 @@ def take(w: BurnWriter, node: Node) -> Code:
     return code(f"{{}}.{method}({{}}, {{}})", w.use(x), node.attrs["axis"], w.use(indices))
 
 
+def _longer_axis(x: Value, indices: Value, axis: int) -> int | None:
+    """Burn wants the two to agree on all other axes."""
+    for at, (size, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        if at != axis and size != count and not dims.same_label(size, count):
+            return at
+    return None
+
+
+@EMITTERS.lowers("take_along")
+def take_from_corner(node: Node) -> Replacement:
+    (x, indices), axis = node.operands, node.attrs["axis"]
+    if (longer := _longer_axis(x, indices, axis)) is None:
+        return None
+    while longer is not None:
+        x = ops.slice(x, longer, 0, indices.shape[longer])
+        longer = _longer_axis(x, indices, axis)
+    return ops.take_along(x, indices, axis)
+
+
+@EMITTERS.lowers("scatter_along")
+def scatter_into_corner(node: Node) -> Replacement:
+    (x, indices, updates), axis = node.operands, node.attrs["axis"]
+
+    def scattered(part: Value) -> Value:
+        if (longer := _longer_axis(part, indices, axis)) is None:
+            return ops.scatter_along(part, indices, updates, **node.attrs)
+        count = indices.shape[longer]
+        near, far = ops.split(part, longer, [count, part.shape[longer] - count])
+        return ops.concat([scattered(near), far], longer)
+
+    return None if _longer_axis(x, indices, axis) is None else scattered(x)
+
+
+@EMITTERS.lowers("scatter_along", "scatter_rows")
+def scatter_bools(node: Node) -> Replacement:
+    x, indices, updates = node.operands
+    if x.dtype != BOOL:
+        return None
+    return ops.cast(
+        ops.like(node, [ops.cast(x, INT32), indices, ops.cast(updates, INT32)], INT32), BOOL
+    )
+
+
 @EMITTERS.emits("take_along")
 def take_along(w: BurnWriter, node: Node) -> Code:
     x, indices = map(w.use, node.operands)
     return code("{}.gather({}, {})", x, node.attrs["axis"], indices)
 
 
-@EMITTERS.emits("scatter_along")
-def scatter_along(w: BurnWriter, node: Node) -> Code:
-    x, indices, updates = map(w.use, node.operands)
-    axis, reduction = node.attrs.values()
+@EMITTERS.emits("scatter_along", "scatter_rows")
+def scatter(w: BurnWriter, node: Node) -> Code:
+    method = "scatter" if node.op == "scatter_along" else "select_assign"
+    axis, reduction = node.attrs.get("axis", 0), node.attrs["reduction"]
     update = "Assign" if reduction == "none" else reduction.title()
-    return code(
-        f"{{}}.scatter({axis}, {{}}, {{}}, IndexingUpdateOp::{update})", x, indices, updates
-    )
+    template = f"{{}}.{method}({axis}, {{}}, {{}}, IndexingUpdateOp::{update})"
+    return code(template, *map(w.use, node.operands))
+
+
+@EMITTERS.lowers("argsort")
+def sort_bools(node: Node) -> Replacement:
+    (x,) = node.operands
+    return ops.argsort(ops.cast(x, INT32), **node.attrs) if x.dtype == BOOL else None
+
+
+@EMITTERS.emits("argsort")
+def argsort(w: BurnWriter, node: Node) -> Code:
+    (x,), (axis, descending) = node.operands, node.attrs.values()
+    return code("stable_argsort({}, {}, {})", w.use(x), axis, literal(descending, BOOL))
 
 
 @EMITTERS.lowers("read_ints")

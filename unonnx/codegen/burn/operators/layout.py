@@ -105,6 +105,14 @@ def flip(w: BurnWriter, node: Node) -> Code:
     return code("{}.flip([{}])", w.use(node.operands[0]), node.attrs["axis"])
 
 
+@EMITTERS.emits(
+    "triu", "tril", when=lambda n: n.output.dtype != BOOL and not _may_be_empty(n.output)
+)
+def triangle(w: BurnWriter, node: Node) -> Code:
+    diagonal = w.ints.signed(node.attrs["diagonal"])
+    return code(f"{{}}.{node.op}({{}})", w.use(node.operands[0]), diagonal)
+
+
 def _burn_can_pad(node: Node) -> bool:
     """The fill is an f32, and reflecting can't go round more than once."""
     (x,), (pads, mode, value) = node.operands, node.attrs.values()

@@ -45,11 +45,6 @@ def gelu(x: Value, *, approximate: str = "none") -> Value:
     return ops.unary("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
-@operator("PRelu")
-def prelu(x: Value, slope: Value) -> Value:
-    return ops.where(x < 0, x * slope, x)
-
-
 def _softmax(log: bool, x: Value, *, opset: int, axis: int | None = None) -> Value:
     if opset >= 13:
         return ops.softmax(x, -1 if axis is None else axis, log)

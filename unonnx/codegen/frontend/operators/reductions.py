@@ -1,4 +1,4 @@
-"""The Reduce family, and the positions of extremes."""
+"""The Reduce family, running totals, and the positions of extremes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -84,6 +84,22 @@ def _arg_reduce(
     return (x.shape[axis] - 1) - from_end
 
 
+def _cumulative(op: str, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    def along(axis: int) -> list[Value]:
+        terms, size = ops.flip(x, axis) if reverse else x, x.shape[axis]
+        if exclusive:
+            first = ops.full(ops.with_size(x.shape, axis, 1), int(op == "cumprod"), x.dtype)
+            terms = ops.slice(ops.concat([first, terms], axis), axis, 0, size)
+        running = ops.cumulative(op, terms, axis)
+        return [ops.flip(running, axis) if reverse else running]
+
+    chosen = ops.read_int(axis, -x.rank, x.rank - 1)
+    chosen = ops.axis_of(chosen, x.rank) if isinstance(chosen, int) else chosen % x.rank
+    return ops.switch(chosen, x.rank, along)[0]
+
+
+operator("CumSum")(partial(_cumulative, "cumsum"))
+operator("CumProd")(partial(_cumulative, "cumprod"))
 for _name, _reducer in _REDUCERS.items():
     operator(_name)(partial(_reduce, _reducer))
 operator("ArgMax")(partial(_arg_reduce, "argmax"))

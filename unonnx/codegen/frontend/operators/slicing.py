@@ -1,4 +1,4 @@
-"""Slice and Gather."""
+"""Operators that pick elements by their positions."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,8 @@ from unonnx.codegen.frontend.registry import fixed, ints, operator
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import host_array
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.dtypes import BOOL, INT64
+from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 
 _FAR = 2**62
 
@@ -69,31 +70,32 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return ops.take(x, ops.wrap_indices(indices, x.shape[axis]), axis)
 
 
+@operator("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = ops.axis_of(axis, x.rank)
+    return ops.take_along(x, ops.wrap_indices(indices, x.shape[axis]), axis)
+
+
 @operator("GatherND")
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    columns = index_columns(indices, x.rank - batch_dims)
+    if not columns:
+        raise Invalid("its index tuples are empty")
+    batches = [
+        ops.along(ops.arange(0, size), axis, indices.rank - 1)
+        for axis, size in enumerate(indices.shape[:batch_dims])
+    ]
+    return ops.gather_nd(x, [*batches, *columns])
+
+
+def index_columns(indices: Value, rank: int) -> list[Value]:
+    """Index tuples into `rank` axes, as one int64 tensor for each axis."""
     depth = indices.shape[-1]
     if not isinstance(depth, int):
-        raise Invalid("the last axis of its indices has a size that is known only at run time")
-    rows = flat_positions(x, indices, batch_dims)
-    picked = batch_dims + depth
-    return ops.take(ops.reshape(x, [dims.product(x.shape[:picked]), *x.shape[picked:]]), rows, 0)
-
-
-def flat_positions(x: Value, indices: Value, batch_dims: int = 0) -> Value:
-    """Index tuples, as positions in the leading axes of `x` laid end to end."""
-    positions = None
-    if batch_dims:
-        batches = ops.arange(0, dims.product(x.shape[:batch_dims]))
-        spare = [1] * (indices.rank - 1 - batch_dims)
-        positions = ops.reshape(batches, [*x.shape[:batch_dims], *spare])
-    depth = indices.shape[-1]
-    assert isinstance(depth, int)
-    for part, size in enumerate(x.shape[batch_dims : batch_dims + depth]):
-        column = ops.wrap_indices(_column(indices, part), size)
-        positions = column if positions is None else positions * size + column
-    if positions is None:
-        raise Invalid("its index tuples are empty")
-    return ops.expand(positions, indices.shape[:-1])
+        raise Unsupported("the length of its index tuples is known only at run time")
+    if depth > rank:
+        raise Invalid(f"it has {depth} indices for {rank} axes")
+    return [ops.cast(_column(indices, part), INT64) for part in range(depth)]
 
 
 def _column(indices: Value, part: int) -> Value:
@@ -103,3 +105,27 @@ def _column(indices: Value, part: int) -> Value:
     if node and stacked and all(column.shape[-1] == 1 for column in node.operands):
         return ops.squeeze(node.operands[part], -1)
     return ops.index(indices, -1, part)
+
+
+@operator("NonZero")
+def nonzero(x: Value) -> Value:
+    found = ops.nonzero(ops.with_rank(ops.cast(x, BOOL), max(x.rank, 1)))
+    return ops.transpose(found, [1, 0])
+
+
+@operator("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    x, axis = (ops.flatten(x), 0) if axis is None else (x, ops.axis_of(axis, x.rank))
+    length, size = condition.shape[0], x.shape[axis]
+    if not dims.same_label(length, size):
+        condition = ops.slice(condition, 0, 0, dims.minimum(length, size))
+    return ops.take(x, ops.squeeze(ops.nonzero(condition), 1), axis)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    with ops.function("reverse_sequence"):
+        steps = ops.along(ops.arange(0, x.shape[time_axis]), time_axis, x.rank)
+        mirrored = ops.along(lengths, batch_axis, x.rank) - 1 - steps
+        sources = ops.where(mirrored < 0, steps, mirrored)
+        return ops.take_along(x, ops.expand(sources, x.shape), time_axis)

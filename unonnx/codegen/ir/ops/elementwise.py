@@ -36,6 +36,7 @@ UNARY: dict[str, Fold | None] = {
     "reciprocal": np.reciprocal,
     "sqrt": np.sqrt,
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
     "log1p": np.log1p,
     "erf": np.vectorize(math.erf, otypes=[float]),
@@ -67,6 +68,8 @@ UNARY: dict[str, Fold | None] = {
     "gelu_tanh": None,
     "leaky_relu": None,  # alpha
     "elu": None,  # alpha
+    "celu": None,  # alpha
+    "selu": None,
     "hard_sigmoid": None,  # alpha, beta
 }
 # Each with how it is computed on arrays, and on host integers.

@@ -1,13 +1,15 @@
 """Operators that read or write by a tensor of indices, which are int64 and never negative."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit, from_sizes, host_array
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import BOOL, INT64, UNSIGNED
+from unonnx.codegen.ir.dtypes import BOOL, INT64, UNSIGNED, Array
 from unonnx.codegen.ir.graph import Invalid, Value
-from unonnx.codegen.ir.ops.elementwise import cast, same_type, where
+from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, cast, same_type, where
 from unonnx.codegen.ir.ops.layout import axis_of, index, reshape, with_size
 
 _KEEP_SIGN = {"reshape", "transpose", "expand", "tile", "concat", "slice", "index", "flip"}
@@ -63,16 +65,16 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
-    """As `numpy.take_along_axis`. The two agree in size on the other axes."""
+    """As `numpy.take_along_axis`. On the other axes `indices` may be shorter than `x`."""
     axis = axis_of(axis, x.rank)
-    return emit(
-        "take_along",
-        [x, indices],
-        x.dtype,
-        indices.shape,
-        fold=lambda a, i: np.take_along_axis(a, i, axis),
-        axis=axis,
-    )
+    if x.rank != indices.rank:
+        raise Invalid("its inputs differ in rank")
+
+    def fold(a: Array, positions: Array) -> Array:
+        corner = tuple(slice(None if at == axis else n) for at, n in enumerate(positions.shape))
+        return np.take_along_axis(a[corner], positions, axis)
+
+    return emit("take_along", [x, indices], x.dtype, indices.shape, fold=fold, axis=axis)
 
 
 def scatter_along(x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
@@ -81,6 +83,33 @@ def scatter_along(x: Value, indices: Value, updates: Value, axis: int, reduction
     axis = axis_of(axis, x.rank)
     inputs = [x, indices, updates]
     return emit("scatter_along", inputs, x.dtype, x.shape, axis=axis, reduction=reduction)
+
+
+def scatter_nd(x: Value, columns: Sequence[Value], updates: Value, reduction: str) -> Value:
+    """As `x[*columns] = updates` on a copy. The columns have one shape, and may be negative."""
+    same_type(x, updates)
+    return emit("scatter_nd", [x, updates, *columns], x.dtype, x.shape, reduction=reduction)
+
+
+def scatter_rows(x: Value, rows: Value, updates: Value, reduction: str) -> Value:
+    """As `x[rows] = updates` on a copy, for a vector of rows."""
+    return emit("scatter_rows", [x, rows, updates], x.dtype, x.shape, reduction=reduction)
+
+
+def gather_nd(x: Value, columns: Sequence[Value]) -> Value:
+    """As `x[*columns]`. The columns broadcast against each other, and may be negative."""
+    if len(columns) == 1:
+        return take(x, wrap_indices(columns[0], x.shape[0]), 0)
+    shape = (*broadcast_shapes(*(column.shape for column in columns)), *x.shape[len(columns) :])
+    return emit("gather_nd", [x, *columns], x.dtype, shape, fold=lambda a, *at: a[at])
+
+
+def flat_positions(columns: Sequence[Value], sizes: Sequence[Dim]) -> Value:
+    """Index tuples, as positions in axes of these sizes laid end to end."""
+    positions = wrap_indices(columns[0], sizes[0])
+    for column, size in zip(columns[1:], sizes[1:], strict=False):
+        positions = positions * size + wrap_indices(column, size)
+    return positions
 
 
 def nonzero(x: Value) -> Value:

@@ -214,6 +214,15 @@ def flip(x: Value, axis: int) -> Value:
     return _moved("flip", [x], x.shape, lambda a: np.flip(a, axis), axis=axis)
 
 
+def triangle(x: Value, upper: bool, diagonal: Dim = 0) -> Value:
+    """Zero what lies below (`upper`) or above a diagonal of the last two axes."""
+    if x.rank < 2:
+        raise Invalid(f"its input has rank {x.rank}, not 2 or more")
+    keep: Any = np.triu if upper else np.tril
+    fold = (lambda a: keep(a, diagonal)) if isinstance(diagonal, int) else None
+    return emit("triu" if upper else "tril", [x], x.dtype, x.shape, fold=fold, diagonal=diagonal)
+
+
 def pad(
     x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str = "constant", value: float = 0
 ) -> Value:

@@ -10,8 +10,8 @@ from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
-_SAME_NAME = """abs sign reciprocal sqrt exp log log1p erf floor ceil round sin cos tan asin acos
-atan sinh cosh tanh asinh acosh atanh sigmoid"""
+_SAME_NAME = """abs sign reciprocal sqrt exp expm1 log log1p erf floor ceil round sin cos tan asin
+acos atan sinh cosh tanh asinh acosh atanh sigmoid"""
 EMITTERS.rows({op: f"torch.{op}({{}})" for op in _SAME_NAME.split()})
 EMITTERS.rows(
     {

@@ -1,11 +1,12 @@
 """Operators that take a tensor of indices, and lists of tensors."""
 
-from unonnx.codegen.emit.code import Code, bracketed, code
+from unonnx.codegen.emit.code import Code, bracketed, code, joined
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes import decompose_tensors  # noqa: F401  (fills DECOMPOSITIONS)
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
-from unonnx.codegen.pytorch.syntax import call
+from unonnx.codegen.pytorch.syntax import call, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
 EMITTERS.rows({"nonzero": "{}.nonzero()", "list_length": "len({})"})
@@ -38,6 +39,19 @@ def scatter_along(w: TorchWriter, node: Node) -> Code:
     method = {"none": "scatter", "add": "scatter_add"}.get(reduction, "scatter_reduce")
     how = {"mul": ['"prod"'], "min": ['"amin"'], "max": ['"amax"']}.get(reduction, [])
     return call(code(f"{{}}.{method}", x), axis, indices, updates, *how)
+
+
+@EMITTERS.emits("gather_nd")
+def gather_nd(w: TorchWriter, node: Node) -> Code:
+    x, *columns = map(w.use, node.operands)
+    return code("{}[{}]", x, joined(columns))
+
+
+@EMITTERS.emits("scatter_nd", when=lambda node: node.attrs["reduction"] in ("none", "add"))
+def scatter_nd(w: TorchWriter, node: Node) -> Code:
+    x, updates, *columns = map(w.use, node.operands)
+    accumulate = "True" if node.attrs["reduction"] == "add" else None
+    return call(code("{}.index_put", x), tuple_of(columns), updates, accumulate=accumulate)
 
 
 @EMITTERS.emits("argsort")

@@ -112,6 +112,13 @@ def flip(w: TorchWriter, node: Node) -> Code:
     return code("{}.flip({})", w.use(x), axis_text(node.attrs["axis"], x))
 
 
+@EMITTERS.emits("triu", "tril")
+def triangle(w: TorchWriter, node: Node) -> Code:
+    diagonal = node.attrs["diagonal"]
+    offset = "" if diagonal == 0 else w.ints.signed(diagonal)
+    return code(f"{{}}.{node.op}({{}})", w.use(node.operands[0]), offset)
+
+
 def _padded_axes(node: Node) -> int:
     """How many of the last axes F.pad has to be told about."""
     pads = node.attrs["pads"]

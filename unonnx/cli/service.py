@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from unonnx.cli.exit_codes import ExitCode
 from unonnx.errors import UsageError
 
 DataOption = Annotated[
@@ -55,7 +56,7 @@ def worker(
                 "Without a broker, `unonnx serve` runs the jobs itself."
             )
         status = run_worker(Store.open(settings), concurrency)
-    raise typer.Exit(5 if status else 0)
+    raise typer.Exit(ExitCode.INTERNAL if status else ExitCode.OK)
 
 
 @contextmanager
@@ -69,4 +70,5 @@ def _as_service() -> Iterator[None]:
         pass
     except (UsageError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(5 if isinstance(error, ConnectionError) else 2) from None
+        unreachable = isinstance(error, ConnectionError)
+        raise typer.Exit(ExitCode.INTERNAL if unreachable else ExitCode.USAGE) from None

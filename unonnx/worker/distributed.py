@@ -67,6 +67,8 @@ def run_worker(store: Store, concurrency: int) -> int:
     worker = celery.Worker(
         pool_cls="threads",
         concurrency=concurrency,
+        # Celery would otherwise lower the whole process's logging to warnings.
+        loglevel=logging.getLogger().level,
         quiet=True,
         without_gossip=True,
         without_mingle=True,
@@ -94,5 +96,6 @@ def _celery(settings: Settings) -> Celery:
         broker_connection_max_retries=None,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
     )
     return celery

@@ -1,0 +1,165 @@
+"""Real processes and the real pipeline: one job through each runner."""
+
+import hashlib
+import io
+import json
+import subprocess
+import sys
+import time
+import zipfile
+from datetime import timedelta
+from pathlib import Path
+
+import httpx
+import numpy as np
+import onnx
+import pytest
+
+import unonnx
+from tests.service import models, processes
+from unonnx.client import ServerError
+from unonnx.store.database import open_database
+from unonnx.store.jobs import Jobs
+
+WAIT = {"Prefer": f"wait={processes.PATIENCE}"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with processes.serve(tmp_path_factory.mktemp("data")) as server:
+        yield server
+
+
+@pytest.fixture
+def model(tmp_path):
+    onnx.save(models.dense(), tmp_path / "dense.onnx")
+    return tmp_path / "dense.onnx"
+
+
+def connect(server):
+    return httpx.Client(base_url=server.url, timeout=2 * processes.PATIENCE)
+
+
+def events(response):
+    # The server's pings would keep the stream of a stuck job open for ever.
+    deadline = time.monotonic() + processes.PATIENCE
+    for line in response.iter_lines():
+        assert time.monotonic() < deadline, "the stream never ended"
+        if line.startswith("data:"):
+            yield json.loads(line[5:])
+
+
+def test_the_embedded_runner_delivers_a_proved_bundle(server, model):
+    with connect(server) as http:
+        response = http.post("/v1/conversions", files={"model": model.read_bytes()}, headers=WAIT)
+        conversion, location = response.json(), response.headers["Location"]
+        assert (conversion["status"], conversion["verdict"]) == ("succeeded", "match"), conversion
+
+        archive = zipfile.ZipFile(io.BytesIO(http.get(f"{location}/bundle.zip").content))
+        assert archive.namelist() == [file["path"] for file in conversion["files"]]
+        assert {"model.py", "weights.safetensors", "README.md"} < set(archive.namelist())
+        for file in conversion["files"]:
+            content = http.get(f"{location}/files/{file['path']}").content
+            assert content == archive.read(file["path"])
+            assert hashlib.sha256(content).hexdigest() == file["sha256"]
+
+        report = http.get(f"{location}/report")
+        assert report.headers["content-type"] == "application/json"
+        assert report.json()["model_sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()
+        assert http.get(f"{location}/files/..%2Fupload-0").status_code == 404
+
+    if sys.platform == "linux":
+        libraries = Path(f"/proc/{server.pid}/maps").read_text()
+        assert "pydantic_core" in libraries
+        assert not [name for name in ("torch", "onnx", "onnxruntime") if f"/{name}/" in libraries]
+
+
+def test_the_client_sends_external_data_and_inputs(server, tmp_path):
+    model, data = models.save_with_external_data(tmp_path)
+    np.savez(tmp_path / "mine.npz", x=np.linspace(-2, 2, 28, dtype=np.float32).reshape(7, 4))
+    with unonnx.Client(server.url) as client:
+        report = client.convert(model, tmp_path / "out", data=[data], inputs=tmp_path / "mine.npz")
+        conversion = next(client.conversions("succeeded"))
+        assert client.report(conversion.id) == report
+        client.delete(conversion.id)
+        with pytest.raises(ServerError) as gone:
+            client.get(conversion.id)
+    assert gone.value.problem.status == 404
+    assert report.verdict == "match"
+    assert [7, 4] in [run.inputs["x"].shape for run in report.input_sets]
+    assert (tmp_path / "out" / "model.py").is_file()
+
+
+def test_the_client_raises_the_blockers_and_writes_nothing(server, tmp_path):
+    onnx.save(models.unsupported(), tmp_path / "m.onnx")
+    with unonnx.Client(server.url) as client, pytest.raises(unonnx.ConversionError) as refusal:
+        client.convert(tmp_path / "m.onnx", tmp_path / "out")
+    assert [blocker.node for blocker in refusal.value.blockers] == ["first", "second"]
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+
+
+def test_a_dead_workers_job_is_run_again_and_damage_is_noticed(http, store, model, tmp_path):
+    form = {"files": {"model": model.read_bytes()}, "data": {"options": '{"validate": false}'}}
+    id = http.post("/v1/conversions", **form).json()["id"]
+    Jobs(open_database(store.settings), lease=timedelta(0)).claim(id)
+
+    with processes.serve(store.settings.data_dir) as server, unonnx.Client(server.url) as client:
+        assert client.wait(id, processes.PATIENCE).status == "succeeded"
+
+        bundle = store.jobs.get(id).bundle
+        with (store.settings.data_dir / "blobs" / bundle.key).open("r+b") as blob:
+            blob.seek(bundle.files[0].offset)
+            blob.write(b"\0")
+        with pytest.raises(ServerError, match="SHA-256"):
+            client.download(id, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_celery_worker_runs_a_job_submitted_while_redis_was_down(postgresql_url, model, tmp_path):
+    port = processes.free_port()
+    settings = {
+        "broker_url": f"redis://127.0.0.1:{port}/0",
+        "database_url": postgresql_url,
+        "storage_url": (tmp_path / "shared").as_uri(),
+    }
+    with processes.serve(tmp_path / "api", **settings) as server, connect(server) as http:
+        response = http.post("/v1/conversions", files={"model": model.read_bytes()})
+        location = response.headers["Location"]
+        assert http.get("/readyz").json()["detail"] == "Unavailable: queue."
+
+        with processes.redis(port), http.stream("GET", f"{location}/events") as stream:
+            assert http.get("/readyz").status_code == 200
+            progress = events(stream)
+            assert next(progress)["status"] == "queued"
+            with processes.worker(tmp_path / "worker", **settings) as worker:
+                *running, last = progress
+                assert f"{last['id']}: attempt 1 started" in worker.log()
+            assert worker.returncode == 0
+
+        assert (last["status"], last["verdict"]) == ("succeeded", "match"), last
+        assert "generate" in [event["stage"] for event in running]
+        assert "class Model" in http.get(f"{location}/files/model.py").text
+        assert "attempt 1 started" not in server.log()
+
+
+def test_a_shutdown_ends_open_streams_cleanly(model, tmp_path):
+    no_broker = f"redis://127.0.0.1:{processes.free_port()}/0"
+    with processes.serve(tmp_path / "data", broker_url=no_broker) as server:
+        with unonnx.Client(server.url) as client:
+            id = client.submit(model).id
+            with pytest.raises(TimeoutError, match="still queued"):
+                client.wait(id, timeout=0)
+        with connect(server) as http, http.stream("GET", f"/v1/conversions/{id}/events") as stream:
+            server.terminate()
+            assert [event["status"] for event in events(stream)] == ["queued"]
+        server.wait(processes.PATIENCE)
+        assert "Traceback" not in server.log()
+    with unonnx.Client(server.url) as client, pytest.raises(ServerError, match="connection to"):
+        client.get(id)
+
+
+def test_the_client_imports_nothing_heavy():
+    code = "import sys, unonnx; unonnx.Client; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "httpx" in loaded
+    assert not loaded & {"torch", "onnx", "onnxruntime", "numpy", "sqlalchemy", "fastapi"}

@@ -1,0 +1,112 @@
+"""The job function around the real pipeline, when a job doesn't end well."""
+
+import dataclasses
+import zipfile
+
+import pytest
+
+from tests.service import models
+from unonnx.worker.archive import pack
+from unonnx.worker.job import run_job
+
+
+def submit(http, content=None, *parts):
+    content = models.dense().SerializeToString() if content is None else content
+    parts = parts or [("options", (None, '{"validate": false}'))]
+    response = http.post("/v1/conversions", files=[("model", ("m.onnx", content)), *parts])
+    return response.json()["id"]
+
+
+def show(http, id):
+    return http.get(f"/v1/conversions/{id}").json()
+
+
+def at_stage(monkeypatch, store, stage, action):
+    heartbeat = store.jobs.heartbeat
+
+    def act_first(job, current):
+        if current == stage:
+            action(job.id)
+        return heartbeat(job, current)
+
+    monkeypatch.setattr(store.jobs, "heartbeat", act_first)
+
+
+def test_a_refused_model_lists_every_blocker(http, store, stored_files):
+    id = submit(http, models.unsupported().SerializeToString())
+    run_job(store, id)
+    conversion = show(http, id)
+    assert (conversion["status"], conversion["files"]) == ("failed", [])
+    assert conversion["error"]["type"] == "urn:unonnx:model-refused"
+    first, second = conversion["error"]["blockers"]
+    assert (first["node"], second["node"]) == ("first", "second")
+    assert "Frobnicate" in first["operator"] and "Twiddle" in second["operator"]
+    assert first["reason"] and second["reason"]
+    assert len(stored_files()) == 1
+
+
+def test_a_bad_inputs_file_is_named_as_the_user_knows_it(http, store):
+    id = submit(http, None, ("inputs", ("broken.npz", b"not an archive")))
+    run_job(store, id)
+    error = show(http, id)["error"]
+    assert error["type"] == "urn:unonnx:invalid-inputs"
+    assert "broken.npz" in error["detail"] and "/broken.npz" not in error["detail"]
+
+
+def test_a_job_past_its_time_limit_fails(http, store):
+    id = submit(http)
+    hasty = store.settings.model_copy(update={"job_timeout": 1e-9})
+    run_job(dataclasses.replace(store, settings=hasty), id)
+    assert show(http, id)["error"]["type"] == "urn:unonnx:timed-out"
+
+
+@pytest.mark.parametrize("stage", ["generate", "store"])
+def test_a_canceled_job_leaves_no_bundle(http, store, stored_files, monkeypatch, stage):
+    id = submit(http)
+    at_stage(monkeypatch, store, stage, store.jobs.cancel)
+    run_job(store, id)
+    assert (show(http, id)["status"], show(http, id)["files"]) == ("canceled", [])
+    assert [path.name for path in stored_files()] == ["upload-0"]
+
+
+def test_a_job_deleted_at_the_last_moment_leaves_nothing(http, store, stored_files, monkeypatch):
+    id = submit(http)
+    at_stage(monkeypatch, store, "store", lambda id: http.delete(f"/v1/conversions/{id}"))
+    run_job(store, id)
+    assert (store.jobs.get(id), stored_files()) == (None, [])
+
+
+def test_a_shutdown_puts_the_job_back(http, store):
+    id = submit(http)
+    run_job(store, id, shutting_down=lambda: True)
+    assert (store.jobs.queued(), store.jobs.get(id).attempt) == ([id], 1)
+
+
+def test_a_crash_is_tried_again_and_a_duplicate_delivery_is_not(http, store, stored_files):
+    id = submit(http)
+    [upload] = stored_files()
+    hidden = upload.rename(upload.with_name("hidden"))
+    run_job(store, id)
+    assert show(http, id)["status"] == "queued"
+
+    hidden.rename(upload)
+    run_job(store, id)
+    run_job(store, id)
+    assert (show(http, id)["status"], show(http, id)["verdict"]) == ("succeeded", "not_run")
+    assert store.jobs.get(id).attempt == 2
+
+
+def test_each_file_is_a_range_of_the_archive_and_links_are_left_out(tmp_path):
+    contents = {"empty": b"", "src/lib.rs": b"mod model;", "層.bin": bytes(range(256)) * 5000}
+    (tmp_path / "bundle" / "src").mkdir(parents=True)
+    for name, content in contents.items():
+        (tmp_path / "bundle" / name).write_bytes(content)
+    (tmp_path / "outside").write_text("private")
+    (tmp_path / "bundle" / "link").symlink_to(tmp_path / "outside")
+    (tmp_path / "bundle" / "folder-link").symlink_to(tmp_path)
+
+    files = pack(tmp_path / "bundle", tmp_path / "bundle.zip")
+    raw = (tmp_path / "bundle.zip").read_bytes()
+    assert {file.path: raw[file.offset : file.offset + file.size] for file in files} == contents
+    with zipfile.ZipFile(tmp_path / "bundle.zip") as archive:
+        assert {name: archive.read(name) for name in archive.namelist()} == contents

@@ -1,0 +1,153 @@
+"""The job table's guarantees, on both databases."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from unonnx.errors import Blocker, UsageError
+from unonnx.options import Options
+from unonnx.store.database import open_database
+from unonnx.store.jobs import MAX_CRASHES, IdempotencyKeyReused, Jobs
+from unonnx.store.records import Bundle, UploadedFile
+from unonnx.store.schemas import ProblemKind
+from unonnx.store.settings import Settings
+from unonnx.store.tables import metadata
+
+UPLOADS = [UploadedFile(role="model", name="m.onnx", key="k", size=1, sha256="0" * 64)]
+BUNDLE = Bundle(key="bundle", size=0, files=[])
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    url = request.getfixturevalue("postgresql_url") if request.param == "postgresql" else None
+    return Settings(data_dir=tmp_path / "100% odd? name", database_url=url)
+
+
+@pytest.fixture
+def engine(settings):
+    engine = open_database(settings)
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def jobs(engine):
+    return Jobs(engine)
+
+
+@pytest.fixture
+def dead_worker(engine):
+    """Its leases have run out as soon as it takes them."""
+    return Jobs(engine, lease=timedelta(seconds=-1))
+
+
+def create(jobs, key=None, target="pytorch"):
+    return jobs.create(uuid.uuid4().hex, target, Options(), UPLOADS, key).id
+
+
+def at_once(function):
+    with ThreadPoolExecutor(6) as pool:
+        return list(pool.map(lambda _: function(), range(6)))
+
+
+def test_migrations_give_the_declared_tables(engine):
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_opening_again_keeps_the_jobs(settings, jobs):
+    id = create(jobs)
+    again = Jobs(open_database(settings))
+    assert again.queued() == [id]
+    again.close()
+
+
+def test_a_database_from_a_later_version_is_refused(settings, engine):
+    with engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(UsageError, match="newer unonnx"):
+        open_database(settings)
+
+
+def test_one_of_many_claims_wins(jobs):
+    id = create(jobs)
+    assert sum(job is not None for job in at_once(lambda: jobs.claim(id))) == 1
+
+
+def test_one_of_many_submissions_with_a_key_is_queued(jobs):
+    ids = at_once(lambda: create(jobs, "key"))
+    assert list(set(ids)) == jobs.queued()
+    with pytest.raises(IdempotencyKeyReused):
+        create(jobs, "key", target="burn")
+
+
+def test_a_worker_given_up_for_dead_can_write_nothing(jobs, dead_worker):
+    id = create(jobs)
+    stale = dead_worker.claim(id)
+    assert jobs.recover_expired()
+    fresh = jobs.claim(id)
+
+    assert not jobs.heartbeat(stale, "generate")
+    assert not jobs.succeed(stale, BUNDLE, "mismatch", "stale")
+    assert not jobs.fail(stale, ProblemKind.TIMED_OUT.problem("stale"))
+    assert not jobs.record_crash(stale)
+    assert not jobs.hand_back(stale)
+    assert jobs.succeed(fresh, BUNDLE, "match", "fresh")
+    assert jobs.get(id).conversion.reason == "fresh"
+
+
+def test_a_heartbeat_renews_the_lease(jobs, dead_worker):
+    job = dead_worker.claim(create(jobs))
+    assert jobs.heartbeat(job, "generate")
+    assert not jobs.recover_expired()
+    assert jobs.get(job.id).conversion.stage == "generate"
+
+
+def test_a_job_that_keeps_killing_its_worker_fails(jobs, dead_worker):
+    id = create(jobs)
+    for _ in range(MAX_CRASHES):
+        assert dead_worker.claim(id)
+        jobs.recover_expired()
+    conversion = jobs.get(id).conversion
+    assert (conversion.status, conversion.error.type) == ("failed", "urn:unonnx:crashed")
+    assert jobs.claim(id) is None
+
+
+def test_handing_a_job_back_is_not_a_crash(jobs):
+    id = create(jobs)
+    for _ in range(MAX_CRASHES):
+        jobs.hand_back(jobs.claim(id))
+    jobs.record_crash(jobs.claim(id))
+    assert jobs.queued() == [id]
+
+
+def test_the_first_final_state_stands(jobs):
+    canceled, done = jobs.claim(create(jobs)), jobs.claim(create(jobs))
+    jobs.cancel(canceled.id)
+    for job in (canceled, done):
+        jobs.succeed(job, BUNDLE, "match", "")
+    jobs.cancel(done.id)
+    assert [job.conversion.status for job in jobs.newest(9)] == ["succeeded", "canceled"]
+
+
+def test_text_from_a_model_is_stored_as_it_is(jobs):
+    text = "nul \0, quote ', per cent %s, 層"
+    refused, done = jobs.claim(create(jobs)), jobs.claim(create(jobs))
+    problem = ProblemKind.MODEL_REFUSED.problem(text, blockers=[Blocker(text, text, text)])
+    jobs.fail(refused, problem)
+    jobs.succeed(done, BUNDLE, "mismatch", text)
+    assert jobs.get(refused.id).conversion.error == problem
+    assert jobs.get(done.id).conversion.reason == text
+
+
+def test_paging_separates_jobs_of_the_same_instant(jobs, monkeypatch):
+    instant = datetime(2030, 1, 2, 3, 4, 5, 6, UTC)
+    monkeypatch.setattr("unonnx.store.jobs._now", lambda: instant)
+    ids = sorted((create(jobs) for _ in range(5)), reverse=True)
+    last = jobs.newest(2)[-1].conversion
+    assert last.created_at.isoformat() == instant.isoformat()
+    assert [job.id for job in jobs.newest(9, (last.created_at, last.id))] == ids[2:]

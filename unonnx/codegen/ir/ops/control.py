@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import add_node, building
+from unonnx.codegen.ir.builder import add_node, building, from_sizes, host_array
 from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import DType
 from unonnx.codegen.ir.graph import Block, Invalid, Unsupported, Value
-from unonnx.codegen.ir.ops.layout import axis_of, with_size
+from unonnx.codegen.ir.ops.indexing import read_int
+from unonnx.codegen.ir.ops.layout import axis_of, full, with_size
 
 Branch = Callable[[], Sequence[Value]]
 LoopBody = Callable[[Dim, list[Value]], Sequence[Value]]
@@ -34,27 +37,56 @@ def _check_alike(a: Value, b: Value) -> None:
         raise RanksDiffer(f"a value has rank {a.rank} on one path and {b.rank} on another")
 
 
-def _new_atom(high: int = 0) -> Atom:
-    return Atom("int", (), 0, high, "step")
+def new_boundary() -> Atom:
+    """A mark between the symbols that exist already and those that a block will bring."""
+    return Atom("int", (), 0, dims.MAX_SIZE, "step")
 
 
 def branch(condition: Dim, then: Branch, otherwise: Branch) -> list[Value]:
     if isinstance(condition, int):
         return list(then() if condition else otherwise())
-    boundary = _new_atom()
-    blocks = [Block(), Block()]
-    for block, trace in zip(blocks, (then, otherwise), strict=True):
+    boundary = new_boundary()
+    first, second = Block(), Block()
+    for block, trace in ((first, then), (second, otherwise)):
         with building(block):
             block.outputs = list(trace())
-    if len(blocks[0].outputs) != len(blocks[1].outputs):
+    return join_branches(condition, first, second, boundary)
+
+
+def join_branches(condition: Dim, then: Block, otherwise: Block, boundary: Atom) -> list[Value]:
+    """The outputs of one of two blocks, which were both traced after `boundary`."""
+    if len(then.outputs) != len(otherwise.outputs):
         raise Invalid("its branches give different numbers of results")
-    results = []
-    for a, b in zip(blocks[0].outputs, blocks[1].outputs, strict=True):
+    pairs = list(zip(then.outputs, otherwise.outputs, strict=True))
+    then.outputs, otherwise.outputs = [], []
+    results, chosen = [], []
+    for a, b in pairs:
         _check_alike(a, b)
-        sizes = zip(a.shape, b.shape, strict=True)
-        shape = [m if m == n and _is_outer(m, boundary) else dims.unknown_size() for m, n in sizes]
-        results.append(_like(a, tuple(shape)))
-    return add_node("if", [], results, blocks, condition=condition).outputs
+        result = a if a is b else _select_sizes(condition, a, b, boundary)
+        if result is None:
+            sizes = zip(a.shape, b.shape, strict=True)
+            shape = (
+                m if m == n and _is_outer(m, boundary) else dims.unknown_size() for m, n in sizes
+            )
+            result = _like(a, tuple(shape))
+            then.outputs.append(a)
+            otherwise.outputs.append(b)
+            chosen.append(result)
+        results.append(result)
+    add_node("if", [], chosen, [then, otherwise], condition=condition)
+    return results
+
+
+def _select_sizes(condition: Dim, a: Value, b: Value, boundary: Atom) -> Value | None:
+    """A choice between host integers stays on the host, where later shapes can use it."""
+    first, second = host_array(a), host_array(b)
+    if first is None or second is None or a.shape != b.shape:
+        return None
+    pairs = list(zip(first.flat, second.flat, strict=True))
+    if not all(_is_outer(size, boundary) for pair in pairs for size in pair):
+        return None
+    chosen = np.array([dims.select(condition, m, n) for m, n in pairs], dtype=object)
+    return from_sizes(chosen.reshape(first.shape), a.dtype)
 
 
 def switch(choice: Dim, count: int, case: Callable[[int], Sequence[Value]]) -> list[Value]:
@@ -86,9 +118,40 @@ def loop(
     The results are the last carried values, and a list of each of the others. When `conditional`,
     the first carried value is one bool, and the loop ends before a step that it is false for.
     """
+    step, block = _trace_step(initial, body)
+    moving = [
+        at
+        for at, value in enumerate(block.inputs)
+        if block.outputs[at] is not value or (conditional and at == 0)
+    ]
+    if len(moving) < len(initial):
+        return _loop_over(moving, count, initial, body, conditional)
+    if conditional and count is not None and _stays_true(block):
+        count, conditional = dims.select(read_int(initial[0]), count, 0), False
+    finals = []
+    for first, value in zip(initial, block.inputs, strict=True):
+        sizes = zip(first.shape, value.shape, strict=True)
+        finals.append(_like(value, tuple(a if a == b else dims.unknown_size() for a, b in sizes)))
+    varying = {symbol for value in block.inputs for n in value.shape for symbol in dims.symbols(n)}
+    varying -= {symbol for value in initial for n in value.shape for symbol in dims.symbols(n)}
+    lists = []
+    for value in block.outputs[len(initial) :]:
+        shape = (
+            n if _is_outer(n, step) and not dims.symbols(n) & varying else dims.unknown_size()
+            for n in value.shape
+        )
+        lists.append(Value(value.dtype, tuple(shape), is_list=True))
+    if count == 0:
+        return [*initial, *map(empty_list, lists)]
+    attrs = {"count": count, "conditional": conditional, "defines": (step.dim,)}
+    return list(add_node("loop", initial, finals + lists, [block], **attrs).outputs)
+
+
+def _trace_step(initial: Sequence[Value], body: LoopBody) -> tuple[Atom, Block]:
+    """Trace until the carried shapes hold for every step."""
     shapes = [value.shape for value in initial]
     while True:
-        step = _new_atom(dims.MAX_SIZE)
+        step = new_boundary()
         block = Block([_like(value, shape) for value, shape in zip(initial, shapes, strict=True)])
         with building(block):
             block.outputs = list(body(step.dim, list(block.inputs)))
@@ -99,24 +162,57 @@ def loop(
             # A size that changes from step to step gets a symbol of its own.
             widened.append(tuple(dims.unknown_size() if a == b != c else b for a, b, c in sizes))
         if widened == shapes:
-            break
+            return step, block
         shapes = widened
-    results = []
-    for first, value in zip(initial, block.inputs, strict=True):
-        sizes_ = zip(first.shape, value.shape, strict=True)
-        results.append(_like(value, tuple(a if a == b else dims.unknown_size() for a, b in sizes_)))
-    varying = {symbol for value in block.inputs for n in value.shape for symbol in dims.symbols(n)}
-    varying -= {symbol for value in initial for n in value.shape for symbol in dims.symbols(n)}
-    for value in block.outputs[len(initial) :]:
-        steady = (_is_outer(n, step) and not dims.symbols(n) & varying for n in value.shape)
-        shape = [
-            n if ok else dims.unknown_size() for n, ok in zip(value.shape, steady, strict=True)
-        ]
-        results.append(Value(value.dtype, tuple(shape), is_list=True))
-    node = add_node(
-        "loop", initial, results, [block], count=count, conditional=conditional, defines=(step.dim,)
+
+
+def _stays_true(block: Block) -> bool:
+    return block.outputs[0] is block.inputs[0] or block.outputs[0].scalar is True
+
+
+def _loop_over(
+    moving: list[int],
+    count: Dim | None,
+    initial: Sequence[Value],
+    body: LoopBody,
+    conditional: bool,
+) -> list[Value]:
+    """Carry only the values at `moving`. The rest never change, and may be weights or sizes."""
+
+    def all_of(carried: Sequence[Value]) -> list[Value]:
+        current = dict(zip(moving, carried, strict=False))
+        return [current.get(at, value) for at, value in enumerate(initial)]
+
+    def step(number: Dim, carried: list[Value]) -> list[Value]:
+        results = body(number, all_of(carried))
+        return [*(results[at] for at in moving), *results[len(initial) :]]
+
+    results = loop(count, [initial[at] for at in moving], step, conditional)
+    return all_of(results) + results[len(moving) :]
+
+
+def stack_steps(items: Value, axis: int = 0) -> Value:
+    """Stack a list that `loop` gave. It is empty if the loop took no step."""
+    assert items.producer
+    axis, attrs = axis_of(axis, items.rank + 1), items.producer.attrs
+    if items.producer.op == "make_list":
+        length: Dim = 0
+    elif attrs["conditional"] or attrs["count"] is None:
+        length = list_length(items)
+    else:
+        length = attrs["count"]
+    like = _element_shape(items)
+    # With no step, nothing gives a size that the steps would have decided.
+    sizes = [a if a == b else 0 for a, b in zip(like, items.shape, strict=True)]
+    sizes.insert(axis, 0)
+    (result,) = branch(
+        dims.at_least(length, 1),
+        lambda: [list_stack(items, axis, length, like)],
+        lambda: [full(sizes, 0, items.dtype)],
     )
-    return node.outputs
+    if result.producer and result.producer.op == "if":
+        result.shape = with_size(result.shape, axis, length)
+    return result
 
 
 def _element_shape(items: Value) -> Shape:
@@ -141,6 +237,12 @@ def make_list(items: Sequence[Value], dtype: DType, rank: int) -> Value:
     unknown = tuple(dims.unknown_size() for _ in range(rank))
     shape = _common_shape([item.shape for item in items]) if items else unknown
     return add_node("make_list", items, [Value(dtype, shape, is_list=True)]).output
+
+
+def empty_list(like: Value) -> Value:
+    """For elements like `like`, which may come from any block."""
+    shape = (dims.unknown_size() if dims.may_be_empty(size) else size for size in like.shape)
+    return add_node("make_list", [], [Value(like.dtype, tuple(shape), is_list=True)]).output
 
 
 def list_length(items: Value) -> Dim:

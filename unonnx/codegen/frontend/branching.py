@@ -1,0 +1,58 @@
+"""Translate both sides of a condition, and join what they give."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+
+from unonnx.codegen.frontend.items import common_form, pack, unpack
+from unonnx.codegen.frontend.registry import Item
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.builder import building, cursor
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.graph import Block, Invalid
+
+Side = Callable[[], list[Item]]
+
+# The conditions of the branches around the node being translated, with their values there.
+_decided: ContextVar[Mapping[Dim, int]] = ContextVar("decided", default=MappingProxyType({}))
+
+
+class Diverges(ops.RanksDiffer):
+    """The two sides can't be joined yet, though they may be after more of the graph."""
+
+
+def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
+    """A side that can't run on the shapes at hand becomes a check that the other is taken."""
+    condition = _decided.get().get(condition, condition)
+    if isinstance(condition, int):
+        return then() if condition else otherwise()
+    boundary = ops.new_boundary()
+    sides: list[tuple[Dim, Block, list[Item]]] = []
+    faults = []
+    for holds, side in ((condition, then), (1 - condition, otherwise)):
+        token = _decided.set({**_decided.get(), holds: 1, 1 - holds: 0})
+        try:
+            with building(Block()) as at:
+                sides.append((holds, at.block, side()))
+        except Invalid as fault:
+            faults.append(fault)
+        finally:
+            _decided.reset(token)
+    if not sides:
+        raise faults[0]
+    if faults:
+        ((holds, block, results),) = sides
+        ops.require(holds, "The inputs lead to a branch that can't run on their shapes")
+        cursor().block.nodes += block.nodes
+        return results
+    (_, first, ours), (_, second, theirs) = sides
+    if len(ours) != len(theirs):
+        raise Invalid("its branches give different numbers of results")
+    forms = list(map(common_form, ours, theirs))
+    for _, block, results in sides:
+        with building(block):
+            block.outputs = pack(results, forms)
+    try:
+        return unpack(ops.join_branches(condition, first, second, boundary), forms)
+    except ops.RanksDiffer as error:
+        raise Diverges(str(error)) from error

@@ -1,0 +1,155 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Callable, Sequence
+
+from unonnx.codegen.frontend.branching import choose
+from unonnx.codegen.frontend.items import common_form, pack, tensor, unpack
+from unonnx.codegen.frontend.registry import Item, Subgraph, operator
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dtypes import BOOL
+from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+
+
+@operator("If")
+def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Item, ...]:
+    return tuple(choose(ops.read_int(condition), then_branch, else_branch))
+
+
+class _Outgrown(Exception):
+    """A step gave an item that its form can't hold, such as a longer sequence."""
+
+
+def _loop_items(
+    count: Dim | None, initial: Sequence[Item], body: Callable[[Dim, list[Item]], list[Item]]
+) -> tuple[list[Item], list[Value]]:
+    """As a conditional `ops.loop`. Returns the last carried items, and the lists of the others."""
+    forms = list(initial)
+
+    def step(number: Dim, carried: list[Value]) -> list[Value]:
+        results = body(number, unpack(carried, forms))
+        if len(results) < len(forms):
+            raise Invalid("its body gives fewer values than it carries")
+        wider = list(map(common_form, forms, results))
+        if any(new is not old for new, old in zip(wider, forms, strict=True)):
+            forms[:] = wider
+            raise _Outgrown
+        return [*pack(results[: len(forms)], forms), *map(tensor, results[len(forms) :])]
+
+    while True:
+        values = pack(initial, forms)
+        try:
+            results = ops.loop(count, values, step, conditional=True)
+        except _Outgrown:
+            continue
+        return unpack(results, forms), results[len(values) :]
+
+
+def _as_declared(scalar: Value, body: Subgraph, position: int) -> Value:
+    """A body may take its step and its condition as vectors of one element."""
+    return ops.with_rank(scalar, len(body.proto.input[position].type.tensor_type.shape.dim))
+
+
+@operator("Loop")
+def loop(
+    limit: Value | None = None, condition: Value | None = None, *initial: Item, body: Subgraph
+) -> tuple[Item, ...]:
+    """As in onnxruntime, the body's condition counts even if the node has none."""
+    true = ops.constant(True, BOOL)
+    count = None if limit is None else dims.maximum(ops.read_int(limit), 0)
+    # Exporters write a while loop with the greatest integer as its limit.
+    if isinstance(count, int) and count >= dims.MAX_SIZE:
+        count = None
+    first = ops.reshape(condition or true, [])
+
+    def step(number: Dim, carried: list[Item]) -> list[Item]:
+        numbers = _as_declared(ops.from_sizes(number), body, 0), _as_declared(true, body, 1)
+        goes_on, *results = body(*numbers, *carried[1:])
+        goes_on = ops.reshape(tensor(goes_on), [])
+        if count is None and goes_on.scalar is True:
+            raise Unsupported("it has no limit, and its condition never turns false")
+        return [goes_on, *results]
+
+    (_, *finals), lists = _loop_items(
+        0 if first.scalar is False else count, [first, *initial], step
+    )
+    return (*finals, *map(ops.stack_steps, lists))
+
+
+def _scan(
+    body: Subgraph,
+    states: Sequence[Value],
+    sources: Sequence[tuple[Value, int, int]],
+    length: Dim,
+) -> tuple[list[Value], list[Value]]:
+    """`sources` holds (tensor, axis, is reversed). Returns the last states, and lists."""
+
+    def step(number: Dim, carried: list[Value]) -> list[Value]:
+        slices = [
+            ops.index(x, axis, length - 1 - number if is_reversed else number)
+            for x, axis, is_reversed in sources
+        ]
+        return [tensor(result) for result in body(*carried, *slices)]
+
+    results = ops.loop(length, states, step)
+    return results[: len(states)], results[len(states) :]
+
+
+def _per_tensor(numbers: Sequence[int], tensors: Sequence[Value]) -> Sequence[int]:
+    return numbers or [0] * len(tensors)
+
+
+@operator("Scan")
+def scan(
+    *inputs: Value | None,
+    opset: int,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Value, ...]:
+    tensors = [tensor(item) for item in inputs[opset < 9 :]]
+    if not 0 < num_scan_inputs <= len(tensors):
+        raise Invalid(f"it can't scan {num_scan_inputs} of {len(tensors)} inputs")
+    states, xs = tensors[:-num_scan_inputs], tensors[-num_scan_inputs:]
+    if opset < 9:
+        return _scan_batches(body, states, xs, _per_tensor(directions, xs), inputs[0])
+    axes, reversals = _per_tensor(scan_input_axes, xs), _per_tensor(scan_input_directions, xs)
+    sources = list(zip(xs, axes, reversals, strict=True))
+    length = xs[0].shape[axes[0]]
+    for x, axis, _ in sources:
+        length = ops.merge_sizes(length, x.shape[axis])
+    finals, lists = _scan(body, states, sources, length)
+    axes, reversals = (
+        _per_tensor(scan_output_axes, lists),
+        _per_tensor(scan_output_directions, lists),
+    )
+    for items, axis, is_reversed in zip(lists, axes, reversals, strict=True):
+        stacked = ops.stack_steps(items, axis)
+        finals.append(ops.flip(stacked, axis) if is_reversed else stacked)
+    return tuple(finals)
+
+
+def _scan_batches(
+    body: Subgraph,
+    states: Sequence[Value],
+    xs: Sequence[Value],
+    reversals: Sequence[int],
+    lengths: Value | None,
+) -> tuple[Value, ...]:
+    """Opset 8 scans each row of a batch alone, and pads short rows' results with zeros."""
+    batch, longest = xs[0].shape[:2]
+
+    def scan_row(row: Dim, _: list[Value]) -> list[Value]:
+        length = ops.read_int(ops.index(lengths, 0, row), 1, dims.MAX_SIZE) if lengths else longest
+        sources = [(ops.index(x, 0, row), 0, back) for x, back in zip(xs, reversals, strict=True)]
+        finals, lists = _scan(body, [ops.index(state, 0, row) for state in states], sources, length)
+        for stacked in map(ops.stack_steps, lists):
+            padding = ops.full([longest - length, *stacked.shape[1:]], 0, stacked.dtype)
+            finals.append(ops.concat([stacked, padding], 0))
+        return finals
+
+    return tuple(map(ops.stack_steps, ops.loop(batch, [], scan_row)))

@@ -35,6 +35,7 @@ IMPORTS = {
     **_from("burn::nn::pool", _configured("MaxPool", "AvgPool", ranks=[1, 2])),
     **_from("burn::tensor", "Bool Bytes DType Device Distribution FloatDType IndexingUpdateOp"),
     **_from("burn::tensor", "Int IntDType Shape Slice Tensor TensorData activation module s"),
+    **_from("burn::tensor", "einsum"),
     **_from("burn::tensor::kind", "Basic Numeric Ordered"),
     **_from("burn::tensor::ops", "AttentionModuleOptions ConvOptions ConvTransposeOptions"),
     **_from("burn::tensor::ops", "GridSampleOptions GridSamplePaddingMode InterpolateMode"),

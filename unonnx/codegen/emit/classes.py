@@ -18,6 +18,9 @@ _WIDTHS |= {"size", "groups"}
 _FAMILIES = dict.fromkeys(_WIDTHS, "width") | {"padding": "kernel_size"}
 
 _ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hard_swish", "leaky_relu", "clip")
+_QUANTIZING = ("quantize", "dequantize", "fake_quantize", "dynamic_quantize", "saturate")
+_QUANTIZED_LAYERS = dict.fromkeys(["integer_matmul", "matmul", "linear"], "linear")
+_QUANTIZED_LAYERS |= dict.fromkeys(["integer_conv", "conv"], "conv")
 
 ArgumentWriter = Callable[[list[tuple[Parameter, Size]]], Code]
 
@@ -71,7 +74,7 @@ def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator
         own = own.removesuffix("s") if is_telling else "block"
     parent = words[-2] if len(words) > 1 else ""
     title = known.most_common(1)[0][0].removeprefix(SEQUENTIAL)
-    title = title or (f"self_{parent}" if own == "self" else own)
+    title = _quantized_title(kind) or title or (f"self_{parent}" if own == "self" else own)
     twin = by_title.setdefault(title, kind)
     yield title
     if isinstance(scope[-1], FunctionName):
@@ -83,6 +86,17 @@ def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator
         yield from (f"{title}_with_{name}" for name in ours if name not in theirs)
         yield from (f"{title}_without_{name}" for name in theirs if name not in ours)
     yield from (f"{title}_{number}" for number in count(2))
+
+
+def _quantized_title(kind: Kind) -> str:
+    """One quantised layer is named for what it does, since many differently named ones share it."""
+    nodes = kind.instances[0].module.body.nodes
+    ops = [node.op for node in nodes if node.op not in _QUANTIZING]
+    main = [_QUANTIZED_LAYERS[op] for op in ops if op in _QUANTIZED_LAYERS]
+    is_quantized = len(ops) < len(nodes) or any(op.startswith("integer_") for op in ops)
+    if not is_quantized or kind.instances[0].is_function or {"call", "repeat"} & {*ops}:
+        return ""
+    return f"quantized_{main[0]}" if len(main) == 1 else "" if ops else "fake_quantize"
 
 
 def _traits(kind: Kind) -> list[str]:

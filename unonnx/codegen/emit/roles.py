@@ -26,6 +26,10 @@ _HINTS = {
     "softmax": "weights",
     "split": "part",
     "sum": "total",
+    "quantize": "codes",
+    "saturate": "codes",
+    "integer_matmul": "sums",
+    "integer_conv": "sums",
 }
 
 
@@ -43,6 +47,9 @@ def find_roles(model: Model) -> dict[Value, Role]:
     for value, name in zip(model.body.outputs, model.output_names, strict=True):
         roles.setdefault(value, Role(name))
     for node in model.body.walk():
+        if node.op == "dynamic_quantize":
+            for value, name in zip(node.outputs, ("codes", "scale", "zero_point"), strict=True):
+                roles.setdefault(value, Role(name))
         if node.op == "attention":
             for operand, name in zip(node.inputs, ("query", "key", "value", "mask"), strict=False):
                 if operand:
@@ -70,6 +77,8 @@ def hint_for(value: Value) -> str:
         node = node.operands[0].producer
     if value.is_list:
         return "items"
+    if node and node.op == "dequantize" and node.operands[0].is_stored:
+        return "weight"
     if node and node.op in _HINTS:
         return _HINTS[node.op]
     return "mask" if value.dtype == BOOL else "hidden" if value.dtype in FLOATS else "indices"

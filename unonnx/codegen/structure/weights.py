@@ -6,15 +6,21 @@ from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Node, Value
 
-_NO_GRADIENT = {"floor", "ceil", "round", "sign"}
+_NO_GRADIENT = {"floor", "ceil", "round", "sign", "quantize", "saturate", "fake_quantize"}
+_NO_GRADIENT |= {"dequantize", "dynamic_quantize"}
 _TABLE_NAMES = ("running_mean", "running_var", "inv_freq", "_cached", "mask", ".pe")
+
+
+def weight_slots(node: Node) -> list[Value | None]:
+    """The inputs that a layer would store: all but the first, unless the node says otherwise."""
+    return node.inputs[node.attrs.get("first_weight", 1) :]
 
 
 def is_layer(node: Node) -> bool:
     """Whether the node has the makings of a layer. Its weights may yet be tied elsewhere."""
     if node.op not in ops.LAYERS:
         return False
-    weights = node.operands[1:]
+    weights = [weight for weight in weight_slots(node) if weight]
     if not all(weight.is_stored for weight in weights):
         return False
     if node.op in ("linear", "embedding"):  # A fixed matrix, such as a filter bank, is a table.
@@ -24,13 +30,13 @@ def is_layer(node: Node) -> bool:
 
 def layer_key(node: Node) -> tuple[object, ...]:
     """Equal for the nodes that run one and the same layer."""
-    return (node.op, *node.inputs[1:], *node.attrs.values())
+    return (node.op, *weight_slots(node), *node.attrs.values())
 
 
 def weights_of(node: Node) -> tuple[Value, ...]:
     """The weights that a node reads, leaving aside its nested nodes."""
     if is_layer(node):
-        return tuple(node.operands[1:])
+        return tuple(weight for weight in weight_slots(node) if weight)
     return tuple(value for value in node.operands if value.is_weight)
 
 
@@ -52,7 +58,7 @@ def trainable_weights(body: Block) -> set[Value]:
         if (node := value.producer) and node.op not in _NO_GRADIENT:
             operands = node.operands[:3] if node.op == "batch_norm" else node.operands
             pending += [*operands, *(out for block in node.blocks for out in block.outputs)]
-            in_layers.update(operands[1:] if is_layer(node) else ())
+            in_layers.update(weights_of(node) if is_layer(node) else ())
     stored = {value for value in reached if value.is_stored}
     return {v for v in stored if v in in_layers or (v.is_weight and not _is_table(v))}
 

@@ -1,7 +1,10 @@
 """Element-wise, indexing and matrix operators, for whichever target lacks a form of them."""
 
+import math
+
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.dtypes import FLOAT32, HALVES
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 
@@ -10,7 +13,7 @@ def _expm1(node: Node) -> Value:
     """Subtracting 1 would cancel near zero. This product is the same function, and doesn't."""
     (x,) = node.operands
     with ops.function("expm1"):
-        wide = ops.cast(x, FLOAT32) if x.dtype in HALVES else x
+        wide = ops.widened(x)
         product = ops.unary("tanh", wide * 0.5) * (ops.unary("exp", wide) + 1)
         # Halving loses the last bit of a subnormal number.
         return ops.where(ops.unary("abs", wide) < 1e-30, x, ops.cast(product, x.dtype))
@@ -44,8 +47,91 @@ def _scatter_rows(node: Node) -> Value:
     return ops.scatter_along(x, spread, updates, 0, **node.attrs)
 
 
+def _log_sum_exp(node: Node) -> Value:
+    (x,), (axes, keep) = node.operands, node.attrs.values()
+    with ops.function("log_sum_exp"):
+        top = ops.reduce("reduce_max", x, axes)
+        top = ops.where(ops.unary("is_inf", top), 0, top)
+        total = ops.unary("log", ops.reduce("sum", ops.unary("exp", x - top), axes)) + top
+        return total if keep else ops.squeeze(total, *axes)
+
+
+def _log_cum_sum_exp(node: Node) -> Value:
+    """Each round doubles the span that an element covers. One common shift would underflow."""
+    (x,), axis = node.operands, node.attrs["axis"]
+    size = x.shape[axis]
+
+    def double(step: Dim, carried: list[Value]) -> list[Value]:
+        _, span, totals = carried
+        sources = ops.arange(0, size) - span
+        earlier = ops.take(totals, ops.maximum(sources, 0), axis)
+        earlier = ops.where(ops.along(sources < 0, axis, x.rank), -math.inf, earlier)
+        gap = ops.where(ops.equal(totals, earlier), 0, ops.unary("abs", totals - earlier))
+        totals = ops.maximum(totals, earlier) + ops.unary("log1p", ops.unary("exp", -gap))
+        span = span * 2
+        return [span < size, span, totals]
+
+    with ops.function("log_cum_sum_exp"):
+        initial = [ops.constant(True, BOOL), ops.constant(1, INT64), x]
+        return ops.loop(None, initial, double, conditional=True)[2]
+
+
+def _determinant(node: Node) -> Value:
+    """Gaussian elimination, with the largest element left in each column as its pivot."""
+    (x,) = node.operands
+    size = x.shape[-1]
+
+    def eliminate(step: Dim, carried: list[Value]) -> list[Value]:
+        product, matrices = carried
+        rows = ops.unsqueeze(ops.arange(0, size), 1)
+        column = ops.slice(matrices, -1, step, step + 1)
+        best = ops.arg_reduce("argmax", ops.where(rows < step, -1, ops.unary("abs", column)), -2)
+        swap = ops.where(ops.equal(rows, step), best, ops.where(ops.equal(rows, best), step, rows))
+        matrices = ops.take_along(matrices, ops.expand(swap, matrices.shape), -2)
+        row = ops.slice(matrices, -2, step, step + 1)
+        pivot = ops.slice(row, -1, step, step + 1)
+        factors = ops.slice(matrices, -1, step, step + 1) / ops.where(ops.equal(pivot, 0), 1, pivot)
+        return [product * ops.where(ops.equal(best, step), pivot, -pivot), matrices - factors * row]
+
+    with ops.function("determinant"):
+        ones = ops.full([*x.shape[:-2], 1, 1], 1, x.dtype)
+        return ops.reshape(ops.loop(size, [ones, x], eliminate)[0], node.output.shape)
+
+
+def _einsum(node: Node) -> Value:
+    """Line all operands up on the same axes, multiply them, and sum each axis once it is spent."""
+    left, _, result = node.attrs["equation"].partition("->")
+    terms = left.split(",")
+    letters = list(dict.fromkeys(result + "".join(terms)))
+    product = None
+    for at, (x, term) in enumerate(zip(node.operands, terms, strict=True)):
+        x, term = _diagonals(x, term)
+        x = ops.transpose(x, [term.index(letter) for letter in letters if letter in term])
+        x = ops.unsqueeze(x, *(axis for axis, letter in enumerate(letters) if letter not in term))
+        needed = result + "".join(terms[at + 1 :])
+        spent = [letters.index(letter) for letter in term if letter not in needed]
+        product = ops.reduce("sum", x if product is None else product * x, spent)
+    assert product
+    return ops.reshape(product, node.output.shape)
+
+
+def _diagonals(x: Value, term: str) -> tuple[Value, str]:
+    """Take the diagonal wherever a letter repeats, so that none does."""
+    for letter in term:
+        if term.count(letter) > 1:
+            first, last = term.index(letter), term.rindex(letter)
+            positions = ops.along(ops.arange(0, x.shape[first]), first, x.rank)
+            x = ops.take_along(x, ops.expand(positions, ops.with_size(x.shape, last, 1)), last)
+            return _diagonals(ops.squeeze(x, last), term[:last] + term[last + 1 :])
+    return x, term
+
+
 DECOMPOSITIONS.update(
     {
+        "determinant": _determinant,
+        "einsum": _einsum,
+        "logcumsumexp": _log_cum_sum_exp,
+        "logsumexp": _log_sum_exp,
         "expm1": _expm1,
         "gather_nd": _gather_nd,
         "scatter_nd": _scatter_nd,

@@ -1,6 +1,6 @@
 """Element-wise operators."""
 
-from unonnx.codegen.burn.syntax import literal
+from unonnx.codegen.burn.syntax import dtype_name, literal
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.emit.code import Code, code, infix
 from unonnx.codegen.ir import ops
@@ -20,7 +20,7 @@ def is_bool(node: Node) -> bool:
 
 _SAME_NAME = """sqrt exp log log1p erf floor ceil round sin cos tan asin acos atan sinh cosh tanh
 asinh acosh atanh is_nan is_inf"""
-_ACTIVATIONS = "relu sigmoid silu mish softsign hard_swish gelu"
+_ACTIVATIONS = "relu selu sigmoid silu mish softsign hard_swish gelu"
 EMITTERS.rows({op: f"{{}}.{op}()" for op in _SAME_NAME.split()}, when=is_float)
 EMITTERS.rows({op: f"activation::{op}({{}})" for op in _ACTIVATIONS.split()}, when=is_float)
 EMITTERS.rows(
@@ -149,6 +149,13 @@ def cast(w: BurnWriter, node: Node) -> Code:
     return code(f"{{}}.cast({family}::{dtype_code(dtype)})", x)
 
 
+@EMITTERS.emits("bit_cast")
+def bit_cast(w: BurnWriter, node: Node) -> Code:
+    kind = "burn::tensor::Float" if node.output.dtype in FLOATS else "Int"
+    template = f"bit_cast::<_, _, {kind}>({{}}, {dtype_name(node.output.dtype)})"
+    return code(template, w.use(node.operands[0]))
+
+
 @EMITTERS.lowers("less", "less_equal", "greater", "greater_equal")
 def ordered_bools(node: Node) -> Replacement:
     if not is_bool(node):
@@ -156,7 +163,7 @@ def ordered_bools(node: Node) -> Replacement:
     return ops.binary(node.op, *(ops.cast(value, INT32) for value in node.operands))
 
 
-@EMITTERS.emits("leaky_relu", "elu", "hard_sigmoid")
+@EMITTERS.emits("leaky_relu", "elu", "celu", "hard_sigmoid")
 def with_parameters(w: BurnWriter, node: Node) -> Code:
     numbers = ", ".join(map(literal, node.attrs.values()))
     return code(f"activation::{node.op}({{}}, {numbers})", w.use(node.operands[0]))

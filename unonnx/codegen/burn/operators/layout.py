@@ -12,7 +12,7 @@ from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
 
 
-def _may_be_empty(value: Value) -> bool:
+def may_be_empty(value: Value) -> bool:
     return any(map(dims.may_be_empty, value.shape))
 
 
@@ -22,7 +22,7 @@ def reshape(w: BurnWriter, node: Node) -> Code:
     old, new = x.shape or (1,), node.output.shape or (1,)
     if old == new:
         return w.use(x)
-    if _may_be_empty(node.output):
+    if may_be_empty(node.output):
         return code("reshape_exactly({}, {})", w.use(x), w.shape(new))
     if added := inserted_axes(old, new):
         if added == list(range(len(added))):
@@ -50,7 +50,7 @@ def transpose(w: BurnWriter, node: Node) -> Code:
 @EMITTERS.emits("expand")
 def expand(w: BurnWriter, node: Node) -> Code:
     (x,), shape = node.operands, w.shape(node.output.shape)
-    if _may_be_empty(node.output):  # The plain form refuses a size of 0.
+    if may_be_empty(node.output):  # The plain form refuses a size of 0.
         return code(f"{{}}.expand::<{node.output.rank}, _>(Shape::new({{}}))", w.use(x), shape)
     return code("{}.expand({})", w.use(x), shape)
 
@@ -106,7 +106,7 @@ def flip(w: BurnWriter, node: Node) -> Code:
 
 
 @EMITTERS.emits(
-    "triu", "tril", when=lambda n: n.output.dtype != BOOL and not _may_be_empty(n.output)
+    "triu", "tril", when=lambda n: n.output.dtype != BOOL and not may_be_empty(n.output)
 )
 def triangle(w: BurnWriter, node: Node) -> Code:
     diagonal = w.ints.signed(node.attrs["diagonal"])

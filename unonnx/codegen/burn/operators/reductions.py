@@ -1,7 +1,8 @@
 """Operators that combine elements along axes."""
 
+from unonnx.codegen.burn.operators.layout import may_be_empty
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.code import Code, code
+from unonnx.codegen.emit.code import Code, code, joined
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64
 from unonnx.codegen.ir.graph import Node
@@ -57,3 +58,13 @@ def narrow_integer_matmul(node: Node) -> Replacement:
 @EMITTERS.emits("matmul")
 def matmul(w: BurnWriter, node: Node) -> Code:
     return code("{}.matmul({})", *(w.aligned(value, node.output) for value in node.operands))
+
+
+def _burn_can_contract(node: Node) -> bool:
+    is_empty = any(may_be_empty(x) for x in node.operands)
+    return node.output.dtype in FLOATS and not is_empty
+
+
+@EMITTERS.emits("einsum", when=_burn_can_contract)
+def einsum(w: BurnWriter, node: Node) -> Code:
+    return code('einsum!("{}", {})', node.attrs["equation"], joined(map(w.use, node.operands)))

@@ -7,7 +7,7 @@ import numpy as np
 from unonnx.codegen.frontend.registry import Item, choice, operator
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, SIGNED
 from unonnx.codegen.ir.graph import Value
 
 _UNARY = {
@@ -99,7 +99,15 @@ def power(base: Value, exponent: Value) -> Value:
 @operator("BitShift")
 def bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
     choice("direction", direction, "LEFT", "RIGHT")
-    return ops.binary(f"shift_{direction.lower()}", x, amount)
+    op, bits = f"shift_{direction.lower()}", 8 * x.dtype.itemsize
+    if amount.constant and np.isin(amount.constant.load(), range(bits)).all():
+        return ops.binary(op, x, amount)
+    # A shift that is negative or too long leaves only copies of the sign bit.
+    is_short = (amount < bits) & (amount >= 0) if x.dtype in SIGNED else amount < bits
+    shifted = ops.binary(op, x, ops.where(is_short, amount, bits - 1))
+    return (
+        shifted if direction == "RIGHT" and x.dtype in SIGNED else ops.where(is_short, shifted, 0)
+    )
 
 
 @operator("IsInf")
@@ -132,6 +140,11 @@ def clip(
 @operator("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return ops.cast(x, dtype_of(to))
+
+
+@operator("BitCast")
+def bit_cast(x: Value, *, to: int) -> Value:
+    return ops.bit_cast(x, dtype_of(to))
 
 
 @operator("CastLike")

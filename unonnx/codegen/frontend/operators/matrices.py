@@ -1,11 +1,15 @@
 """Matrix products, triangles and determinants."""
 
+import re
+from string import ascii_letters
+
 from unonnx.codegen.frontend.registry import operator
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS
 from unonnx.codegen.ir.graph import Invalid, Value
 
 _FAR = 2**30
+_TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
 operator("MatMul")(ops.matmul)
 
@@ -43,3 +47,29 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     diagonal = 0 if k is None else ops.read_int(k)
     # Further out than any axis is long, all diagonals are alike.
     return ops.triangle(x, bool(upper), dims.clamp(diagonal, -_FAR, _FAR))
+
+
+@operator("Det")
+def det(x: Value) -> Value:
+    return ops.cast(ops.determinant(ops.widened(x)), x.dtype)
+
+
+@operator("Einsum")
+def einsum(*operands: Value, equation: str) -> Value:
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(operands) or not all(map(_TERM.fullmatch, [*terms, result])):
+        raise Invalid(f"{equation!r} is not an equation for {len(operands)} inputs")
+    if not arrow:
+        once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+        result = "..." + "".join(once)
+    # An ellipsis becomes letters that are not in use, lined up from the right.
+    spans = [x.rank - len(term.replace("...", "")) for x, term in zip(operands, terms, strict=True)]
+    if any(n < 0 or (n > 0 and "..." not in term) for n, term in zip(spans, terms, strict=True)):
+        raise Invalid(f"{equation!r} doesn't fit the ranks of its inputs")
+    spare = "".join(letter for letter in ascii_letters if letter not in equation)[: max(spans)]
+    terms = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, spans, strict=True)]
+    result = result.replace("...", spare)
+    if len(set(result)) < len(result) or not set(result) <= set("".join(terms)):
+        raise Invalid(f"the result of {equation!r} repeats a letter or has a new one")
+    return ops.einsum(operands, terms, result)

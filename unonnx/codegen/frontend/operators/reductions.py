@@ -13,26 +13,31 @@ Reducer = Callable[[Value, Sequence[int], bool], Value]
 
 
 def _in_floats(reducer: Reducer) -> Reducer:
+    """Integers are reduced as float64, and 16-bit floats as float32, where they don't overflow."""
+
     def widened(x: Value, axes: Sequence[int], keep: bool) -> Value:
-        working = x if x.dtype in FLOATS else ops.cast(x, FLOAT64)
+        working = ops.widened(x) if x.dtype in FLOATS else ops.cast(x, FLOAT64)
         return ops.cast(reducer(working, axes, keep), x.dtype)
 
     return widened
 
 
+def _mean(x: Value, axes: Sequence[int], keep: bool) -> Value:
+    if x.dtype in FLOATS:
+        return ops.reduce("mean", x, axes, keep)
+    return ops.cast(ops.reduce("mean", ops.cast(x, FLOAT64), axes, keep), x.dtype)
+
+
 def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
     if x.size == 0:
         return ops.unary("log", ops.reduce("sum", x, axes, keep))
-    top = ops.reduce("reduce_max", x, axes)
-    top = ops.where(ops.unary("is_inf", top), 0, top)
-    total = ops.unary("log", ops.reduce("sum", ops.unary("exp", x - top), axes)) + top
-    return total if keep else ops.squeeze(total, *axes)
+    return ops.reduce("logsumexp", x, axes, keep)
 
 
 _sum: Reducer = partial(ops.reduce, "sum")
 _REDUCERS: dict[str, Reducer] = {
     "ReduceSum": _sum,
-    "ReduceMean": _in_floats(partial(ops.reduce, "mean")),
+    "ReduceMean": _mean,
     "ReduceProd": partial(ops.reduce, "prod"),
     "ReduceMax": partial(ops.reduce, "reduce_max"),
     "ReduceMin": partial(ops.reduce, "reduce_min"),
@@ -96,6 +101,11 @@ def _cumulative(op: str, x: Value, axis: Value, *, exclusive: int = 0, reverse: 
     chosen = ops.read_int(axis, -x.rank, x.rank - 1)
     chosen = ops.axis_of(chosen, x.rank) if isinstance(chosen, int) else chosen % x.rank
     return ops.switch(chosen, x.rank, along)[0]
+
+
+@operator("LogCumSumExp")
+def log_cum_sum_exp(x: Value, *, axis: int = 0) -> Value:
+    return ops.cast(ops.cumulative("logcumsumexp", ops.widened(x), axis), x.dtype)
 
 
 operator("CumSum")(partial(_cumulative, "cumsum"))

@@ -11,7 +11,7 @@ import numpy as np
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import Fold, constant, emit, from_sizes, host_array
 from unonnx.codegen.ir.dims import Dim, Formula, Shape
-from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, Array, DType
 from unonnx.codegen.ir.graph import Invalid, Node, Operand, Value
 
 
@@ -197,6 +197,20 @@ def cast(x: Value, dtype: DType) -> Value:
     elif dtype in (INT32, INT64):
         host = np.copy
     return emit("cast", [x], dtype, x.shape, fold=lambda a: a.astype(dtype), host=host)
+
+
+def widened(x: Value) -> Value:
+    """16-bit floats as float32, for steps whose rounding would add up."""
+    return cast(x, FLOAT32) if x.dtype in HALVES else x
+
+
+def bit_cast(x: Value, dtype: DType) -> Value:
+    """The same bits as another type of the same width."""
+    if x.dtype.itemsize != dtype.itemsize:
+        raise Invalid(f"{x.dtype} and {dtype} differ in width")
+    if x.dtype == dtype or not (x.dtype in FLOATS or dtype in FLOATS):
+        return cast(x, dtype)  # Integers wrap.
+    return emit("bit_cast", [x], dtype, x.shape, fold=lambda a: a.view(dtype))
 
 
 def like(node: Node, inputs: Sequence[Value | None], dtype: DType) -> Value:

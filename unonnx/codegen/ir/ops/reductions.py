@@ -1,6 +1,7 @@
 """Operators that combine elements along axes."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -24,11 +25,12 @@ _REDUCERS: dict[str, Fold] = {
     "prod": np.prod,
     "reduce_max": np.max,
     "reduce_min": np.min,
+    "logsumexp": np.logaddexp.reduce,
 }
 
 
 def reduce(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
-    """`op` is "sum", "mean", "prod", "reduce_max" or "reduce_min". No axes means no change."""
+    """`op` is a key of `_REDUCERS`. No axes means no change."""
     over = tuple(sorted({axis_of(axis, x.rank) for axis in axes}))
     if not over:
         return x
@@ -59,10 +61,11 @@ def arg_reduce(op: str, x: Value, axis: int, keep: bool = True) -> Value:
 
 
 def cumulative(op: str, x: Value, axis: int) -> Value:
-    """`op` is "cumsum" or "cumprod"."""
+    """`op` is "cumsum", "cumprod" or "logcumsumexp"."""
     axis = axis_of(axis, x.rank)
-    fold = np.cumsum if op == "cumsum" else np.cumprod
-    return emit(op, [x], x.dtype, x.shape, fold=lambda a: fold(a, axis), axis=axis)
+    running = {"cumsum": np.cumsum, "cumprod": np.cumprod}.get(op)
+    fold = running and partial(running, axis=axis)
+    return emit(op, [x], x.dtype, x.shape, fold=fold, axis=axis)
 
 
 def softmax(x: Value, axis: int, log: bool = False) -> Value:
@@ -84,3 +87,26 @@ def matmul(a: Value, b: Value) -> Value:
     if inner == 0:
         return full(shape, 0, a.dtype)
     return emit("matmul", [a, b], a.dtype, shape)
+
+
+def einsum(operands: Sequence[Value], terms: Sequence[str], result: str) -> Value:
+    """Each term has one ASCII letter for each axis of its operand. Sizes of 1 broadcast."""
+    same_type(*operands)
+    sizes: dict[str, dims.Dim] = {}
+    for x, term in zip(operands, terms, strict=True):
+        for letter, size in zip(term, x.shape, strict=True):
+            merge_sizes(size, x.shape[term.index(letter)])
+            (sizes[letter],) = broadcast_shapes((sizes.get(letter, 1),), (size,))
+    shape, dtype = [sizes[letter] for letter in result], operands[0].dtype
+    if 0 in sizes.values():
+        return full(shape, 0, dtype)
+    return emit("einsum", operands, dtype, shape, equation=f"{','.join(terms)}->{result}")
+
+
+def determinant(x: Value) -> Value:
+    """Of the square matrices in the last two axes."""
+    if x.rank < 2:
+        raise Invalid(f"its input has rank {x.rank}, not 2 or more")
+    if merge_sizes(*x.shape[-2:]) == 0:
+        return full(x.shape[:-2], 1, x.dtype)
+    return emit("determinant", [x], x.dtype, x.shape[:-2])

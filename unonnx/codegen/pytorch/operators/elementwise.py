@@ -7,7 +7,7 @@ from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, UINT16, UINT32, UINT64
 from unonnx.codegen.ir.graph import Node, Unsupported, Value
 from unonnx.codegen.passes.rewriting import Replacement
-from unonnx.codegen.pytorch.syntax import call, literal
+from unonnx.codegen.pytorch.syntax import call, dtype_name, literal
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
 _SAME_NAME = """abs sign reciprocal sqrt exp expm1 log log1p erf floor ceil round sin cos tan asin
@@ -21,6 +21,7 @@ EMITTERS.rows(
         "is_inf": "torch.isinf({})",
         "relu": "F.relu({})",
         "silu": "F.silu({})",
+        "selu": "F.selu({})",
         "mish": "F.mish({})",
         "softplus": "F.softplus({})",
         "softsign": "F.softsign({})",
@@ -116,9 +117,14 @@ def cast(w: TorchWriter, node: Node) -> Code:
     return code(f"{{}}.{method}()", x) if method else code("{}.to({})", x, w.dtype(dtype))
 
 
-@EMITTERS.emits("leaky_relu", "elu")
+@EMITTERS.emits("bit_cast")
+def bit_cast(w: TorchWriter, node: Node) -> Code:
+    return code("{}.view({})", w.use(node.operands[0]), dtype_name(node.output.dtype))
+
+
+@EMITTERS.emits("leaky_relu", "elu", "celu")
 def with_slope(w: TorchWriter, node: Node) -> Code:
-    alpha, default = literal(node.attrs["alpha"]), "1.0" if node.op == "elu" else "0.01"
+    alpha, default = literal(node.attrs["alpha"]), "0.01" if node.op == "leaky_relu" else "1.0"
     return call(f"F.{node.op}", w.use(node.operands[0]), *[alpha] * (alpha != default))
 
 

@@ -11,7 +11,7 @@ from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
 _METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
 
-EMITTERS.rows({"matmul": "{} @ {}"})
+EMITTERS.rows({"matmul": "{} @ {}", "determinant": "torch.linalg.det({})"})
 
 
 def _kept_dtype(node: Node) -> str | None:
@@ -30,12 +30,12 @@ def one_axis_at_a_time(node: Node) -> Replacement:
     return x
 
 
-@EMITTERS.emits("sum", "mean", "prod", "reduce_max", "reduce_min")
+@EMITTERS.emits("sum", "mean", "prod", "reduce_max", "reduce_min", "logsumexp")
 def reduce(w: TorchWriter, node: Node) -> Code:
     (x,), (axes, keep) = node.operands, node.attrs.values()
     method = code(f"{{}}.{_METHODS.get(node.op, node.op)}", w.use(x))
     over = axis_text(axes[0], x) if len(axes) == 1 else tuple_of(axes)
-    dim = None if len(axes) == x.rank and not keep else over
+    dim = None if len(axes) == x.rank and not keep and node.op != "logsumexp" else over
     return call(method, dim=dim, keepdim="True" if keep else None, dtype=_kept_dtype(node))
 
 
@@ -46,8 +46,13 @@ def arg_reduce(w: TorchWriter, node: Node) -> Code:
     return call(method, dim=axis_text(axis, x), keepdim="True" if keep else None)
 
 
-@EMITTERS.emits("cumsum", "cumprod", "softmax", "log_softmax")
+@EMITTERS.emits("cumsum", "cumprod", "logcumsumexp", "softmax", "log_softmax")
 def along_axis(w: TorchWriter, node: Node) -> Code:
     (x,) = node.operands
     method = code(f"{{}}.{node.op}", w.use(x))
     return call(method, dim=axis_text(node.attrs["axis"], x), dtype=_kept_dtype(node))
+
+
+@EMITTERS.emits("einsum", when=lambda node: node.output.dtype in FLOATS)
+def einsum(w: TorchWriter, node: Node) -> Code:
+    return call("torch.einsum", f'"{node.attrs["equation"]}"', *map(w.use, node.operands))

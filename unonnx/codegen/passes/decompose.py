@@ -1,9 +1,6 @@
 """Core operators in terms of simpler ones, for whichever target lacks a form of them."""
 
-from functools import reduce
-
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, lowest
 from unonnx.codegen.ir.graph import Node, Unsupported, Value
 from unonnx.codegen.passes.rewriting import Rule
@@ -62,66 +59,8 @@ def _conv(node: Node) -> Value:
     return ops.conv(ops.pad(x, window.pads), weight, bias, window.unpadded(), node.attrs["groups"])
 
 
-def _overhang(x: Value, window: ops.Window) -> list[tuple[Dim, Dim]]:
-    """How far the last window of each axis reaches beyond the padding."""
-    counts = window.output_sizes(x.shape[2:])
-    axes = zip(x.shape[2:], counts, window.strides, window.spans, window.pads, strict=True)
-    return [
-        (
-            0,
-            dims.maximum((count - 1) * stride + span - size - sum(pads), 0)
-            if window.ceil_mode
-            else 0,
-        )
-        for size, count, stride, span, pads in axes
-    ]
-
-
-def pool_by_slices(op: str, padded: Value, window: ops.Window, counts: tuple[Dim, ...]) -> Value:
-    """Combine the elements of each window with `op`, one axis after another."""
-    axes = zip(window.kernel, window.dilations, window.strides, counts, strict=True)
-    for axis, (size, dilation, stride, count) in enumerate(axes, 2):
-        starts = range(0, size * dilation, dilation)
-        taps = [ops.slice(padded, axis, at, at + (count - 1) * stride + 1, stride) for at in starts]
-        padded = reduce(lambda a, b: ops.binary(op, a, b), taps)
-    return padded
-
-
-def _max_pool(node: Node) -> Value:
-    (x,), window = node.operands, node.attrs["window"]
-    if x.dtype not in FLOATS:
-        return ops.cast(ops.max_pool(ops.cast(x, FLOAT32), window), x.dtype)
-    pairs = zip(window.pads, _overhang(x, window), strict=True)
-    pads = [(before, after + extra) for (before, after), (_, extra) in pairs]
-    if window != window.unpadded():  # The layer may do the rest.
-        plain = window.unpadded()._replace(ceil_mode=False)
-        pooled = ops.max_pool(ops.pad(x, pads, value=lowest(x.dtype)), plain)
-        return _first(pooled, node.output)
-    with ops.function("max_pool"):
-        padded = ops.pad(x, pads, value=lowest(x.dtype))
-        return pool_by_slices("max", padded, window, node.output.shape[2:])
-
-
-def _first(pooled: Value, like: Value) -> Value:
-    """Drop the windows that start in the padding, as `ceil_mode` does."""
-    window = like.producer.attrs["window"] if like.producer else None
-    for axis in range(2, like.rank if window and window.ceil_mode else 2):
-        pooled = ops.slice(pooled, axis, 0, like.shape[axis])
-    return pooled
-
-
-def _avg_pool(node: Node) -> Value:
-    (x,), window = node.operands, node.attrs["window"]
-    overhang, counts = _overhang(x, window), node.output.shape[2:]
-
-    def total(values: Value, fill: int) -> Value:
-        padded = ops.pad(ops.pad(values, window.pads, value=fill), overhang)
-        return pool_by_slices("add", padded, window, counts)
-
-    with ops.function("avg_pool"):
-        ones = ops.full([1, 1, *x.shape[2:]], 1, _widened(x).dtype)
-        mean = total(_widened(x), 0) / total(ones, int(node.attrs["count_pads"]))
-        return ops.cast(mean, x.dtype)
+def _conv_transpose(node: Node) -> Value:
+    raise Unsupported("a transposed convolution needs floats, and at most three axes")
 
 
 def _pad(node: Node) -> Value:
@@ -138,7 +77,7 @@ def _pad(node: Node) -> Value:
             x = ops.concat([edges[0], x, edges[1]], axis)
             continue
         positions = ops.arange(-before, size + after)
-        if mode == "edge":
+        if mode == "edge" or size == 1:
             positions = ops.clip(positions, 0, size - 1)
         elif mode == "wrap":
             positions = ops.binary("mod", positions, size)
@@ -183,15 +122,14 @@ def _embedding(node: Node) -> Value:
 
 DECOMPOSITIONS: dict[str, Rule] = {
     "attention": _attention,
-    "avg_pool": _avg_pool,
     "batch_norm": _batch_norm,
     "conv": _conv,
+    "conv_transpose": _conv_transpose,
     "embedding": _embedding,
     "group_norm": _group_norm,
     "hard_sigmoid": _hard_sigmoid,
     "layer_norm": _norm,
     "linear": _linear,
-    "max_pool": _max_pool,
     "pad": _pad,
     "relu": lambda node: ops.maximum(node.operands[0], 0),
     "rms_norm": _norm,

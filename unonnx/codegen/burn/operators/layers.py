@@ -9,6 +9,7 @@ from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.passes import decompose_pools  # noqa: F401  (registers the fall-backs)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.structure.weights import is_layer
 
@@ -177,6 +178,37 @@ def pool(w: BurnWriter, node: Node) -> Code:
     options += [".with_count_include_pad(false)"] * (not node.attrs.get("count_pads", True))
     layer = f"{'Max' if node.op == 'max_pool' else 'Avg'}Pool{window.rank}d"
     return _apply(w, node, layer, [_per_axis(window.kernel, "kernel_size")], options)
+
+
+@EMITTERS.lowers("max_pool", "avg_pool")
+def pool_of_volume(node: Node) -> Replacement:
+    """Burn has no 3-D pools. A box can be pooled over its faces, and then over its depth."""
+    (x,), window = node.operands, node.attrs["window"]
+    if window.rank != 3:
+        return None
+
+    def pool_2d(image: Value, part: ops.Window) -> Value:
+        if node.op == "max_pool":
+            return ops.max_pool(image, part)
+        return ops.avg_pool(image, part, node.attrs["count_pads"])
+
+    (batch, channels, depth, *face), (kernel, strides, dilations, pads, ceil_mode) = x.shape, window
+    across = ops.Window(kernel[1:], strides[1:], dilations[1:], pads[1:], ceil_mode)
+    faces = pool_2d(ops.reshape(x, [batch, channels * depth, *face]), across)
+    rows = ops.reshape(faces, [batch, channels, depth, faces.shape[2] * faces.shape[3]])
+    deep = ops.Window(
+        (kernel[0], 1), (strides[0], 1), (dilations[0], 1), (pads[0], (0, 0)), ceil_mode
+    )
+    return ops.reshape(pool_2d(rows, deep), node.output.shape)
+
+
+@EMITTERS.emits("prelu")
+def prelu(w: BurnWriter, node: Node) -> Code:
+    if not w.owns(node):
+        return code("activation::prelu({})", joined(map(w.use, node.operands)))
+    count = stored_size(node.operands[1], 0, "channels")
+    options = [Unless((1,), code(".with_num_parameters({})", count))]
+    return _apply(w, node, "PRelu", [], options, ("alpha",))
 
 
 def _is_norm_layer(node: Node) -> bool:

@@ -1,9 +1,15 @@
-"""Normalisation layers."""
+"""Normalisation layers, and PRelu, which also has weights for each channel."""
 
-from unonnx.codegen.frontend.registry import operator
+from collections.abc import Sequence
+
+from unonnx.codegen.frontend.operators.pools import lp_norm
+from unonnx.codegen.frontend.registry import choice, operator
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.ops import vision
+from unonnx.codegen.ir.ops.sampling import widened
 
 
 @operator("BatchNormalization")
@@ -105,3 +111,39 @@ def group_normalization(
         shape = [num_groups, x.shape[1] // num_groups]
         scale, bias = (ops.flatten(ops.expand(ops.along(w, 0, 2), shape)) for w in (scale, bias))
     return ops.group_norm(x, scale, bias, num_groups, epsilon)
+
+
+@operator("LRN")
+def local_response_normalization(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    if size < 1 or x.rank < 2:
+        raise Invalid("it needs a positive size, and an input with channels")
+    return ops.cast(vision.response_norm(widened(x), size, alpha, beta, bias), x.dtype)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    choice("p", p, 1, 2)
+    wide = widened(x)
+    norm = lp_norm(wide, p, [axis])
+    return ops.cast(wide / ops.where(ops.equal(norm, 0), 1, norm), x.dtype)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(
+    x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    wide, over = widened(x), axes or range(x.rank)
+    centred = wide - ops.reduce("mean", wide, over)
+    deviation = ops.unary("sqrt", ops.reduce("mean", centred * centred, over))
+    return ops.cast(centred / (deviation + epsilon), x.dtype)
+
+
+@operator("PRelu")
+def prelu(x: Value, slope: Value) -> Value:
+    sizes = (1,) * (x.rank - slope.rank) + slope.shape
+    is_per_channel = all(size == 1 for axis, size in enumerate(sizes) if axis != 1)
+    if x.dtype in FLOATS and is_per_channel and 0 < x.rank == len(sizes):
+        return vision.prelu(x, ops.flatten(slope))
+    return ops.where(x < 0, x * slope, x)

@@ -10,11 +10,15 @@ from unonnx.codegen.ir.graph import Invalid, Value
 Pads = list[tuple[Dim, Dim]]
 
 
-def cropped(x: Value, pads: Pads) -> tuple[Value, Pads]:
-    """`x` without what the negative pads of its last axes remove, and the pads that remain."""
+def added(pads: Pads) -> Pads:
+    return [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pads]
+
+
+def cropped(x: Value, pads: Pads) -> Value:
+    """`x` without what the negative pads of its last axes remove."""
     for axis, (before, after) in enumerate(pads, x.rank - len(pads)):
         x = ops.slice(x, axis, dims.maximum(-before, 0), x.shape[axis] + dims.minimum(after, 0))
-    return x, [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pads]
+    return x
 
 
 def _for_every_axis(pairs: Pads, axes: Sequence[Dim], rank: int) -> Pads:
@@ -51,12 +55,15 @@ def pad(
     if len(edges) != 2 * len(listed):
         raise Invalid(f"it has {len(edges)} pads for {len(listed)} axes")
     pairs = list(zip(edges[: len(listed)], edges[len(listed) :], strict=True))
-    x, widths = cropped(x, _for_every_axis(pairs, listed, x.rank))
-    if mode != "constant" or fill is None or fill.size == 0:
-        return ops.pad(x, widths, mode, value)
-    if fill.constant:
-        return ops.pad(x, widths, mode, fill.constant.load().item())
-    return _pad_with_tensor(x, widths, ops.reshape(fill, []))
+    widths = _for_every_axis(pairs, listed, x.rank)
+    if mode != "constant":  # Only what is left after cropping is repeated.
+        return ops.pad(cropped(x, widths), added(widths), mode)
+    # Here cropping comes last, since it may reach into the fill on the other side.
+    if fill and fill.size != 0:
+        if not fill.constant:
+            return cropped(_pad_with_tensor(x, added(widths), ops.reshape(fill, [])), widths)
+        value = fill.constant.load().item()
+    return cropped(ops.pad(x, added(widths), value=value), widths)
 
 
 @operator("CenterCropPad")

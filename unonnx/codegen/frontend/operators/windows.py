@@ -1,15 +1,16 @@
-"""Convolution and pooling."""
+"""Convolutions, and the windows that they share with pools."""
 
 from collections.abc import Sequence
 
+from unonnx.codegen.frontend.operators.padding import Pads, added, cropped
 from unonnx.codegen.frontend.registry import choice, fixed, operator
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import lowest
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+from unonnx.codegen.ir.ops import sampling
+from unonnx.codegen.passes.decompose_images import window_places
 
 Ints = Sequence[int] | None
-Pads = list[tuple[Dim, Dim]]
 
 
 def window_of(
@@ -63,49 +64,142 @@ def conv(
     return ops.conv(ops.pad(x, extra), weight, bias, window, group)
 
 
-@operator("MaxPool")
-def max_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    storage_order: int = 0,
-    strides: Ints = None,
-) -> Value:
-    window, extra = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = window._replace(ceil_mode=bool(ceil_mode) and not auto_pad.startswith("SAME"))
-    return ops.max_pool(ops.pad(x, extra, value=lowest(x.dtype)), window)
+def _activate(x: Value, name: str, numbers: Sequence[float]) -> Value:
+    choice("activation", name, "", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip")
+    if name == "Clip":
+        return ops.clip(x, numbers[0], numbers[1])
+    if name == "LeakyRelu":
+        return ops.unary("leaky_relu", x, alpha=numbers[0])
+    if name == "HardSigmoid":
+        return ops.unary("hard_sigmoid", x, alpha=numbers[0], beta=numbers[1])
+    return ops.unary(name.lower(), x) if name else x
 
 
-@operator("AveragePool")
-def average_pool(
+@operator("FusedConv", domain="com.microsoft")
+def fused_conv(
     x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    residual: Value | None = None,
     *,
-    kernel_shape: Sequence[int],
+    activation: str = "",
+    activation_params: Sequence[float] = (),
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
     dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    window, extra = window_of(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = window._replace(ceil_mode=bool(ceil_mode) and not auto_pad.startswith("SAME"))
-    mean = ops.avg_pool(ops.pad(x, extra), window, bool(count_include_pad))
-    if not extra or count_include_pad:
-        return mean
-    inside = ops.pad(ops.full([1, 1, *x.shape[2:]], 1, x.dtype), extra)
-    return mean / ops.avg_pool(inside, window, True)
+    window, extra = window_of(
+        x, kernel_shape or weight.shape[2:], strides, dilations, pads, auto_pad
+    )
+    result = ops.conv(ops.pad(x, extra), weight, bias, window, group)
+    return _activate(result + residual if residual else result, activation, activation_params)
 
 
-@operator("GlobalAveragePool")
-def global_average_pool(x: Value) -> Value:
-    return ops.reduce("mean", x, range(2, x.rank))
+def _trims(
+    x: Value, window: ops.Window, extras: Sequence[int], output_shape: Ints, auto_pad: str
+) -> Pads:
+    """What a transposed convolution cuts from each end of its whole result. It may be negative."""
+    trims: Pads = []
+    for at, (size, extra) in enumerate(zip(x.shape[2:], extras, strict=True)):
+        stride, span = window.strides[at], window.spans[at]
+        before: Dim
+        after: Dim
+        if output_shape or auto_pad.startswith("SAME"):
+            whole = (size - 1) * stride + span + extra
+            # onnxruntime doesn't lengthen a result that is too short for SAME.
+            wanted = output_shape[at - window.rank] if output_shape else size * stride
+            total = whole - wanted if output_shape else dims.maximum(whole - wanted, 0)
+            before = (dims.maximum(total, 0) + (auto_pad != "SAME_UPPER")) // 2
+            after = total - before
+        else:
+            before, after = window.pads[at]
+        trims.append((before, after - extra))
+    return trims
 
 
-@operator("GlobalMaxPool")
-def global_max_pool(x: Value) -> Value:
-    return ops.reduce("reduce_max", x, range(2, x.rank))
+def _own_trim(before: Dim, after: Dim, stride: int) -> tuple[int, int]:
+    """The padding and output padding with which a layer does as much of a trim as it can."""
+    if not isinstance(before, int) or not isinstance(after, int):
+        return 0, 0
+    padding = max(min(before, after + stride - 1), 0)
+    return padding, min(max(padding - after, 0), stride - 1)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    window, _ = window_of(x, kernel_shape or weight.shape[2:], strides, dilations, pads, auto_pad)
+    trims = _trims(x, window, output_padding or [0] * window.rank, output_shape, auto_pad)
+    own = [_own_trim(*trim, stride) for trim, stride in zip(trims, window.strides, strict=True)]
+    window = window._replace(pads=tuple((padding, padding) for padding, _ in own))
+    rest: Pads = [
+        (padding - before, padding - extra - after)
+        for (before, after), (padding, extra) in zip(trims, own, strict=True)
+    ]
+    # Elements that are added afterwards get the bias too.
+    late_bias = bias if any(pair != (0, 0) for pair in added(rest)) else None
+    extras = tuple(extra for _, extra in own)
+    result = ops.conv_transpose(x, weight, None if late_bias else bias, window, group, extras)
+    result = ops.pad(cropped(result, rest), added(rest))
+    return result + ops.along(late_bias, 1, x.rank) if late_bias else result
+
+
+def _deformed_patches(x: Value, offset: Value, window: ops.Window, groups: int) -> Value:
+    """What each element of each window reads, as [batch, groups, channels, kernel * windows]."""
+    (batch, channels, *space), counts = x.shape, window.output_sizes(x.shape[2:])
+    taps, windows = dims.product(window.kernel), dims.product(counts)
+    shifts = ops.reshape(offset, [batch * groups, taps, window.rank, windows])
+    axes = []
+    for at, size in enumerate(space):
+        places = window_places(at, window.kernel, counts, window.strides, window.dilations)
+        places = ops.expand(ops.cast(places - window.pads[at][0], x.dtype), window.kernel + counts)
+        moved = ops.index(shifts, 2, at) + ops.reshape(places, [taps, windows])
+        coordinates = ops.reshape(moved, [batch * groups, taps * windows])
+        axes.append(sampling.without_outside(sampling.kernel_taps(coordinates, "linear"), size))
+    images = ops.reshape(x, [batch * groups, channels // groups, *space])
+    patches = sampling.blend_points(images, axes)
+    return ops.reshape(patches, [batch, groups, channels // groups, taps * windows])
+
+
+@operator("DeformConv")
+def deform_conv(
+    x: Value,
+    weight: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    window, _ = window_of(x, kernel_shape or weight.shape[2:], strides, dilations, pads, "NOTSET")
+    batch, counts = x.shape[0], window.output_sizes(x.shape[2:])
+    with ops.function("deform_patches"):
+        wide = sampling.widened(x), sampling.widened(offset)
+        patches = ops.cast(_deformed_patches(*wide, window, offset_group), x.dtype)
+        if mask:
+            patches = patches * ops.reshape(mask, [batch, offset_group, 1, patches.shape[3]])
+    inputs = dims.product(weight.shape[1:])
+    filters = ops.reshape(weight, [group, weight.shape[0] // group, inputs])
+    columns = ops.reshape(patches, [batch, group, inputs, dims.product(counts)])
+    result = ops.reshape(ops.matmul(filters, columns), [batch, weight.shape[0], *counts])
+    return result + ops.along(bias, 1, x.rank) if bias else result

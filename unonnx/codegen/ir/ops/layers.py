@@ -23,6 +23,8 @@ LAYERS = {
     "layer_norm": "norm",
     "rms_norm": "norm",
     "group_norm": "norm",
+    "prelu": "prelu",
+    **{kind: kind for kind in ("lstm", "gru", "rnn")},
 }
 
 

@@ -1,10 +1,13 @@
 """Layers: a field when the weights are the module's own, and a function call otherwise."""
 
+from typing import Any
+
 from unonnx.codegen.emit.code import Argument, Code, Unless, code
 from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES, INT64
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes import decompose_pools  # noqa: F401  (registers the fall-backs)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype
@@ -74,7 +77,7 @@ def embedding(w: TorchWriter, node: Node) -> Code:
 
 def _is_plain_conv(node: Node) -> bool:
     window = node.attrs["window"]
-    return node.output.dtype in FLOATS and window.is_symmetric and window.rank <= 3
+    return node.operands[0].dtype in FLOATS and window.is_symmetric and window.rank <= 3
 
 
 @EMITTERS.emits("conv", "conv_transpose", when=_is_plain_conv)
@@ -122,6 +125,15 @@ def _is_plain_pool(node: Node) -> bool:
     return _is_plain_conv(node) and is_narrow
 
 
+def _pool_options(window: ops.Window) -> dict[str, Any]:
+    return {
+        "stride": per_axis(window.strides, "stride") if window.strides != window.kernel else None,
+        "padding": per_axis(window.padding, "padding") if any(window.padding) else None,
+        "dilation": per_axis(window.dilations, "dilation") if max(window.dilations) > 1 else None,
+        "ceil_mode": "True" if window.ceil_mode else None,
+    }
+
+
 @EMITTERS.emits("max_pool", "avg_pool", when=_is_plain_pool)
 def pool(w: TorchWriter, node: Node) -> Code:
     window = node.attrs["window"]
@@ -130,12 +142,24 @@ def pool(w: TorchWriter, node: Node) -> Code:
         node,
         f"nn.{'Max' if node.op == 'max_pool' else 'Avg'}Pool{window.rank}d",
         per_axis(window.kernel, "kernel_size"),
-        stride=per_axis(window.strides, "stride") if window.strides != window.kernel else None,
-        padding=per_axis(window.padding, "padding") if any(window.padding) else None,
-        dilation=per_axis(window.dilations, "dilation") if max(window.dilations) > 1 else None,
-        ceil_mode="True" if window.ceil_mode else None,
+        **_pool_options(window),
         count_include_pad=None if node.attrs.get("count_pads", True) else "False",
     )
+
+
+@EMITTERS.emits("max_positions", when=_is_plain_pool)
+def max_positions(w: TorchWriter, node: Node) -> Code:
+    window = node.attrs["window"]
+    function, kernel = f"F.max_pool{window.rank}d", per_axis(window.kernel, "kernel_size")
+    both = _functional(w, node, function, kernel, **_pool_options(window), return_indices="True")
+    return code("{}[1]", both)
+
+
+@EMITTERS.emits("prelu")
+def prelu(w: TorchWriter, node: Node) -> Code:
+    if not w.owns(node):
+        return _functional(w, node, "F.prelu")
+    return _apply(w, node, "nn.PReLU", stored_size(node.operands[1], 0, "channels"))
 
 
 @EMITTERS.emits("batch_norm")

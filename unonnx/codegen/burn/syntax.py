@@ -31,6 +31,7 @@ IMPORTS = {
     **_from("burn::nn", "Initializer PaddingConfig1d PaddingConfig2d PaddingConfig3d"),
     **_from("burn::nn", _configured("Linear", "Embedding", "BatchNorm", "LayerNorm")),
     **_from("burn::nn", _configured("RmsNorm", "GroupNorm", "Lstm", "BiLstm", "Gru", "PRelu")),
+    **_from("burn::nn", "BiGru BiGruConfig LstmState"),
     **_from("burn::nn::conv", _configured("Conv", "ConvTranspose", ranks=[1, 2, 3])),
     **_from("burn::nn::pool", _configured("MaxPool", "AvgPool", ranks=[1, 2])),
     **_from("burn::tensor", "Bool Bytes DType Device Distribution FloatDType IndexingUpdateOp"),

@@ -1,6 +1,5 @@
 """The definitions that the ONNX standard gives for some operators in terms of others."""
 
-from collections.abc import Callable
 from typing import Any
 
 import onnx
@@ -24,26 +23,26 @@ def has_standard_body(schema: onnx.defs.OpSchema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
-def standard_body(
-    node: onnx.NodeProto, attributes: Attributes, domain: str, opset: int
-) -> Callable[[list[Item]], tuple[onnx.FunctionProto, Attributes]]:
-    """A function from the node's inputs to its definition, and the attributes to run that with."""
-    if not onnx.defs.has(node.op_type, opset, domain):
+def standard_schema(name: str, domain: str, opset: int) -> onnx.defs.OpSchema:
+    """The schema of an operator that the standard defines by a function body."""
+    if not onnx.defs.has(name, opset, domain):
         where = f"the domain {domain!r}" if domain else f"opset {opset}"
         raise Unsupported(f"no such operator is known in {where}")
-    schema = onnx.defs.get_schema(node.op_type, opset, domain)
+    schema = onnx.defs.get_schema(name, opset, domain)
     if not has_standard_body(schema):
         raise Unsupported("the operator is not supported")
-    if unknown := sorted(attributes.keys() - schema.attributes.keys()):
-        raise Unsupported(f"the attribute {unknown[0]!r} is not supported")
+    return schema
+
+
+def standard_body(
+    node: onnx.NodeProto, attributes: Attributes, inputs: list[Item], domain: str, opset: int
+) -> tuple[onnx.FunctionProto, Attributes]:
+    """The node's definition for these inputs, and the attributes to run that with."""
+    schema = standard_schema(node.op_type, domain, opset)
     defaults = {
         name: a.default_value for name, a in schema.attributes.items() if a.default_value.type
     }
-
-    def build(inputs: list[Item]) -> tuple[onnx.FunctionProto, Attributes]:
-        return _definition(schema, node, attributes, inputs, opset), defaults | attributes
-
-    return build
+    return _definition(schema, node, attributes, inputs, opset), defaults | attributes
 
 
 def _definition(

@@ -1,8 +1,8 @@
 """Walk an ONNX graph, translating each node into core operators and collecting every blocker."""
 
-import re
-from collections import ChainMap, Counter
-from collections.abc import Sequence
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path as FilePath
 from typing import Any
@@ -10,21 +10,26 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from unonnx.codegen.frontend import operators  # noqa: F401  (fills the registry)
+from unonnx.codegen.frontend import items, operators  # noqa: F401  (fills the registry)
+from unonnx.codegen.frontend.branching import Diverges
+from unonnx.codegen.frontend.forking import Finish, Fork
 from unonnx.codegen.frontend.functions import attributes_of, standard_body
+from unonnx.codegen.frontend.inputs import declared_rank, declared_value, settle_ranks
 from unonnx.codegen.frontend.loading import domain_of, model_nodes, opsets_of
 from unonnx.codegen.frontend.ordering import node_name, running_order
 from unonnx.codegen.frontend.registry import OPERATORS, Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
-from unonnx.codegen.frontend.tensors import dense_tensor, dtype_of, is_parameter_name, stored_value
-from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.frontend.survey import check_names, unsupported_nodes
+from unonnx.codegen.frontend.tensors import dense_tensor, is_parameter_name, stored_value
+from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import building, cursor
 from unonnx.codegen.ir.graph import Block, Invalid, Model, Origin, Path, Unsupported, Value
 from unonnx.errors import Blocker, ConversionError
 
 MAX_DEPTH = 64
-# What exporters write for an axis that they know nothing about.
-_NO_NAME = re.compile(r"\?|-1|None|unk|N/A|")
+# Each fork doubles the work that follows it, so both their nesting and their number are capped.
+_DEEPEST_FORK = 12
+_MOST_FORKS = 2000
 
 
 class Blocked(Exception):
@@ -43,20 +48,29 @@ class Frame:
     is_standard: bool = False
     depth: int = 0
 
+    def child(self) -> "Frame":
+        return replace(self, values=self.values.new_child())
+
 
 @dataclass
-class _Subgraph:
+class Body:
+    """A `Subgraph`. Its `Invalid` nodes go to the caller, which may have another path to take."""
+
     importer: "Importer"
     proto: onnx.GraphProto
     frame: Frame
 
-    def __call__(self, *inputs: Item) -> list[Item]:
+    def __call__(self, *inputs: Item, finish: Finish | None = None) -> list[Item]:
         if len(inputs) != len(self.proto.input):
             raise Invalid(f"its subgraph takes {len(self.proto.input)} inputs, not {len(inputs)}")
-        frame = replace(self.frame, values=self.frame.values.new_child())
+        frame, outputs = self.frame.child(), [entry.name for entry in self.proto.output]
         self.importer.add_initializers(self.proto, frame)
         frame.values.update(zip((entry.name for entry in self.proto.input), inputs, strict=True))
-        return self.importer.run(self.proto.node, [out.name for out in self.proto.output], frame)
+        self.importer.nesting += 1
+        try:
+            return self.importer.run(self.proto.node, outputs, frame, finish)
+        finally:
+            self.importer.nesting -= 1
 
 
 class Importer:
@@ -64,87 +78,189 @@ class Importer:
         self.proto, self.folder, self.simplify = proto, folder, simplify
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.uses = Counter(name for node in model_nodes(proto) for name in node.input)
+        graph = proto.graph
+        self.declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
+        stored = {
+            t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))
+        }
+        self.inputs = {entry.name: entry.type for entry in graph.input if entry.name not in stored}
         self.blockers: dict[Blocker, None] = {}
+        # The innermost node that an error came from.
+        self.culprits: dict[Unsupported, Blocker] = {}
         self.class_names: dict[Path, str] = {}
-        self.calls: Counter[Path] = Counter()
-        self.declared: dict[str, onnx.TypeProto] | None = None
+        # The calls of each function from each scope, by the names of their results.
+        self.calls: dict[Path, dict[tuple[str, ...], int]] = defaultdict(dict)
+        # How many subgraphs and forks are open, and how many forks there have been.
+        self.nesting = self.open_forks = self.forks = 0
 
     def import_model(self) -> Model:
-        graph, body = self.proto.graph, Block()
-        frame = Frame(ChainMap(), opsets_of(self.proto))
-        self.add_initializers(graph, frame)
-        inputs = [entry for entry in graph.input if entry.name not in frame.values]
-        for entry in inputs:
-            try:
-                body.inputs.append(declared_value(entry.name, entry.type))
-                frame.values[entry.name] = body.inputs[-1]
-            except Unsupported as error:
-                self.blockers[Blocker(f"The input {entry.name!r} is refused: {error}.")] = None
-                frame.values[entry.name] = Blocked()
-        names = [entry.name for entry in graph.output]
+        graph, values = self.proto.graph, self._input_values()
+        body = Block([value for value in values.values() if isinstance(value, Value)])
+        results: list[Item] = []
         with building(body):
             try:
-                results = self.run(graph.node, names, frame)
+                results = self._run_graph(values)
             except Unsupported as error:
-                self.blockers[Blocker(f"An output is refused: {error}.")] = None
-                results = []
+                fallback = Blocker(f"An output is refused: {error}.")
+                self.blockers[self.culprits.get(error, fallback)] = None
             except Blocked:
-                results = []
+                pass
+        names = [entry.name for entry in graph.output]
         for name, result in zip(names, results, strict=False):
             if isinstance(result, Value) and not result.is_list:
                 body.outputs.append(result)
             else:
                 self.blockers[Blocker(f"The output {name!r} is not a tensor.")] = None
         if self.blockers:
-            raise ConversionError(self.blockers)
+            raise ConversionError(self.blockers | dict.fromkeys(unsupported_nodes(self.proto)))
         labels = [[axis.dim_param for axis in o.type.tensor_type.shape.dim] for o in graph.output]
-        return Model(body, [entry.name for entry in inputs], names, labels, self.class_names)
+        return Model(body, list(self.inputs), names, labels, self.class_names)
+
+    def _input_values(self) -> dict[str, Value | Blocked]:
+        unranked = [name for name, kind in self.inputs.items() if declared_rank(kind) is None]
+        ranks = settle_ranks(unranked, self._fits)
+        values: dict[str, Value | Blocked] = {}
+        for name, kind in self.inputs.items():
+            try:
+                values[name] = declared_value(name, kind, ranks.get(name))
+            except Unsupported as error:
+                self.blockers[Blocker(f"The input {name!r} is refused: {error}.")] = None
+                values[name] = Blocked()
+        return values
+
+    def _fits(self, ranks: dict[str, int]) -> bool:
+        """Whether the graph can run on inputs of these ranks, and gives the ranks it declares."""
+        trial = Importer(self.proto, self.folder, self.simplify)
+        trial.nesting = 1
+        values: dict[str, Value | Blocked] = dict.fromkeys(self.inputs, Blocked())
+        for name, kind in self.inputs.items():
+            with suppress(Unsupported):
+                values[name] = declared_value(name, kind, ranks.get(name))
+        try:
+            with building(Block()), suppress(Blocked):
+                trial._run_graph(values, is_strict=True)
+        except Unsupported:
+            return False
+        return True
+
+    def _run_graph(self, inputs: dict[str, Value | Blocked], is_strict: bool = False) -> list[Item]:
+        graph, frame = self.proto.graph, Frame(ChainMap({**inputs}), opsets_of(self.proto))
+        self.add_initializers(graph, frame)
+
+        def check_ranks(results: list[Item]) -> list[Item]:
+            """Declared ranks are often stale, so they count only to choose between guesses."""
+            for entry, result in zip(graph.output, results, strict=True):
+                rank = result.rank if isinstance(result, Value) else None
+                if (is_strict or self.open_forks) and declared_rank(entry.type) not in (None, rank):
+                    raise Invalid(f"the output {entry.name!r} doesn't have its declared rank")
+            return results
+
+        return self.run(graph.node, [entry.name for entry in graph.output], frame, check_ranks)
 
     def add_initializers(self, graph: onnx.GraphProto, frame: Frame) -> None:
-        sparse = [dense_tensor(tensor, self.folder) for tensor in graph.sparse_initializer]
+        sparse = [dense_tensor(entry, self.folder) for entry in graph.sparse_initializer]
         from_torch = self.proto.producer_name == "pytorch"
         for tensor in (*graph.initializer, *sparse):
             try:
                 value = stored_value(tensor, self.folder, tensor.name, may_be_weight=True)
                 assert value.constant
                 value.constant.is_from_module = from_torch and is_parameter_name(tensor.name)
-                self._bind(frame, tensor.name, value)
+                self.bind(frame, tensor.name, value)
             except Unsupported as error:
                 frame.values[tensor.name] = error  # It blocks the nodes that read it.
 
-    def run(self, nodes: Sequence[onnx.NodeProto], outputs: list[str], frame: Frame) -> list[Item]:
-        at = cursor()
+    def run(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        outputs: list[str],
+        frame: Frame,
+        finish: Finish | None = None,
+    ) -> list[Item]:
+        return self.run_in_order(running_order(nodes, outputs), outputs, frame, finish)
+
+    def run_in_order(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        outputs: list[str],
+        frame: Frame,
+        finish: Finish | None,
+    ) -> list[Item]:
+        at, done = cursor(), 0
         outer = at.origin
         try:
-            for node in running_order(nodes, outputs):
+            while done < len(nodes):
+                node, done = nodes[done], done + 1
                 if not frame.is_standard:
                     scope = frame.scope + scope_of(node, self.class_names)
                     at.origin = Origin(node_name(node), node.op_type, scope or outer.scope)
-                self._run_node(node, frame)
+                try:
+                    self._run_node(node, frame)
+                except Diverges:
+                    fork = self._fork(node, nodes[done:], outputs, frame)
+                    with self._blaming(node, frame):
+                        if (taken := fork.until_alike()) is None:
+                            return fork.to_the_end(finish)
+                    done += taken
         finally:
             at.origin = outer
-        return [self._look_up(name, frame) for name in outputs]
+        results = [self._look_up(name, frame) for name in outputs]
+        return finish(results) if finish else results
+
+    def _fork(
+        self, node: onnx.NodeProto, rest: Sequence[onnx.NodeProto], outputs: list[str], frame: Frame
+    ) -> Fork:
+        graphs = attributes_of(node, frame.attributes)
+        then, otherwise = (Body(self, graphs[f"{k}_branch"].g, frame) for k in ("then", "else"))
+        condition = ops.read_int(items.tensor(self._look_up(node.input[0], frame)))
+        return Fork(self, node, condition, (then, otherwise), rest, outputs, frame)
+
+    @contextmanager
+    def forking(self) -> Iterator[None]:
+        if self.open_forks >= _DEEPEST_FORK or self.forks >= _MOST_FORKS:
+            raise Unsupported("too many branches in a row give results of different ranks")
+        self.open_forks, self.forks = self.open_forks + 1, self.forks + 1
+        try:
+            yield
+        finally:
+            self.open_forks -= 1
+
+    @contextmanager
+    def _blaming(self, node: onnx.NodeProto, frame: Frame) -> Iterator[None]:
+        try:
+            yield
+        except Unsupported as error:
+            if not frame.is_standard:
+                self.culprits.setdefault(error, Blocker(str(error), node_name(node), node.op_type))
+            raise
 
     def _run_node(self, node: onnx.NodeProto, frame: Frame) -> None:
         try:
-            results = self._translate(node, frame)
-            if any(node.output[len(results) :]):
-                raise Unsupported(f"only its first {len(results)} outputs are supported")
+            with self._blaming(node, frame):
+                results = self._translate(node, frame)
+                if any(node.output[len(results) :]):
+                    raise Unsupported(f"only its first {len(results)} outputs are supported")
             for name, result in zip(node.output, results, strict=False):
-                self._bind(frame, name, result)
+                self.bind(frame, name, result)
             return
         except Blocked:
             pass
         except Unsupported as error:
-            if frame.is_standard:
+            if isinstance(error, Diverges):
+                if node.op_type == "If":
+                    raise
+                if frame.is_standard:  # Only the If itself can be forked.
+                    raise Unsupported(str(error)) from error
+            is_invalid = isinstance(error, Invalid)
+            if frame.is_standard or (is_invalid and self.nesting and not self.blockers):
                 raise
+            blocker = self.culprits.pop(error)
             # After a blocker, shapes are guesses, and a fault in them may not be the model's.
-            if not (self.declared is not None and isinstance(error, Invalid)):
-                self.blockers[Blocker(str(error), node_name(node), node.op_type)] = None
+            if not (is_invalid and self.blockers):
+                self.blockers[blocker] = None
         for name in node.output:
-            frame.values[name] = self._stand_in(name)
+            frame.values[name] = self._stand_in(name) if self.blockers else Blocked()
 
-    def _bind(self, frame: Frame, name: str, item: Item) -> None:
+    def bind(self, frame: Frame, name: str, item: Item) -> None:
         if isinstance(item, Value) and name and not frame.is_standard:
             item.name = item.name or name
             if item.constant and self.uses[name] > 1:
@@ -163,9 +279,6 @@ class Importer:
 
     def _stand_in(self, name: str) -> Value | Blocked:
         """A value of the declared type, so that the nodes after a blocker are checked too."""
-        if self.declared is None:
-            graph = self.proto.graph
-            self.declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
         try:
             return declared_value(name, self.declared[name])
         except (KeyError, Unsupported):
@@ -176,13 +289,11 @@ class Importer:
         attributes = attributes_of(node, frame.attributes)
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self._call_local(function, node, attributes, frame)
-        if domain not in frame.opsets:
-            raise Unsupported(f"the model imports no opset for its domain {node.domain!r}")
+        check_names(node, attributes, frame.opsets)
         if (domain, node.op_type) in OPERATORS:
             return self._call_operator(OPERATORS[domain, node.op_type], node, attributes, frame)
-        build = standard_body(node, attributes, domain, frame.opsets[domain])
         inputs = [self._look_up(name, frame) for name in node.input]
-        body, attributes = build(inputs)
+        body, attributes = standard_body(node, attributes, inputs, domain, frame.opsets[domain])
         inner = Frame(ChainMap(), frame.opsets | opsets_of(body), (), attributes, True, frame.depth)
         if len(body.node) < 8:
             return self._call(body, inputs, node, inner)
@@ -199,8 +310,9 @@ class Importer:
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         scope = cursor().origin.scope
         if scope == frame.scope:  # The node's name gives the call no module of its own.
-            self.calls[(*scope, function.name)] += 1
-            number = self.calls[(*scope, function.name)]
+            # A loop's body may be translated several times, and its calls keep their numbers.
+            calls = self.calls[(*scope, function.name)]
+            number = calls.setdefault(tuple(node.output), len(calls) + 1)
             scope = (*scope, function.name + (f"_{number}" if number > 1 else ""))
         self.class_names.setdefault(scope, function.name)
         opsets = frame.opsets | opsets_of(function)
@@ -226,20 +338,12 @@ class Importer:
         attributes: dict[str, AttributeProto],
         frame: Frame,
     ) -> Sequence[Item]:
-        if unknown := sorted(attributes.keys() - (operator.keywords - {"opset", "outputs"})):
-            raise Unsupported(f"the attribute {unknown[0]!r} is not supported")
         keywords = {key: self._attribute(a, node, frame) for key, a in attributes.items()}
         if "opset" in operator.keywords:
             keywords["opset"] = frame.opsets[domain_of(node.domain)]
         if "outputs" in operator.keywords:
             keywords["outputs"] = [bool(name) for name in node.output]
-        try:
-            inputs = [self._look_up(name, frame) for name in node.input]
-        except Blocked:
-            for subgraph in keywords.values():
-                if isinstance(subgraph, _Subgraph):
-                    self._check_blindly(subgraph)
-            raise
+        inputs = [self._look_up(name, frame) for name in node.input]
         try:
             operator.signature.bind(*inputs, **keywords)
         except TypeError as error:
@@ -257,19 +361,10 @@ class Importer:
             cursor().folds = True
         return result if isinstance(result, tuple) else [result]
 
-    def _check_blindly(self, subgraph: _Subgraph) -> None:
-        """Report the operators in a subgraph whose inputs are blocked."""
-        blocked: list[Any] = [Blocked()] * len(subgraph.proto.input)
-        with building(Block()):
-            try:
-                subgraph(*blocked)
-            except (Blocked, Unsupported):
-                return
-
     def _attribute(self, attribute: AttributeProto, node: onnx.NodeProto, frame: Frame) -> Any:
         match attribute.type:
             case AttributeProto.GRAPH:
-                return _Subgraph(self, attribute.g, frame)
+                return Body(self, attribute.g, frame)
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
                 tensor = attribute.t
                 if attribute.HasField("sparse_tensor"):
@@ -286,8 +381,10 @@ class Importer:
 
 def _is_copied_weight(item: Item, name: str) -> bool:
     """PyTorch stores parameters that happen to be equal once, and names the rest by Identity."""
-    is_weight = isinstance(item, Value) and item.is_weight
-    return is_weight and (is_parameter_name(name) or name.startswith("onnx::"))
+    if not (isinstance(item, Value) and item.is_weight):
+        return False
+    # Matrices aren't equal by chance, so those without a name of their own are one tied weight.
+    return is_parameter_name(name) or (name.startswith("onnx::") and item.rank < 2)
 
 
 def _is_merged_weight(item: Item) -> bool:
@@ -301,19 +398,3 @@ def _is_merged_weight(item: Item) -> bool:
 def _copy_of_weight(item: Item, name: str) -> Value:
     assert isinstance(item, Value) and item.constant
     return replace(item, constant=replace(item.constant, name=name, is_shared=False), name="")
-
-
-def declared_value(name: str, declared: onnx.TypeProto) -> Value:
-    if not declared.HasField("tensor_type"):
-        raise Unsupported("it is not a tensor")
-    tensor = declared.tensor_type
-    dtype = dtype_of(tensor.elem_type)
-    if not tensor.HasField("shape"):
-        raise Unsupported("the file doesn't give its rank")
-    shape = tuple(
-        axis.dim_value
-        if axis.HasField("dim_value") and axis.dim_value >= 0
-        else dims.axis_size("" if _NO_NAME.fullmatch(axis.dim_param) else axis.dim_param)
-        for axis in tensor.shape.dim
-    )
-    return Value(dtype, shape, name=name)

@@ -8,7 +8,7 @@ from unonnx.codegen.frontend.registry import Item, Subgraph, operator
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL
-from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+from unonnx.codegen.ir.graph import Invalid, Value
 
 
 @operator("If")
@@ -65,10 +65,7 @@ def loop(
     def step(number: Dim, carried: list[Item]) -> list[Item]:
         numbers = _as_declared(ops.from_sizes(number), body, 0), _as_declared(true, body, 1)
         goes_on, *results = body(*numbers, *carried[1:])
-        goes_on = ops.reshape(tensor(goes_on), [])
-        if count is None and goes_on.scalar is True:
-            raise Unsupported("it has no limit, and its condition never turns false")
-        return [goes_on, *results]
+        return [ops.reshape(tensor(goes_on), []), *results]
 
     (_, *finals), lists = _loop_items(
         0 if first.scalar is False else count, [first, *initial], step

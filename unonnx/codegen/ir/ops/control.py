@@ -126,7 +126,9 @@ def loop(
     ]
     if len(moving) < len(initial):
         return _loop_over(moving, count, initial, body, conditional)
-    if conditional and count is not None and _stays_true(block):
+    if conditional and _stays_true(block):
+        if count is None:
+            raise Unsupported("it has no limit, and its condition never turns false")
         count, conditional = dims.select(read_int(initial[0]), count, 0), False
     finals = []
     for first, value in zip(initial, block.inputs, strict=True):

@@ -1,0 +1,68 @@
+"""An If whose results differ in rank. What follows it is translated inside both branches.
+
+PyTorch exports `squeeze` this way. The paths soon come to the same rank again, or one of them
+turns out to be impossible.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import onnx
+
+from unonnx.codegen.frontend.branching import Diverges, choose
+from unonnx.codegen.frontend.ordering import names_read
+from unonnx.codegen.frontend.registry import Item
+from unonnx.codegen.ir.dims import Dim
+
+if TYPE_CHECKING:
+    from unonnx.codegen.frontend.importer import Body, Frame, Importer
+
+# What is still to be done with a graph's outputs.
+Finish: TypeAlias = Callable[[list[Item]], list[Item]]
+
+
+@dataclass
+class Fork:
+    importer: Importer
+    node: onnx.NodeProto
+    condition: Dim
+    branches: tuple[Body, Body]
+    # The nodes after the If, and the outputs of their graph.
+    rest: Sequence[onnx.NodeProto]
+    outputs: list[str]
+    frame: Frame
+
+    def until_alike(self) -> int | None:
+        """Take in as few nodes as give equal ranks. Returns how many, or None if none do."""
+        count = 0
+        while count < len(self.rest):
+            count = min(count + 1 + count // 4, len(self.rest))
+            made = [name for node in (self.node, *self.rest[:count]) for name in node.output]
+            later = {name for node in self.rest[count:] for name in names_read(node)}
+            names = [name for name in made if name and (name in later or name in self.outputs)]
+            try:
+                results = self._both(count, names, None)
+            except Diverges:
+                continue
+            for name, result in zip(names, results, strict=True):
+                self.importer.bind(self.frame, name, result)
+            return count
+        return None
+
+    def to_the_end(self, finish: Finish | None) -> list[Item]:
+        return self._both(len(self.rest), self.outputs, finish)
+
+    def _both(self, count: int, names: list[str], finish: Finish | None) -> list[Item]:
+        def go_on(results: list[Item]) -> list[Item]:
+            frame = self.frame.child()
+            for name, result in zip(self.node.output, results, strict=False):
+                self.importer.bind(frame, name, result)
+            return self.importer.run_in_order(self.rest[:count], names, frame, finish)
+
+        then, otherwise = (partial(branch, finish=go_on) for branch in self.branches)
+        with self.importer.forking():
+            return choose(self.condition, then, otherwise)

@@ -1,0 +1,50 @@
+"""Find what is unsupported by name alone, so that one refusal can list all of it."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import onnx
+
+from unonnx.codegen.frontend.functions import standard_schema
+from unonnx.codegen.frontend.loading import domain_of, opsets_of, subgraphs
+from unonnx.codegen.frontend.ordering import node_name, running_order
+from unonnx.codegen.frontend.registry import OPERATORS
+from unonnx.codegen.ir.graph import Unsupported
+from unonnx.errors import Blocker
+
+
+def check_names(node: onnx.NodeProto, attributes: Collection[str], opsets: dict[str, int]) -> None:
+    """Refuse a node whose operator, or one of whose attributes, has no translation."""
+    domain = domain_of(node.domain)
+    if domain not in opsets:
+        raise Unsupported(f"the model imports no opset for its domain {node.domain!r}")
+    if (domain, node.op_type) in OPERATORS:
+        known = OPERATORS[domain, node.op_type].keywords - {"opset", "outputs"}
+    else:
+        known = frozenset(standard_schema(node.op_type, domain, opsets[domain]).attributes)
+    if unknown := sorted(set(attributes) - known):
+        raise Unsupported(f"the attribute {unknown[0]!r} is not supported")
+
+
+def unsupported_nodes(model: onnx.ModelProto) -> Iterator[Blocker]:
+    """Among the nodes that the outputs depend on, in subgraphs and functions too."""
+    uncalled = {(f.domain, f.name, f.overload): f for f in model.functions}
+    local = set(uncalled)
+
+    def needed(graph: onnx.GraphProto) -> Sequence[onnx.NodeProto]:
+        return running_order(graph.node, [entry.name for entry in graph.output])
+
+    pending = [(needed(model.graph), opsets_of(model))]
+    for nodes, opsets in pending:
+        for node in nodes:
+            pending.extend((needed(graph), opsets) for graph in subgraphs(node))
+            key = node.domain, node.op_type, node.overload
+            if function := uncalled.pop(key, None):
+                body = running_order(function.node, function.output)
+                pending.append((body, opsets | opsets_of(function)))
+            try:
+                if key not in local:
+                    check_names(
+                        node, [a.name for a in node.attribute if not a.ref_attr_name], opsets
+                    )
+            except Unsupported as error:
+                yield Blocker(str(error), node_name(node), node.op_type)

@@ -50,7 +50,7 @@ def _scatter_rows(node: Node) -> Value:
 def _log_sum_exp(node: Node) -> Value:
     (x,), (axes, keep) = node.operands, node.attrs.values()
     with ops.function("log_sum_exp"):
-        top = ops.reduce("reduce_max", x, axes)
+        top = ops.extreme("reduce_max", x, axes)
         top = ops.where(ops.unary("is_inf", top), 0, top)
         total = ops.unary("log", ops.reduce("sum", ops.unary("exp", x - top), axes)) + top
         return total if keep else ops.squeeze(total, *axes)

@@ -1,5 +1,6 @@
 """Element-wise operators."""
 
+from unonnx.codegen.burn.operators.layout import may_be_empty
 from unonnx.codegen.burn.syntax import dtype_name, literal
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.emit.code import Code, code, infix
@@ -58,6 +59,14 @@ _MIRRORED = {
 }
 
 
+@EMITTERS.lowers(*ops.BINARY, "where", "matmul")
+def align_empty_operands(node: Node) -> Replacement:
+    """`unsqueeze` would misread an empty axis, so such an operand gets a reshape of its own."""
+    rank = node.output.rank
+    inputs = [ops.with_rank(x, rank) if may_be_empty(x) else x for x in node.operands]
+    return None if inputs == node.operands else ops.like(node, inputs, node.output.dtype)
+
+
 @EMITTERS.emits("and", "or", "xor", "min", "max", when=is_bool)
 def logic(w: BurnWriter, node: Node) -> Code:
     symbol = {"and": "&", "or": "|", "xor": "^", "min": "&", "max": "|"}[node.op]
@@ -76,6 +85,8 @@ def binary(w: BurnWriter, node: Node) -> Code:
             return code("{}.recip()", w.use(b))
     number = w.scalar(b, a)
     operands = [w.aligned(a, node.output), number or w.aligned(b, node.output)]
+    if op in ("min", "max") and is_float(node) and not number:
+        return code(f"{op}imum({{}}, {{}})", *operands)
     if op in _INFIX:
         return infix(_INFIX[op], operands)
     return code(f"{{}}.{_METHODS[op][bool(number)]}({{}})", *operands)
@@ -100,7 +111,8 @@ def fmod(node: Node) -> Replacement:
         return ops.binary("mod", a, b)
     if a.dtype in SIGNED:
         return a - a / b * b
-    return ops.binary("mod", ops.unary("abs", a), ops.unary("abs", b)) * ops.unary("sign", a)
+    size = ops.binary("mod", ops.unary("abs", a), ops.unary("abs", b))
+    return ops.where(a < 0, -size, size)
 
 
 @EMITTERS.lowers("erf")

@@ -3,7 +3,7 @@
 from unonnx.codegen.burn.operators.layout import may_be_empty
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.emit.code import Code, code, joined
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
@@ -44,7 +44,10 @@ def cumulative(w: BurnWriter, node: Node) -> Code:
 
 @EMITTERS.emits("softmax", "log_softmax")
 def softmax(w: BurnWriter, node: Node) -> Code:
-    return code(f"activation::{node.op}({{}}, {{}})", w.use(node.operands[0]), node.attrs["axis"])
+    (x,), axis = node.operands, node.attrs["axis"]
+    if dims.may_be_empty(x.shape[axis]):
+        return code(f"unless_empty(activation::{node.op}, {{}}, {axis})", w.use(x))
+    return code(f"activation::{node.op}({{}}, {axis})", w.use(x))
 
 
 @EMITTERS.lowers("matmul")
@@ -55,9 +58,22 @@ def narrow_integer_matmul(node: Node) -> Replacement:
     return ops.cast(ops.matmul(*(ops.cast(value, INT64) for value in node.operands)), dtype)
 
 
+@EMITTERS.lowers("linear")
+def linear_on_rows(node: Node) -> Replacement:
+    """A matrix with no rows is fine, but a batch of no matrices crashes."""
+    x, weight, bias = node.inputs
+    assert x and weight
+    if not any(map(dims.may_be_empty, x.shape[:-2])):
+        return None
+    rows = ops.reshape(x, [dims.product(x.shape[:-1]), x.shape[-1]])
+    return ops.reshape(ops.linear(rows, weight, bias, **node.attrs), node.output.shape)
+
+
 @EMITTERS.emits("matmul")
 def matmul(w: BurnWriter, node: Node) -> Code:
-    return code("{}.matmul({})", *(w.aligned(value, node.output) for value in node.operands))
+    may_lack_batches = any(map(dims.may_be_empty, node.output.shape[:-2]))
+    template = "matmul_or_empty({}, {})" if may_lack_batches else "{}.matmul({})"
+    return code(template, *(w.aligned(value, node.output) for value in node.operands))
 
 
 def _burn_can_contract(node: Node) -> bool:

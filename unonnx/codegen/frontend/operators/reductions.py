@@ -28,24 +28,18 @@ def _mean(x: Value, axes: Sequence[int], keep: bool) -> Value:
     return ops.cast(ops.reduce("mean", ops.cast(x, FLOAT64), axes, keep), x.dtype)
 
 
-def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
-    if x.size == 0:
-        return ops.unary("log", ops.reduce("sum", x, axes, keep))
-    return ops.reduce("logsumexp", x, axes, keep)
-
-
 _sum: Reducer = partial(ops.reduce, "sum")
 _REDUCERS: dict[str, Reducer] = {
     "ReduceSum": _sum,
     "ReduceMean": _mean,
     "ReduceProd": partial(ops.reduce, "prod"),
-    "ReduceMax": partial(ops.reduce, "reduce_max"),
-    "ReduceMin": partial(ops.reduce, "reduce_min"),
+    "ReduceMax": partial(ops.extreme, "reduce_max"),
+    "ReduceMin": partial(ops.extreme, "reduce_min"),
     "ReduceL1": lambda x, axes, keep: _sum(ops.unary("abs", x), axes, keep),
     "ReduceL2": _in_floats(lambda x, axes, keep: ops.unary("sqrt", _sum(x * x, axes, keep))),
     "ReduceSumSquare": lambda x, axes, keep: _sum(x * x, axes, keep),
     "ReduceLogSum": _in_floats(lambda x, axes, keep: ops.unary("log", _sum(x, axes, keep))),
-    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+    "ReduceLogSumExp": _in_floats(partial(ops.reduce, "logsumexp")),
 }
 
 

@@ -14,6 +14,7 @@ from unonnx.codegen.ir.ops.layout import (
     axis_of,
     full,
     merge_sizes,
+    pad,
     squeeze,
     unsqueeze,
     with_size,
@@ -37,6 +38,7 @@ def reduce(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
     shape = [1 if at in over else n for at, n in enumerate(x.shape) if keep or at not in over]
     if x.size == 0:
         identities = {"reduce_max": lowest(x.dtype), "reduce_min": highest(x.dtype), "prod": 1}
+        identities["logsumexp"] = -np.inf
         return full(shape, identities.get(op, 0), x.dtype)
 
     def fold(a: Array) -> Array:
@@ -50,6 +52,17 @@ def reduce(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
 
     on_host = {"sum": fold, "prod": fold, "mean": None}.get(op, host) if x.dtype != BOOL else host
     return emit(op, [x], x.dtype, shape, fold=fold, host=on_host, axes=over, keep=keep)
+
+
+def extreme(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
+    """As `reduce` with "reduce_max" or "reduce_min", over axes that may turn out to be empty."""
+    over = {axis_of(axis, x.rank) for axis in axes}
+    pads = [
+        (0, int(axis in over and dims.may_be_empty(size) and dims.bounds(size)[0] <= 0))
+        for axis, size in enumerate(x.shape)
+    ]
+    identity = lowest(x.dtype) if op == "reduce_max" else highest(x.dtype)
+    return reduce(op, x if x.size == 0 else pad(x, pads, value=identity), axes, keep)
 
 
 def arg_reduce(op: str, x: Value, axis: int, keep: bool = True) -> Value:

@@ -3,10 +3,8 @@
 import math
 
 from unonnx.codegen.emit.code import Code, code, infix
-from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, UINT16, UINT32, UINT64
-from unonnx.codegen.ir.graph import Node, Unsupported, Value
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
+from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.pytorch.syntax import call, dtype_name, literal
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
@@ -55,8 +53,10 @@ def binary(w: TorchWriter, node: Node) -> Code:
     a, b = node.operands
     if node.op == "pow" and w.scalar(b, a) and b.scalar in (2, 3):
         return infix("**", [w.use(a), int(b.scalar)])
-    if node.op in ("equal", "not_equal") and (a.dtype == BOOL or a.is_free):
-        return call("torch.eq" if node.op == "equal" else "torch.ne", w.use(a), w.use(b))
+    # Linters object to `x == x` and `x == True`, which mean something for tensors.
+    is_odd = node.op in ("equal", "not_equal") and (a.dtype == BOOL or a.is_free)
+    if node.op in ops.COMPARISONS and (is_odd or a is b):
+        return call("torch.eq" if node.op == "equal" else f"torch.{node.op}", w.use(a), w.use(b))
     return infix(_INFIX[node.op], w.operands(a, b))
 
 
@@ -133,53 +133,3 @@ def _is_torch_hard_sigmoid(node: Node) -> bool:
 
 
 EMITTERS.rows({"hard_sigmoid": "F.hardsigmoid({})"}, when=_is_torch_hard_sigmoid)
-
-_SIGN_BLIND = ("add", "sub", "mul", "pow", "not", "shift_left", "sum", "prod", "cumsum", "cumprod")
-_ORDERING = ("less", "less_equal", "greater", "greater_equal", "min", "max")
-
-
-@EMITTERS.lowers(
-    *_SIGN_BLIND, *_ORDERING, "div", "mod", "fmod", "shift_right", "abs", "sign", "clip"
-)
-def wide_unsigned(node: Node) -> Replacement:
-    """Torch stores unsigned integers wider than a byte, but has little arithmetic for them."""
-    dtype = node.operands[0].dtype
-    if dtype not in (UINT16, UINT32, UINT64):
-        return None
-    if node.op == "clip":
-        low, high = node.attrs.values()
-        x = node.operands[0] if low is None else ops.maximum(node.operands[0], low)
-        return x if high is None else ops.minimum(x, high)
-    wide = [ops.cast(value, INT64) for value in node.operands]
-    if dtype == UINT64 and node.op not in _SIGN_BLIND:
-        return _uint64(node, wide)
-    return ops.cast(
-        ops.like(node, wide, BOOL if node.output.dtype == BOOL else INT64), node.output.dtype
-    )
-
-
-def _uint64(node: Node, wide: list[Value]) -> Replacement:
-    """`wide` holds the operands' bits as int64."""
-    top = -(2**63)
-
-    def shifted(x: Value) -> Value:
-        """Flipping the top bit makes signed order agree with unsigned."""
-        return ops.binary("xor", x, top)
-
-    if node.op == "abs":
-        return node.operands[0]
-    if node.op == "sign":
-        return ops.cast(ops.binary("not_equal", wide[0], 0), UINT64)
-    if len(wide) != 2:
-        raise Unsupported(f"{node.op} on uint64 is not supported for pytorch")
-    a, b = wide
-    if node.op in _ORDERING:
-        result = ops.binary(node.op, shifted(a), shifted(b))
-        return result if result.dtype == BOOL else ops.cast(shifted(result), UINT64)
-    half = ops.binary("shift_right", a, 1) & (2**63 - 1)
-    if node.op == "shift_right":
-        return ops.cast(ops.where(b > 0, ops.binary("shift_right", half, b - 1), a), UINT64)
-    with ops.function("divide_unsigned"):
-        quotient = ops.where(b < 0, 0, half / b * 2)
-        quotient = quotient + ops.cast(shifted(a - quotient * b) >= shifted(b), INT64)
-        return ops.cast(quotient if node.op == "div" else a - quotient * b, UINT64)

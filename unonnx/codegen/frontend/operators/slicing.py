@@ -116,7 +116,8 @@ def nonzero(x: Value) -> Value:
 @operator("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (ops.flatten(x), 0) if axis is None else (x, ops.axis_of(axis, x.rank))
-    length, size = condition.shape[0], x.shape[axis]
+    condition = ops.flatten(condition)
+    length, size = condition.size, x.shape[axis]
     if not dims.same_label(length, size):
         condition = ops.slice(condition, 0, 0, dims.minimum(length, size))
     return ops.take(x, ops.squeeze(ops.nonzero(condition), 1), axis)

@@ -3,6 +3,7 @@
 import math
 
 from unonnx.codegen.emit.code import Code, code, infix
+from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.pytorch.syntax import call, dtype_name, literal

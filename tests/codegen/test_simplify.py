@@ -35,7 +35,8 @@ EXAMPLES = [
         case(
             "shape_chain",
             """(float[batch,rows,6] x) => (y) <int64[2] at = {1, 0}, int64[2] rest = {2, 3}> {
-                s = Shape(x)  g = Gather(s, at)  t = Concat<axis=0>(g, rest)  y = Reshape(x, t) }""",
+                s = Shape(x)  g = Gather(s, at)  t = Concat<axis=0>(g, rest)
+                y = Reshape(x, t) }""",
         ),
         "batch, rows, _ = x.shape\nreturn x.reshape(rows, batch, 2, 3)",
     ),

@@ -13,12 +13,15 @@ from unonnx.codegen.emit.listing import SourceLine
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.tracing import Trace, mark_values
 from unonnx.codegen.frontend.importer import Importer
+from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
 from unonnx.codegen.ir.graph import Model, Unsupported
 from unonnx.codegen.passes import fusion, tidy
 from unonnx.codegen.passes.cleanup import drop_dead_nodes, merge_repeats
+from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.rewriting import first_match, rewrite
+from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.scoping import settle_scopes
 from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Target
@@ -47,7 +50,7 @@ def generate(
 ) -> Generated:
     """Write source, weights and a README into the folder `out`, or raise `ConversionError`."""
     proto = load_model(model)
-    with _reading_tensors():
+    with _refusing():
         graph = _lowered(proto, model.parent, target, simplify, without_fusions)
         after = Counter(node.op for node in graph.body.walk())
         program = Program(graph, BACK_ENDS[target].WRITER)
@@ -67,7 +70,7 @@ def trace(
     model: Path, target: Target, *, simplify: bool = True, without_fusions: Collection[str] = ()
 ) -> Trace:
     """The source that `generate` writes with the same arguments, with its values marked."""
-    with _reading_tensors():
+    with _refusing():
         graph = _lowered(load_model(model), model.parent, target, simplify, without_fusions)
         program = Program(graph, BACK_ENDS[target].WRITER)
         BACK_ENDS[target].finish(program)
@@ -78,7 +81,7 @@ def trace(
 def blockers(model: Path, target: Target) -> list[Blocker]:
     """Why the model can't be converted for `target`. Empty if it can."""
     try:
-        with _reading_tensors():
+        with _refusing():
             _lowered(load_model(model), model.parent, target, True, ())
     except ConversionError as error:
         return error.blockers
@@ -86,12 +89,14 @@ def blockers(model: Path, target: Target) -> list[Blocker]:
 
 
 @contextmanager
-def _reading_tensors() -> Iterator[None]:
-    """A tensor's data is checked only when it is read, which any pass may do."""
+def _refusing() -> Iterator[None]:
+    """For faults that any pass may meet. A tensor's data is checked only when it is read."""
     try:
         yield
     except Unsupported as error:
         raise refusal(f"The model is damaged: {error}.") from error
+    except RecursionError as error:
+        raise refusal("The model's sizes or blocks are nested too deeply to follow.") from error
 
 
 def _lowered(
@@ -102,9 +107,10 @@ def _lowered(
     without_fusions: Collection[str],
 ) -> Model:
     """The graph in the form that the target prints."""
+    check_size(proto)
     model = Importer(proto, folder, simplify).import_model()
     body, emitters = model.body, BACK_ENDS[target].EMITTERS
-    drop_dead_nodes(body)
+    prune_control(body)
     for _ in range(_MAX_ROUNDS if simplify else 0):
         merge_repeats(body)
         changed = False
@@ -115,7 +121,9 @@ def _lowered(
                 changed = True
         if not changed:
             break
+    drop_call_numbers(body)
     settle_scopes(body)
+    number_passes(body)
     legalize(body, emitters.lower, emitters.is_printable, target)
-    drop_dead_nodes(body)
+    prune_control(body)
     return model

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from unonnx.codegen.emit.code import Var, render
-from unonnx.codegen.emit.statements import Statement
+from unonnx.codegen.emit.code import Var, render, walk
+from unonnx.codegen.emit.statements import Statement, all_statements
 
 
 def render_owned(statement: Statement) -> list[str]:
@@ -16,3 +16,11 @@ def render_owned(statement: Statement) -> list[str]:
         return f"{var.name}.clone()" if var.value and is_needed and not only_borrows else var.name
 
     return [render(expression, use) for expression in statement.codes]
+
+
+def never_moved(body: list[Statement]) -> set[Var]:
+    """The variables that are never changed, moved or cloned whole."""
+    statements = list(all_statements(body))
+    leaves = (leaf for statement in statements for code in statement.codes for leaf in walk(code))
+    declared = {var for statement in statements for var in statement.targets if not var.is_mutable}
+    return declared - {leaf for leaf in leaves if isinstance(leaf, Var)}

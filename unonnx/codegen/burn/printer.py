@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from unonnx.codegen.burn.ownership import render_owned
+from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
 from unonnx.codegen.emit.code import Var, plain_var, text_of
 from unonnx.codegen.emit.describe import doc_lines, signature
@@ -59,6 +59,8 @@ def _imports(source: str) -> str:
 class Printer:
     def __init__(self, program: Program, marks: LineMarks) -> None:
         self.program, self.marks = program, marks
+        # A list that is only looked into needs no Vec.
+        self.fixed_lists = {var for k in program.kinds for var in never_moved(k.instances[0].body)}
 
     def source(self) -> str:
         items = ["\n".join(self._definition(kind)) + "\n" for kind in self.program.kinds]
@@ -126,6 +128,8 @@ class Printer:
             case "let" if is_tail:
                 yield values[0]
             case "let":
+                if statement.targets[0] in self.fixed_lists:
+                    values[0] = values[0].removeprefix("vec!")
                 is_array = statement.codes[0].gives_array
                 pattern = f"[{', '.join(names)}]" if is_array else _tuple(names)
                 yield from [f"let {pattern} = {values[0]};"] if pattern != values[0] else []

@@ -37,12 +37,14 @@ class BurnWriter(Writer):
             "forever": "0..usize::MAX",
             "half": "{} / 2",
             "is_false": "!{}.into_scalar::<bool>()",
+            "is_true": "{}.into_scalar::<bool>()",
             "item": "{}[{}].clone()",
             "iterate": "&{}",
             "range": "0..{}",
             "read": "self.{}.val()",
             "require": "holds",
             "span": "{}[{}..{}]",
+            "steps": "0_usize..{}",
         }
     )
 
@@ -137,6 +139,9 @@ class BurnWriter(Writer):
         """An operand with the rank of `like`, since Burn broadcasts only at equal rank."""
         if rank_of(value) == rank_of(like):
             return self.use(value)
+        if any(map(dims.may_be_empty, value.shape)):
+            sizes = (1,) * (like.rank - value.rank) + value.shape
+            return code("reshape_exactly({}, {})", self.use(value), self.shape(sizes))
         return code(f"{{}}.unsqueeze::<{like.rank}>()", self.use(value))
 
 

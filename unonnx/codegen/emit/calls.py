@@ -13,6 +13,7 @@ from unonnx.codegen.emit.statements import Statement
 from unonnx.codegen.frontend.scopes import SEQUENTIAL
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.structure.loops import EACH, SHARED, Repeat
+from unonnx.codegen.structure.reuse import Pass
 
 if TYPE_CHECKING:
     from unonnx.codegen.emit.writer import Writer
@@ -25,6 +26,11 @@ def _extra(w: Writer, extra: Extra) -> Code:
 
 
 def _member(w: Writer, call: Node, child: Instance) -> Member:
+    scope = call.origin.scope
+    for member in w.members if isinstance(scope[-1], Pass) else ():
+        is_same = member.child and member.child.module.scope[:-1] == scope[:-1]
+        if is_same and member.recipe() == (child.kind, child.sizes):
+            return member
     build = code(w.templates["construct"], child.kind.reference, child.arguments)
     member = w.add(Member(*w.place(call, "block"), "", build, child=child))
     for value, access in child.holdings.items():
@@ -61,6 +67,7 @@ def _repeat(w: Writer, node: Node) -> None:
         return
     extras = [_extra(w, extra) for extra in children[0].extras]
     index, item = Var("index"), Var(_singular(members[0].name))
+    is_one_module = members[0] is members[1]
     arguments, carried = [], []
     for value, link in zip(node.operands, repeat.wiring, strict=True):
         if isinstance(link, int):
@@ -77,16 +84,21 @@ def _repeat(w: Writer, node: Node) -> None:
         var.stays = False
         var.role = var.role if position in lists else ""
     with w.nested() as body:
-        call = code(w.templates["call"], item, joined([*arguments, *extras]))
+        callee = code("self.{}", members[0].access) if is_one_module else item
+        call = code(w.templates["call"], callee, joined([*arguments, *extras]))
         body.append(Statement("let", step, [call]))
         for position, items in lists.items():
             append(w, items, code("{}", step[position]))
         updates = [code("{}", step[link]) for _, link in carried]
         body.append(Statement("assign", [var for var, _ in carried], updates))
-    items_code, is_indexed = Code(), EACH in repeat.wiring
-    w.after_layout.append(lambda fields: items_code.become(_span(w, fields, members)))
-    header = code(w.templates["enumerate" if is_indexed else "iterate"], items_code)
-    w.statements.append(Statement("for", [index, item] if is_indexed else [item], [header], [body]))
+    if is_one_module:
+        targets, header = [index], code(w.templates["range"], w.size(len(members), "passes"))
+    else:
+        whole, is_indexed = Code(), EACH in repeat.wiring
+        w.after_layout.append(lambda fields: whole.become(_span(w, fields, members)))
+        targets = [index, item] if is_indexed else [item]
+        header = code(w.templates["enumerate" if is_indexed else "iterate"], whole)
+    w.statements.append(Statement("for", targets, [header], [body]))
     finals = {link: var for var, link in carried}
     for value, (at, is_list) in pairs:
         w.bind(value, lists[at] if is_list else finals[at])

@@ -35,7 +35,7 @@ def without_number(name: str) -> str:
 
 
 def spellings(name: str, reserved: Container[str]) -> Iterator[str]:
-    yield f"{name}_" if name in reserved else name
+    yield from [spelling for spelling in (name, f"{name}_") if spelling not in reserved][:1]
     yield from (f"{name}_{number}" for number in count(2))
 
 

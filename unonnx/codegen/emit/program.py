@@ -15,6 +15,7 @@ from unonnx.codegen.structure.discovery import discover
 from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Module, outline
 from unonnx.codegen.structure.ordering import order_for_reading
+from unonnx.codegen.structure.reuse import Pass, is_later_pass, without_passes
 from unonnx.codegen.structure.weights import is_layer, layer_key, trainable_weights, weights_of
 
 # Layers that store their weight as the graph has it, so that others can read it from there.
@@ -61,7 +62,13 @@ class Program:
         return value in self._holders
 
     def must_be_passed(self, value: Value, module: Module) -> bool:
-        return value in self._holders and module not in self._lineage[self._holders[value]]
+        if value not in self._holders:
+            return False
+        above = self._lineage[self._holders[value]]
+        is_twin = is_later_pass(module.scope) and any(
+            without_passes(other.scope) == without_passes(module.scope) for other in above
+        )
+        return module not in above and not is_twin
 
     def _assign_weights(self) -> None:
         """Decide which nodes are layers, and which module holds a tensor that several use."""
@@ -74,6 +81,8 @@ class Program:
                     visit(node.attrs["module"], self._lineage[module])
                     continue
                 self.layers.update([node] if is_layer(node) else [])
+                if is_later_pass(module.scope):
+                    continue  # The first pass stands for them all.
                 slots = Counter(weights_of(node) if is_layer(node) else ())
                 for value in (*node.operands, *(v for b in node.blocks for v in b.outputs)):
                     if value.is_weight or (
@@ -92,6 +101,12 @@ class Program:
             if first and first.op in _LENDERS and weights_of(first) == (value,):
                 lenders[value] = uses[0]
             self.layers -= {node for node, _ in uses[value in lenders :]}
+        functional = {
+            layer_key(n) for uses in tied.values() for n, _ in uses if n and n not in self.layers
+        }
+        self.layers -= {
+            n for n in self.layers if is_later_pass(n.origin.scope) and layer_key(n) in functional
+        }
         # A weight is also tied if a layer that repeats it had to give up its other weights.
         for value, uses in users.items():
             if len(uses) > 1 and any(node not in self.layers for node, _ in uses):
@@ -141,6 +156,10 @@ class Program:
             and not (first.is_function or second.is_function)
             and first.extras == second.extras
             and (self.writer.mixes_types or first.kind is second.kind)
+            and (
+                not isinstance(a[-1], Pass)
+                or (first.kind, first.sizes) == (second.kind, second.sizes)
+            )
         )
 
 

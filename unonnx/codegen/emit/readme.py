@@ -32,8 +32,9 @@ def readme(program: Program, package: str) -> str:
     """Fill in the `template/README.md` of a back end's package."""
     inputs, outputs = signature(program)
     template = Template((resources.files(package) / "template" / "README.md").read_text("utf-8"))
+    arguments = ", ".join(name for name, _ in inputs)
     return template.substitute(
         inputs=_table(inputs, program.model.input_names),
         outputs=_table(outputs, program.model.output_names),
-        arguments=", ".join(name for name, _ in inputs),
+        arguments=arguments if len(arguments) < 70 else "...",
     )

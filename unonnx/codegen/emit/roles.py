@@ -26,6 +26,11 @@ _HINTS = {
     "softmax": "weights",
     "split": "part",
     "sum": "total",
+    "suppress_overlaps": "selected",
+    "frames": "frames",
+    "fourier": "spectrum",
+    "interpolate": "resized",
+    "grid_sample": "samples",
     "quantize": "codes",
     "saturate": "codes",
     "integer_matmul": "sums",
@@ -50,6 +55,9 @@ def find_roles(model: Model) -> dict[Value, Role]:
         if node.op == "dynamic_quantize":
             for value, name in zip(node.outputs, ("codes", "scale", "zero_point"), strict=True):
                 roles.setdefault(value, Role(name))
+        if node.op in _LAYOUT and (hint := hint_for(node.output)) in ("cos", "sin"):
+            for value in (node.operands[0], node.output):
+                roles.setdefault(value, Role(hint))
         if node.op == "attention":
             for operand, name in zip(node.inputs, ("query", "key", "value", "mask"), strict=False):
                 if operand:
@@ -58,14 +66,26 @@ def find_roles(model: Model) -> dict[Value, Role]:
     return roles
 
 
-def _name_earlier_forms(value: Value, name: str, roles: dict[Value, Role]) -> None:
-    """A query is one before it is reshaped, too, and a key before it joins the cache."""
+def _name_earlier_forms(value: Value, name: str, roles: dict[Value, Role], depth: int = 10) -> None:
+    """A query is one before it is reshaped or rotated, too, and a key before it joins the cache."""
     node = value.producer
-    if node and node.op in (*_LAYOUT, "concat") and node.op != "index":
+    if not node or not depth or node.op == "index":
+        return
+    if node.op in (*_LAYOUT, "concat"):
         earlier = node.operands[-1]
-        if not earlier.is_free and earlier not in roles:
-            roles[earlier] = Role(name)
-            _name_earlier_forms(earlier, name, roles)
+    elif node.op in ("add", "mul") and name in ("query", "key") and _is_rotation(node):
+        earlier = node.operands[0]
+    else:
+        return
+    if not earlier.is_free and earlier not in roles:
+        roles[earlier] = Role(name)
+        _name_earlier_forms(earlier, name, roles, depth - 1)
+
+
+def _is_rotation(node: Node) -> bool:
+    """x * cos, or a sum that starts with it."""
+    product = node.operands[0].producer if node.op == "add" else node
+    return bool(product and product.op == "mul" and hint_for(product.operands[1]) == "cos")
 
 
 def hint_for(value: Value) -> str:

@@ -16,10 +16,12 @@ from unonnx.codegen.emit.integers import Integers, IntegerSyntax
 from unonnx.codegen.emit.names import identifier, without_number
 from unonnx.codegen.emit.roles import hint_for
 from unonnx.codegen.emit.statements import Statement
+from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, FunctionName, Node, Value
 from unonnx.codegen.structure.modules import Module
+from unonnx.codegen.structure.reuse import without_passes
 from unonnx.codegen.structure.scoping import is_inside
 from unonnx.codegen.structure.weights import layer_key
 
@@ -35,6 +37,11 @@ def _label(size: Dim) -> str:
     atom = dims.as_atom(size)
     label = atom.label if atom and atom.label.replace("_", "").isalpha() else ""
     return label.removesuffix("_size").removesuffix("_length")
+
+
+def _weight_hint(weight: Value) -> str:
+    name = weight.constant.name if weight.constant else ""
+    return "_".join(name.split(".")[-2:]) if is_parameter_name(name) else "weight"
 
 
 class Writer(ABC):
@@ -97,7 +104,7 @@ class Writer(ABC):
         if is_small and not value.is_weight:
             return code("{}", self.declare(self.literal_tensor(value), hint_for(value)))
         if self.program.must_be_passed(value, self.module):
-            return code("{}", self._extra(value, "weight"))
+            return code("{}", self._extra(value, _weight_hint(value)))
         if value not in self.holdings:
             self.hold(value, self.add(self.tensor_member(value, self._tensor_name(value))).access)
         return code(self.templates["read"], self.holdings[value])
@@ -155,7 +162,7 @@ class Writer(ABC):
     def place(self, node: Node, fallback: str, is_layer: bool = False) -> tuple[str, int | None]:
         """The name of the field for a layer or call, and its index if that field is a list."""
         scope, own = node.origin.scope, self.module.scope
-        parts = list(scope[len(own) :]) if is_inside(scope, own) else []
+        parts = list(without_passes(scope[len(own) :])) if is_inside(scope, own) else []
         parts = [p.partition("#")[0] if isinstance(p, FunctionName) else p for p in parts]
         if parts and parts[-1].isascii() and parts[-1].isdecimal() and len(parts[-1]) < 6:
             if len(parts) > 1 or not is_layer:
@@ -277,7 +284,7 @@ class Writer(ABC):
 
     def _tensor_name(self, value: Value) -> str:
         assert value.constant
-        name, own = value.constant.name, ".".join(self.module.scope)
+        name, own = value.constant.name, ".".join(without_passes(self.module.scope))
         fallback = "weight" if value in self.program.trainable else "table"
         if own and name.startswith(f"{own}."):
             return self.field_name(name.removeprefix(f"{own}."))

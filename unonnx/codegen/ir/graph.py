@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.dims import Dim, Formula, Shape
+from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import Array, DType
 
 Path: TypeAlias = tuple[str, ...]
@@ -226,6 +226,18 @@ def node_formulas(node: Node) -> Iterator[Formula]:
     yield from formulas([item for key, item in node.attrs.items() if key != "defines"])
     for value in (*node.operands, *(v for block in node.blocks for v in block.outputs)):
         yield from value_formulas(value)
+
+
+def new_symbols(node: Node) -> list[Atom]:
+    """The symbols that come into being with this node: it reads or computes their values."""
+    made = [size for value in node.outputs if not value.is_list for size in value.shape]
+    fresh = [a for a in map(dims.as_atom, made) if a and not a.args and a.kind != "input"]
+    if fresh:
+        sizes = [size for value in node.reads() if not value.is_list for size in value.shape]
+        needed = (formula for inner in node.walk() for formula in node_formulas(inner))
+        given = {symbol for size in (*sizes, *needed) for symbol in dims.symbols(size)}
+        fresh = [atom for atom in fresh if atom not in given]
+    return [*fresh, *(a for size in node.attrs.get("defines", ()) for a in dims.atoms(size))]
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom
-from unonnx.codegen.ir.graph import Block, Node, Value, formulas, node_formulas, value_formulas
+from unonnx.codegen.ir.graph import Block, Node, Value, new_symbols, node_formulas, value_formulas
 from unonnx.codegen.passes.rewriting import Replacement, rewrite
 
 
@@ -40,11 +40,8 @@ def drop_dead_nodes(body: Block) -> None:
 def _symbol_sources(body: Block) -> dict[Atom, Node]:
     sources: dict[Atom, Node] = {}
     for node in body.walk():
-        sizes = [size for value in node.outputs if not value.is_list for size in value.shape]
-        for formula in formulas([*sizes, node.attrs.get("defines")]):
-            atom = dims.as_atom(formula)
-            if atom and not atom.args and atom.kind != "input":
-                sources.setdefault(atom, node)
+        for atom in new_symbols(node):
+            sources.setdefault(atom, node)
     return sources
 
 
@@ -65,11 +62,9 @@ def merge_repeats(body: Block) -> None:
     seen: dict[Hashable, Node] = {}
 
     def reuse(node: Node) -> Replacement:
-        if node.blocks or not node.outputs or node.op == "random":
+        # Later nodes may use a symbol that this one brings.
+        if node.blocks or not node.outputs or node.op == "random" or new_symbols(node):
             return None
-        sizes = [size for value in node.outputs for size in value.shape]
-        if any(map(dims.may_be_empty, sizes)) and node.op.startswith(("list_", "nonzero")):
-            return None  # Its result brings a symbol of its own, which later nodes may use.
         operands = tuple(map(_operand_key, node.inputs))
         attrs = tuple(node.attrs.items())
         key = (homes[node], node.origin.scope, node.op, operands, attrs, node.output.dtype)

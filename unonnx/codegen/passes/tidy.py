@@ -98,15 +98,14 @@ def reduce_then_squeeze(node: Node) -> Replacement:
 
 def unfold_batched_transpose(node: Node) -> Replacement:
     """Leading axes merged, the last two swapped, and the leading ones split again."""
-    swap = made_by(node.operands[0], "transpose")
-    merged = swap and made_by(swap.operands[0], "reshape")
-    if not swap or not merged or swap.attrs["perm"] != (0, 2, 1):
+    swap, shape = made_by(node.operands[0], "transpose"), node.output.shape
+    if not swap or swap.output.rank != 3 or len(shape) < 4 or shape[-2:] != swap.output.shape[1:]:
         return None
-    (x,) = merged.operands
-    if x.rank < 3 or x.shape[-2:] != merged.output.shape[1:]:
+    (x,), perm = swap.operands, swap.attrs["perm"]
+    if perm[2] > perm[1] or not made_by(x, "reshape"):
         return None
-    result = ops.swap_axes(x, -1, -2)
-    return result if result.shape == node.output.shape else None
+    unswapped = ops.transpose(x, [perm[0], perm[2], perm[1]])
+    return ops.swap_axes(ops.reshape(unswapped, [*shape[:-2], shape[-1], shape[-2]]), -1, -2)
 
 
 def join_transposes(node: Node) -> Replacement:

@@ -45,7 +45,7 @@ register_full_backward_pre_hook register_load_state_dict_post_hook
 register_load_state_dict_pre_hook register_module register_parameter register_state_dict_post_hook
 register_state_dict_pre_hook requires_grad_ set_extra_state set_submodule share_memory state_dict
 to to_empty train training type xpu zero_grad"""
-RESERVED_FIELDS = frozenset([*keyword.kwlist, *_MODULE_ATTRIBUTES.split()])
+RESERVED_FIELDS = frozenset([*keyword.kwlist, *_MODULE_ATTRIBUTES.split(), "assert_"])
 
 
 def dtype_name(dtype: DType) -> str:

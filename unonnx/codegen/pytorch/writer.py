@@ -37,12 +37,14 @@ class TorchWriter(Writer):
             "forever": "itertools.count()",
             "half": "{} // 2",
             "is_false": "not {}",
+            "is_true": "{}",
             "item": "{}[{}]",
             "iterate": "{}",
             "range": "range({})",
             "read": "self.{}",
             "require": "fails",
             "span": "{}[{}:{}]",
+            "steps": "range({})",
         }
     )
 

@@ -8,6 +8,7 @@ from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
 from unonnx.codegen.structure.modules import Dependencies, Module, within
 from unonnx.codegen.structure.scoping import is_inside, move
+from unonnx.codegen.structure.titles import title_of
 from unonnx.codegen.structure.weights import is_layer, weights_of
 
 # A function with more nodes than this is looked into, even if its layers have names.
@@ -149,7 +150,7 @@ def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None
         piece, places = pieces[at], often[labels[at]] if parent == scope else _places(at)
         if places < 2 or len(piece) < _MIN_BLOCK or not any(map(_has_weights, piece)):
             return piece
-        title = _title(piece)
+        title = title_of(piece)
         return [_call(piece, (*parent, _numbered(_field_for(title), names)), title, links)]
 
     def _places(at: int) -> int:
@@ -169,12 +170,12 @@ def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None
         for index in range(count):
             path, inner_names = (*scope, name, str(index)), Counter[str]()
             members = [node for piece in pieces[at : at + period] for node in piece]
-            call = _call(members, path, _title(members), links)
+            call = _call(members, path, title_of(members), links)
             if period > 1:
                 parts = (wrapped(part, path, inner_names) for part in range(at, at + period))
                 call.attrs["module"].body.nodes = [node for part in parts for node in part]
                 if inner_names:
-                    call.attrs["module"].title = "Block"
+                    call.attrs["module"].title = "block"
             block.nodes.append(call)
             _discover_block(
                 call.attrs["module"].body, path, call.attrs["module"].size_outputs, False
@@ -188,7 +189,7 @@ def _numbered(name: str, names: Counter[str]) -> str:
 
 
 def _field_for(title: str) -> str:
-    return {"AttentionBlock": "attention", "SqueezeExcite": "excite"}.get(title, "block")
+    return {"attention_block": "attention", "squeeze_excite": "excite"}.get(title, "block")
 
 
 def _call(nodes: list[Node], path: Path, title: str, links: Dependencies) -> Node:
@@ -237,17 +238,6 @@ def _runs(labels: list[int], pieces: list[list[Node]]) -> list[tuple[int, int, i
             taken[start : start + period * count] = [True] * (period * count)
             chosen.append((start, period, count))
     return chosen
-
-
-def _title(nodes: list[Node]) -> str:
-    ops = {inner.op for node in nodes for inner in within(node)}
-    if "attention" in ops:
-        return "AttentionBlock"
-    if nodes[0].op == "mean" and nodes[-1].op == "mul" and ops & {"sigmoid", "hard_sigmoid"}:
-        return "SqueezeExcite"
-    if nodes[-1].op == "add":
-        return "ResidualBlock"
-    return "ConvBlock" if "conv" in ops else "Block"
 
 
 def _cut_into_stages(block: Block, scope: Path, size_outputs: list[Dim], title: str) -> None:

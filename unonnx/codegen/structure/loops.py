@@ -150,7 +150,8 @@ def pass_lists_whole(module: Module) -> tuple[list[Node], list[Node]]:
 
     for node in body.nodes:
         is_fixed_item = node.op == "list_item" and isinstance(node.attrs["position"], int)
-        if node.op == "make_list" and only_passes(node.operands, body.inputs):
+        packs = node.op == "make_list" or (node.op == "concat" and len(node.inputs) > 2)
+        if packs and only_passes(node.operands, body.inputs):
             before.append(node)
             body.inputs = [v for v in body.inputs if v not in node.inputs] + node.outputs
         elif is_fixed_item and only_passes(node.outputs, body.outputs):

@@ -10,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom, Dim, Formula
+from unonnx.codegen.ir.dtypes import BOOL
 from unonnx.codegen.ir.graph import (
     Block,
     FunctionName,
@@ -17,10 +18,11 @@ from unonnx.codegen.ir.graph import (
     Origin,
     Path,
     Value,
-    formulas,
+    new_symbols,
     node_formulas,
     value_formulas,
 )
+from unonnx.codegen.structure.reuse import Pass
 from unonnx.codegen.structure.scoping import is_inside, move
 from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
 
@@ -76,12 +78,8 @@ class Dependencies:
                 self.users[value].append(node)
             self._need(node, list(needed_formulas(node)))
             for inner in within(node):
-                made = [
-                    size for value in inner.outputs if not value.is_list for size in value.shape
-                ]
-                for formula in formulas([*made, inner.attrs.get("defines")]):
-                    atom = dims.as_atom(formula)
-                    if atom and not atom.args and atom.kind != "input" and atom not in outer:
+                for atom in new_symbols(inner):
+                    if atom not in outer:
                         self.source.setdefault(atom, node)
         for value in block.outputs:
             self.users[value].append(None)
@@ -102,6 +100,7 @@ class Dependencies:
         inside = set(nodes)
         read = (value for node in nodes for value in self.reads[node] if not value.is_free)
         inputs = [value for value in dict.fromkeys(read) if self.maker.get(value) not in inside]
+        inputs.sort(key=lambda value: value.dtype == BOOL)  # A mask never leads.
         made = [value for node in nodes for value in node.outputs]
         outputs = [v for v in made if any(user not in inside for user in self.users[v])]
         if outputs and len(nodes[-1].outputs) == 1:  # The main result leads, and is made last.
@@ -138,7 +137,8 @@ def kept_scopes(body: Block) -> set[Path]:
         is_one_layer = len(nodes) == 1 and is_layer(nodes[0]) and nodes[0].origin.scope == scope
         inner = [node.origin.scope[len(scope) : len(scope) + 1] for node in nodes]
         is_list = not scope[-1].isdecimal() and all(s and s[0].isdecimal() for s in inner)
-        if not is_one_layer and not is_list:
+        is_repeated = all(s and isinstance(s[0], Pass) for s in inner)
+        if not (is_one_layer or is_list or is_repeated) or isinstance(scope[-1], Pass):
             kept.add(scope)
     return kept
 

@@ -1,5 +1,6 @@
 """Settle the scope of every node, from what the exporter recorded and from the weights' names."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,6 +8,9 @@ from dataclasses import replace
 from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
 from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
+
+# A module may hold a layer's tensors itself, as `in_proj_weight` and `in_proj_bias`.
+_LAYER_IN_NAME = re.compile(r"\.(?!weight)([a-z_]+)_(weight|bias)$")
 
 
 def common_scope(scopes: Iterable[Path]) -> Path:
@@ -61,6 +65,8 @@ def _follow_weight_name(node: Node, users: dict[Value, list[Node]]) -> None:
         name = weight.constant.name
         if is_parameter_name(name) and (len(users[weight]) == 1 or is_layer(node)):
             owner = tuple(part for part in name.split(".")[:-1] if part)
+            if is_layer(node) and (inner := _LAYER_IN_NAME.search(name)):
+                owner = (*owner, inner[1])
             is_sibling = owner[:-1] == scope[:-1] and len(users[weight]) == 1
             if (is_sibling and is_layer(node)) or (
                 is_inside(owner, scope) and (is_layer(node) or not scope)

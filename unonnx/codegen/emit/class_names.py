@@ -1,0 +1,78 @@
+"""Name the classes and functions."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import count
+
+from unonnx.codegen.emit.code import code
+from unonnx.codegen.emit.instances import Kind
+from unonnx.codegen.emit.names import pascal_case, snake_case, without_number
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.frontend.scopes import SEQUENTIAL
+from unonnx.codegen.ir.graph import FunctionName, Path
+from unonnx.codegen.structure.reuse import without_passes
+from unonnx.codegen.structure.titles import ACTIVATIONS, quantized_title, title_of
+
+# The names of lists that say nothing about their items.
+_VAGUE = ("block", "blocks", "features", "model", "net")
+
+
+def name_kinds(program: Program, reserved: Collection[str]) -> None:
+    taken = {*reserved, "Model"}
+    by_title: dict[str, Kind] = {}
+    # Of several classes with one name in the original, the most used keeps it.
+    for kind in sorted(program.kinds, key=lambda kind: -len(kind.instances)):
+        style = snake_case if kind.instances[0].is_function else pascal_case
+        if kind is program.top.kind:
+            kind.name = "Model"
+        else:
+            names = (style(title, "block") for title in _titles(kind, program, by_title))
+            kind.name = next(name for name in names if name not in taken)
+        taken.add(kind.name)
+        kind.reference.become(code("{}", kind.name))
+
+
+def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator[str]:
+    """Names for a class, best first."""
+    first = kind.instances[0]
+    scopes = [without_passes(instance.module.scope) for instance in kind.instances]
+    scope, nodes = scopes[0], first.module.body.nodes
+    words = _words(scope)
+    own, parent = words[-1] if words else "", words[-2] if len(words) > 1 else ""
+    if scope[-1].isdecimal():
+        is_telling = len(own) > 2 and own.replace("_", "").isalpha() and own not in _VAGUE
+        own = own.removesuffix("s") if is_telling else title_of(nodes)
+    elif len({other[-1] for other in scopes}) > 1:
+        own = own.rstrip("0123456789")
+    recorded = program.model.class_names
+    known = Counter(recorded.get(other, "").removeprefix(SEQUENTIAL) for other in scopes)
+    title = first.module.title or known.most_common(1)[0][0]
+    title = title or (f"self_{parent}" if own == "self" else own)
+    title = title if first.is_function else quantized_title(nodes) or title
+    title = "backbone" if title.lower() == "model" else title
+    twin = by_title.setdefault(title, kind)
+    yield title
+    if isinstance(scope[-1], FunctionName):
+        if twin is kind:
+            yield f"apply_{title}"
+    else:
+        ours, theirs = _traits(kind), _traits(twin)
+        is_kin = _words(twin.instances[0].module.scope) == words
+        if parent and parent != own and title == own and not is_kin:
+            yield f"{parent}_{title}"
+        if {*ours} & {*theirs}:
+            added = [name for name in ours if name not in theirs]
+            yield from (f"{title}_with_{name}" for name in added)
+            yield from (f"{title}_without_{name}" for name in theirs if not (added or name in ours))
+    yield from (f"{title}_{number}" for number in count(2))
+
+
+def _words(scope: Path) -> list[str]:
+    return [without_number(part.partition("#")[0]) for part in scope if not part.isdecimal()]
+
+
+def _traits(kind: Kind) -> list[str]:
+    """What may set a class apart from another of its name: its fields and its activations."""
+    instance = kind.instances[0]
+    names = [entry.name for entry in instance.fields if without_number(entry.name) == entry.name]
+    return names + [node.op for node in instance.module.body.nodes if node.op in ACTIVATIONS]

@@ -9,7 +9,7 @@ from typing import get_args
 from pydantic import ValidationError
 
 from unonnx.errors import UsageError
-from unonnx.options import Options, Target
+from unonnx.options import Device, Options, Target
 from unonnx.pipeline import run_pipeline, validate_again
 from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.staging import staged
@@ -48,6 +48,10 @@ def convert(
     *,
     inputs: StrPath | Iterable[StrPath] = (),
     dims: Mapping[str, int] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    device: Device = "auto",
+    layers: bool = False,
     validate: bool = True,
     simplify: bool = True,
     force: bool = False,
@@ -61,7 +65,15 @@ def convert(
     _check_target(target)
     model = _readable_file(model)
     files = _readable_files(inputs)
-    options = _options(validate=validate, simplify=simplify, dims=dims or {})
+    options = _options(
+        validate=validate,
+        simplify=simplify,
+        dims=dims or {},
+        rtol=rtol,
+        atol=atol,
+        device=device,
+        layers=layers,
+    )
     with staged(Path(out), force=force) as bundle:
         return run_pipeline(model, bundle, target, options, files, on_stage=on_stage)
 
@@ -72,18 +84,19 @@ def validate(
     *,
     inputs: StrPath | Iterable[StrPath] = (),
     dims: Mapping[str, int] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    device: Device = "auto",
+    layers: bool = False,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
     """Run a bundle's code against the model and rewrite its report, as `unonnx validate` does."""
     bundle = Path(bundle)
     if bundle.is_dir() and not os.access(bundle, os.W_OK):
         raise UsageError(f"The report can't be written, because {bundle} is read-only.")
+    options = _options(dims=dims or {}, rtol=rtol, atol=atol, device=device, layers=layers)
     return validate_again(
-        _readable_file(model),
-        bundle,
-        _readable_files(inputs),
-        _options(dims=dims or {}).dims,
-        on_stage=on_stage,
+        _readable_file(model), bundle, options, _readable_files(inputs), on_stage=on_stage
     )
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 Target = Literal["pytorch", "burn"]
+Device = Literal["auto", "cpu", "cuda"]
 
 
 class Options(BaseModel):
@@ -21,4 +22,20 @@ class Options(BaseModel):
     simplify: bool = Field(default=True, description="Fold constants and recover layers.")
     dims: dict[str, NonNegativeInt] = Field(
         default_factory=dict, description="Sizes for named axes in generated validation inputs."
+    )
+    rtol: float | None = Field(
+        default=None,
+        ge=0,
+        allow_inf_nan=False,
+        description="Relative tolerance for float outputs. By default it follows their type.",
+    )
+    atol: float | None = Field(
+        default=None,
+        ge=0,
+        allow_inf_nan=False,
+        description="Absolute tolerance for float outputs. By default it follows their scale.",
+    )
+    device: Device = Field(default="auto", description="Where a PyTorch bundle is validated.")
+    layers: bool = Field(
+        default=False, description="Measure the error of each layer even when the outputs match."
     )

@@ -10,6 +10,8 @@ from unonnx.options import Options, Target
 REPORT_FILE = "report.json"
 
 Verdict = Literal["match", "mismatch", "inconclusive", "not_run"]
+Outcome = Literal["match", "mismatch", "inconclusive"]
+Method = Literal["end_to_end", "layer_by_layer"]
 
 
 class TensorType(BaseModel):
@@ -29,30 +31,101 @@ class Tolerance(BaseModel):
     absolute: float
 
 
+class Bucket(BaseModel):
+    """The elements whose absolute error is over a tenth of `up_to`, and at most `up_to`."""
+
+    up_to: float = Field(description="A power of ten, or 0 for the elements that are equal.")
+    count: int
+
+
+class NonFinite(BaseModel):
+    """The NaN and Inf elements of a tensor."""
+
+    nan: int
+    inf: int
+    first_indices: list[list[int]] = Field(description="The positions of the first few.")
+
+
 class Errors(BaseModel):
-    """How far an output is from the reference's. Figures cover elements finite on both sides."""
+    """How far a value is from the reference's. Figures cover elements finite on both sides.
+
+    A relative error is an element's error over |expected| + RMS(expected), so it stays
+    meaningful near zero.
+    """
 
     elements_out_of_tolerance: int
+    share_out_of_tolerance: float = 0.0
     nonfinite_mismatches: int = Field(description="Elements where NaN or Inf isn't matched.")
     max_absolute: float | None = None
     mean_absolute: float | None = None
     rmse: float | None = None
+    max_relative: float | None = None
+    rms_relative: float | None = None
     cosine: float | None = Field(default=None, description="Shown, but never used to decide.")
     worst_index: list[int] | None = Field(
         default=None, description="The element that is furthest off, measured by its tolerance."
     )
+    histogram: list[Bucket] = []
+
+
+class Noise(BaseModel):
+    """How far an output of the reference moves when only its rounding changes."""
+
+    max_absolute: float | None = Field(description="Null when its shape changes.")
+    exceeds_tolerance: bool
 
 
 class OutputResult(BaseModel):
     """One output of one run, against the reference."""
 
     name: str
-    verdict: Literal["match", "mismatch", "inconclusive"]
+    verdict: Outcome
     reason: str | None = None
     expected: TensorType
     actual: TensorType | None = None
     tolerance: Tolerance | None = None
     errors: Errors | None = None
+    expected_nonfinite: NonFinite | None = None
+    actual_nonfinite: NonFinite | None = None
+    reference_noise: Noise | None = Field(default=None, description="Measured if they differ.")
+
+
+class Place(BaseModel):
+    """An ONNX node, and where the source computes it."""
+
+    node: str
+    operator: str = ""
+    module: str = Field(default="", description="Such as encoder.layer.3.output.")
+    file: str
+    line: int
+    pass_number: int = Field(default=1, description="Which run of this line it is, from 1.")
+    pass_count: int = Field(default=1, description="How often the line ran.")
+
+
+class LayerResult(Place):
+    """The error that one step adds, when both sides start it from the same values."""
+
+    value: str
+    verdict: Outcome
+    reason: str | None = None
+    max_absolute: float | None = None
+    rms_relative: float | None = None
+
+
+class Divergence(Place):
+    """The first ONNX node whose value differs, and where the source computes it."""
+
+    input_set: str = ""
+    reason: str = ""
+    covered_nodes: list[str] = Field(default=[], description="All nodes in the failing step.")
+    fusions: list[str] = Field(default=[], description="The rules that merged those nodes.")
+
+
+class Latency(BaseModel):
+    """Seconds for one forward pass. onnxruntime runs on the CPU, with optimisations on."""
+
+    bundle: float | None = None
+    onnxruntime: float | None = None
 
 
 class InputSetResult(BaseModel):
@@ -61,16 +134,22 @@ class InputSetResult(BaseModel):
     name: str
     seed: int | None = Field(description="Null when the user gave the inputs.")
     inputs: dict[str, TensorType]
+    method: Method = "end_to_end"
     outputs: list[OutputResult] = []
     error: str | None = Field(default=None, description="Why the bundle gave no outputs.")
+    latency: Latency = Latency()
+    layers: list[LayerResult] = []
 
 
-class Divergence(BaseModel):
-    """The first ONNX node whose value differs, and where the source computes it."""
+class DrawResult(BaseModel):
+    """The bundle's draws for one random node, against the distribution that the node asks for."""
 
     node: str
-    file: str
-    line: int
+    operator: str
+    verdict: Outcome
+    count: int
+    distance: float = Field(description="The largest gap between the two distribution functions.")
+    allowed_distance: float
 
 
 class Report(BaseModel):
@@ -80,7 +159,9 @@ class Report(BaseModel):
     target: Target
     verdict: Verdict
     reason: str
+    method: Method | None = Field(default=None, description="How a `match` was reached.")
     divergence: Divergence | None = None
+    notes: list[str] = []
 
     model_sha256: str
     options: Options = Options()
@@ -89,12 +170,14 @@ class Report(BaseModel):
     operators_before: dict[str, int] | None = None
     operators_after: dict[str, int] | None = None
     is_random: bool | None = None
+    disabled_fusions: list[str] = Field(default=[], description="Left out after a mismatch.")
 
     reference: Literal["onnxruntime", "onnx.reference"] | None = None
     device: str | None = Field(default=None, description="Where the bundle really ran.")
     versions: dict[str, str] = {}
     timings: dict[str, float] = Field(default={}, description="Seconds per stage.")
     input_sets: list[InputSetResult] = []
+    draws: list[DrawResult] = []
 
     @classmethod
     def read(cls, bundle: Path) -> Self:

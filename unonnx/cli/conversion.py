@@ -9,7 +9,7 @@ from unonnx import api
 from unonnx.cli import display
 from unonnx.cli.exit_codes import exit_code
 from unonnx.errors import UsageError
-from unonnx.options import Target
+from unonnx.options import Device, Target
 from unonnx.report import Report
 
 Model = Annotated[
@@ -27,6 +27,18 @@ Dims = Annotated[
     list[str] | None,
     typer.Option("--dim", metavar="NAME=N", help="Pin an axis of generated inputs. Repeatable."),
 ]
+Rtol = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="Relative tolerance. By default it follows the output's type."),
+]
+Atol = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="Absolute tolerance. By default it follows the output's scale."),
+]
+OnDevice = Annotated[Device, typer.Option(help="Where to run a PyTorch bundle.")]
+Layers = Annotated[
+    bool, typer.Option("--layers", help="Measure each layer's error even if the outputs match.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print report.json instead of the table.")]
 
 
@@ -36,6 +48,10 @@ def convert(
     target: Annotated[Target, typer.Option(help="The framework to write for.")] = "pytorch",
     inputs: Inputs = None,
     dims: Dims = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    device: OnDevice = "auto",
+    layers: Layers = False,
     no_validate: Annotated[
         bool, typer.Option("--no-validate", help="Write the bundle without running it.")
     ] = False,
@@ -55,6 +71,10 @@ def convert(
             target,
             inputs=inputs or (),
             dims=_parse_dims(dims),
+            rtol=rtol,
+            atol=atol,
+            device=device,
+            layers=layers,
             validate=not no_validate,
             simplify=not no_simplify,
             force=force,
@@ -68,12 +88,24 @@ def validate(
     bundle: Annotated[Path, typer.Option("--bundle", metavar="DIR", help="The bundle's folder.")],
     inputs: Inputs = None,
     dims: Dims = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    device: OnDevice = "auto",
+    layers: Layers = False,
     as_json: AsJson = False,
 ) -> None:
     """Check a bundle again, after edits too. Runs its code and rewrites its report.json."""
     with display.progress() as on_stage:
         report = api.validate(
-            model, bundle, inputs=inputs or (), dims=_parse_dims(dims), on_stage=on_stage
+            model,
+            bundle,
+            inputs=inputs or (),
+            dims=_parse_dims(dims),
+            rtol=rtol,
+            atol=atol,
+            device=device,
+            layers=layers,
+            on_stage=on_stage,
         )
     _finish(report, bundle, as_json)
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unonnx.errors import ConversionError
-from unonnx.report import OutputResult, Report
+from unonnx.report import Divergence, OutputResult, Report
 
 _STAGES = {
     "generate": "Generating source and weights",
@@ -20,6 +20,8 @@ _STAGES = {
     "compile": "Compiling the crate",
     "run": "Running the bundle",
     "compare": "Comparing outputs",
+    "layers": "Comparing layer by layer",
+    "regenerate": "Trying again without a fusion",
 }
 _COLOURS = {"match": "green", "mismatch": "red", "inconclusive": "yellow", "not_run": "yellow"}
 _MAX_ROWS = 12
@@ -59,10 +61,42 @@ def show_report(report: Report, bundle: Path) -> None:
         console.print(_table(report))
     verdict = _text(f"{report.verdict}: ", f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, _text(report.reason)), soft_wrap=True)
+    for line in _details(report, bundle):
+        console.print(_text(line), soft_wrap=True)
+
+
+def _details(report: Report, bundle: Path) -> Iterator[str]:
+    if report.divergence is not None:
+        yield from _divergence(report.divergence, bundle)
+    yield from (f"Note: {note}" for note in report.notes)
+    layers = (layer for run in report.input_sets for layer in run.layers)
+    worst = max(layers, key=lambda layer: layer.rms_relative or 0, default=None)
+    if worst and worst.rms_relative and report.divergence is None:
+        yield f"The largest error of one layer is {worst.rms_relative:.2g}, at node {worst.node!r}."
     if report.device is not None:
-        ran = f"Ran {report.target} on {report.device} against {report.reference}."
-        console.print(_text(ran), soft_wrap=True)
-    console.print(_text(f"The bundle and its report.json are in {bundle}"), soft_wrap=True)
+        yield f"Ran {report.target} on {report.device} against {report.reference}."
+    for latency in (run.latency for run in report.input_sets[:1]):
+        if latency.bundle is not None and latency.onnxruntime is not None:
+            yield (
+                f"One pass takes {_duration(latency.bundle)}, "
+                f"and {_duration(latency.onnxruntime)} in onnxruntime."
+            )
+    yield f"The bundle and its report.json are in {bundle}"
+
+
+def _divergence(found: Divergence, bundle: Path) -> Iterator[str]:
+    operator = f" ({found.operator})" if found.operator else ""
+    yield f"First difference: node {found.node!r}{operator} {found.reason}."
+    details = [f"{bundle / found.file}:{found.line}"]
+    if found.module:
+        details.append(f"in {found.module}")
+    if found.pass_count > 1:
+        details.append(f"pass {found.pass_number} of {found.pass_count} through this line")
+    yield "  " + ", ".join(details)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
 def show_refusal(error: ConversionError) -> None:
@@ -83,11 +117,10 @@ def _table(report: Report) -> Table:
     for heading in ("Inputs", "Output", "Type", "Max error", "Result"):
         table.add_column(heading, overflow="fold")
     for name, output in rows[:_MAX_ROWS]:
-        # With random draws a difference is expected, and the verdict says so.
-        expected = output.verdict == "mismatch" and report.verdict == "inconclusive"
-        result = "inconclusive" if expected else output.verdict
+        is_indirect = output.verdict == "match" and output.reason is not None
+        result = "match by layers" if is_indirect else output.verdict
         cells = (name, output.name, str(output.expected), _max_error(output))
-        table.add_row(*map(_text, cells), _text(result, _COLOURS[result]))
+        table.add_row(*map(_text, cells), _text(result, _COLOURS[output.verdict]))
     return table
 
 

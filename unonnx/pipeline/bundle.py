@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,17 +13,22 @@ from unonnx.report import Report
 _MAIN_FILES: dict[Target, str] = {"pytorch": "model.py", "burn": "Cargo.toml"}
 
 
-def generate_bundle(model: Path, out: Path, target: Target, options: Options) -> Report:
+def generate_bundle(
+    model: Path, out: Path, target: Target, options: Options, disabled_fusions: Sequence[str] = ()
+) -> Report:
     """Write source and weights in this process. The report that comes back isn't written yet."""
     # Imported late, since the service loads this module and must never load the compiler.
     from unonnx import codegen
 
-    generated = codegen.generate(model, out, target, simplify=options.simplify)
+    generated = codegen.generate(
+        model, out, target, simplify=options.simplify, without_fusions=disabled_fusions
+    )
     report = blank_report(model, target, options)
     report.parameter_count = generated.parameter_count
     report.operators_before = generated.operators_before
     report.operators_after = generated.operators_after
     report.is_random = generated.is_random
+    report.disabled_fusions = list(disabled_fusions)
     return report
 
 

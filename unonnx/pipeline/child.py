@@ -40,11 +40,9 @@ def _work(job: Job, send: Callable[[Event], None]) -> Report:
     send(Event(generated=report))
     send(Event(stage="reference"))
     # Imported late, so that a conversion without validation doesn't wait for onnxruntime.
-    from unonnx.validation.validate import validate
+    from unonnx.pipeline.proving import prove
 
-    return validate(
-        job.model, job.bundle, report, job.inputs, on_stage=lambda stage: send(Event(stage=stage))
-    )
+    return prove(job, report, on_stage=lambda stage: send(Event(stage=stage)))
 
 
 def _describe(error: Exception) -> str:

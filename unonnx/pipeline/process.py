@@ -11,7 +11,12 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 
+from unonnx.sandbox import Sandbox, current_sandbox
+
 _POLL_SECONDS = 0.1
+# The parent has no memory limit, so it bounds what it takes from the child.
+_MAX_LINE_BYTES = 2**26
+_LOG_TAIL_BYTES = 4096
 
 
 class Stopped(Exception):
@@ -32,20 +37,23 @@ def read_child_lines(
     """Send a child one line and yield the lines that it prints.
 
     The caller closes the generator once it has its answer, which kills the child's process group.
-    A child that ends before then has crashed.
+    A child that ends before then has crashed. Inside `Sandbox.applied`, the child is confined.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
+    sandbox = current_sandbox()
     with (
-        tempfile.TemporaryDirectory(prefix="unonnx-", ignore_cleanup_errors=True) as scratch,
+        tempfile.TemporaryDirectory(
+            prefix="unonnx-", dir=sandbox.folder if sandbox else None, ignore_cleanup_errors=True
+        ) as scratch,
         tempfile.TemporaryFile() as log,
         selectors.DefaultSelector() as selector,
         subprocess.Popen(
-            command,
+            sandbox.wrap(command) if sandbox else command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             bufsize=0,
-            env=_environment(scratch),
+            env=_environment(scratch, sandbox),
             start_new_session=True,
         ) as child,
     ):
@@ -65,12 +73,14 @@ def read_child_lines(
                         break
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     yield from lines
+                    if len(unfinished) > _MAX_LINE_BYTES:
+                        raise Crashed(f"The process sent over {_MAX_LINE_BYTES} bytes at once.")
         finally:
             # The child hasn't been waited for, so its id can't belong to another group yet.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
         ending = describe_exit(child.wait())
-        log.seek(0)
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
         raise Crashed(f"The process {ending}. {last_words}".strip())
 
@@ -96,12 +106,15 @@ def describe_exit(status: int) -> str:
     return f"died of signal {-status} ({signal.strsignal(-status)})"
 
 
-def _environment(scratch: str) -> dict[str, str]:
-    # The service's settings hold passwords and keys, and the child needs none of them.
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name == "UNONNX_CACHE_DIR" or not name.startswith("UNONNX_")
-    }
+def _environment(scratch: str, sandbox: Sandbox | None) -> dict[str, str]:
+    if sandbox is not None:
+        inherited = sandbox.environment(home=scratch)
+    else:
+        # The service's settings hold passwords and keys, and the child needs none of them.
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "UNONNX_CACHE_DIR" or not name.startswith(("UNONNX_", "AWS_"))
+        }
     # A killed child can't tidy up, so its temporary files go where the parent removes them.
     return inherited | {"TMPDIR": scratch, "ORT_DISABLE_TELEMETRY": "1"}

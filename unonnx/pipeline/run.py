@@ -1,15 +1,17 @@
 """The parent's side of a job: start the child, follow its stages, write the report."""
 
+import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
 from pydantic import ValidationError
 
 from unonnx.errors import ConversionError, UsageError
-from unonnx.options import Options, Target
+from unonnx.options import Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_target
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.process import Crashed, read_child_lines
@@ -39,7 +41,7 @@ def run_pipeline(
         model=model.absolute(),
         bundle=out.absolute(),
         target=target,
-        options=options,
+        options=_with_default_device(options),
         inputs=[path.absolute() for path in inputs],
     )
     return _run(job, on_stage, should_stop, timeout)
@@ -48,27 +50,29 @@ def run_pipeline(
 def validate_again(
     model: Path,
     bundle: Path,
+    options: Options,
     inputs: Sequence[Path] = (),
-    dims: Mapping[str, int] | None = None,
     *,
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
-    """Validate a bundle as it is now, and replace its report."""
+    """Validate a bundle as it is now, and replace its report.
+
+    The earlier report says how the source was generated, which probing it needs to know.
+    """
     try:
         earlier = Report.read(bundle)
     except (OSError, ValidationError):
         earlier = None
     target = find_target(bundle, preferred=earlier.target if earlier else None)
-    report = blank_report(model, target, Options())
+    report = blank_report(model, target, _with_default_device(options))
     if earlier and (earlier.model_sha256, earlier.target) == (report.model_sha256, target):
-        report.options = earlier.options
+        kept = {"simplify": earlier.options.simplify, "dims": earlier.options.dims | options.dims}
+        report.options = report.options.model_copy(update=kept)
+        report.disabled_fusions = earlier.disabled_fusions
         report.parameter_count = earlier.parameter_count
         report.operators_before = earlier.operators_before
         report.operators_after = earlier.operators_after
         report.is_random = earlier.is_random
-    report.options = report.options.model_copy(
-        update={"run_validation": True, "dims": report.options.dims | dict(dims or {})}
-    )
     job = Job(
         model=model.absolute(),
         bundle=bundle.absolute(),
@@ -78,6 +82,13 @@ def validate_again(
         report=report,
     )
     return _run(job, on_stage, should_stop=lambda: False, timeout=None)
+
+
+def _with_default_device(options: Options) -> Options:
+    device = os.environ.get("UNONNX_DEVICE") or "auto"
+    if device not in get_args(Device):
+        raise UsageError(f"UNONNX_DEVICE is {device!r}, but must be auto, cpu or cuda.")
+    return options.model_copy(update={"device": device}) if options.device == "auto" else options
 
 
 def _run(

@@ -1,13 +1,13 @@
-"""One output of the bundle against the reference's."""
+"""One value of the bundle against the reference's."""
 
 import math
 
 import numpy as np
 
-from unonnx.report import Errors, OutputResult, Tolerance
+from unonnx.report import Bucket, Errors, NonFinite, OutputResult, Tolerance
 from unonnx.validation.tensors import Array, is_float, type_of
 
-# The share of |expected|, and the share of the output's scale, that an element may be off by.
+# The share of |expected|, and the share of the value's scale, that an element may be off by.
 # The 16-bit types get 8 and 4 units in their last place. float64 gets no less than float32,
 # since graphs often compute in float32 and cast at the end.
 _TOLERANCES = {
@@ -18,9 +18,16 @@ _TOLERANCES = {
 }
 _MASK_MAGNITUDE = 1e3
 _MASK_GAP = 100
+_LISTED_POSITIONS = 5
 
 
-def compare(name: str, expected: Array, actual: Array | None) -> OutputResult:
+def compare(
+    name: str,
+    expected: Array,
+    actual: Array | None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> OutputResult:
     result = OutputResult(name=name, verdict="mismatch", expected=type_of(expected))
     if actual is None:
         result.reason = "is missing"
@@ -33,9 +40,13 @@ def compare(name: str, expected: Array, actual: Array | None) -> OutputResult:
         result.verdict, result.reason = "inconclusive", "is empty"
         return result
 
-    measure = _measure_floats if is_float(expected.dtype) else _measure_integers
     with np.errstate(all="ignore"):
-        result.tolerance, errors = measure(expected.ravel(), actual.ravel(), expected.shape)
+        if is_float(expected.dtype):
+            result.tolerance, errors = _measure_floats(expected, actual, rtol, atol)
+            result.expected_nonfinite, result.actual_nonfinite = map(_nonfinite, (expected, actual))
+        else:
+            result.tolerance, errors = _measure_integers(expected, actual)
+    errors.share_out_of_tolerance = errors.elements_out_of_tolerance / expected.size
     result.errors = errors
     if errors.nonfinite_mismatches:
         result.reason = f"differs in NaN or Inf at {errors.nonfinite_mismatches:,} elements"
@@ -52,32 +63,37 @@ def compare(name: str, expected: Array, actual: Array | None) -> OutputResult:
 
 
 def _measure_floats(
-    expected: Array, actual: Array, shape: tuple[int, ...]
+    expected: Array, actual: Array, rtol: float | None, atol: float | None
 ) -> tuple[Tolerance, Errors]:
-    relative, share_of_scale = _TOLERANCES[expected.dtype.name]
-    expected, actual = expected.astype(np.float64), actual.astype(np.float64)
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
-    unmatched = ~finite & ~same
-
-    scale = _scale(expected[np.isfinite(expected)])
-    tolerance = Tolerance(relative=relative, absolute=share_of_scale * scale)
-    allowed = tolerance.absolute + relative * np.abs(expected)
+    shape, (relative, share_of_scale) = expected.shape, _TOLERANCES[expected.dtype.name]
+    expected, actual = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    is_finite = np.isfinite(expected)
+    scale = _scale(expected if is_finite.all() else expected[is_finite])
+    tolerance = Tolerance(
+        relative=relative if rtol is None else rtol,
+        absolute=share_of_scale * scale if atol is None else atol,
+    )
     error = np.abs(actual - expected)
-    badness = np.where(same, 0, np.where(unmatched, np.inf, error / allowed))
+    badness = error / (tolerance.absolute + tolerance.relative * np.abs(expected))
+    badness[error == 0] = 0
+    unmatched = 0
+    if not (is_finite := is_finite & np.isfinite(actual)).all():
+        same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+        badness[~is_finite] = np.where(same[~is_finite], 0, np.inf)
+        unmatched = int(np.count_nonzero(~is_finite & ~same))
+        error, expected, actual = error[is_finite], expected[is_finite], actual[is_finite]
     errors = Errors(
         elements_out_of_tolerance=int(np.count_nonzero(badness > 1)),
-        nonfinite_mismatches=int(np.count_nonzero(unmatched)),
+        nonfinite_mismatches=unmatched,
         worst_index=_worst_index(badness, shape),
     )
-    if finite.any():
-        _add_figures(errors, error[finite], expected[finite], actual[finite])
+    if error.size:
+        _add_figures(errors, error, expected, actual, scale)
     return tolerance, errors
 
 
-def _measure_integers(
-    expected: Array, actual: Array, shape: tuple[int, ...]
-) -> tuple[Tolerance, Errors]:
+def _measure_integers(expected: Array, actual: Array) -> tuple[Tolerance, Errors]:
+    shape, expected, actual = expected.shape, expected.ravel(), actual.ravel()
     # Unsigned subtraction is exact for any two 64-bit integers. Floats would round them.
     larger, smaller = np.maximum(expected, actual), np.minimum(expected, actual)
     error = larger.astype(np.uint64) - smaller.astype(np.uint64)
@@ -86,16 +102,45 @@ def _measure_integers(
         nonfinite_mismatches=0,
         worst_index=_worst_index(error, shape),
     )
-    _add_figures(errors, *(array.astype(np.float64) for array in (error, expected, actual)))
+    error, expected, actual = (array.astype(np.float64) for array in (error, expected, actual))
+    _add_figures(errors, error, expected, actual, _rms(expected))
     return Tolerance(relative=0, absolute=0), errors
 
 
-def _add_figures(errors: Errors, error: Array, expected: Array, actual: Array) -> None:
+def _add_figures(
+    errors: Errors, error: Array, expected: Array, actual: Array, scale: float
+) -> None:
     errors.max_absolute = float(error.max())
     errors.mean_absolute = float(error.mean())
     errors.rmse = _rms(error)
+    if scale:
+        relative = error / (np.abs(expected) + scale)
+        errors.max_relative, errors.rms_relative = float(relative.max()), _rms(relative)
     cosine = float(np.mean((expected / _rms(expected)) * (actual / _rms(actual))))
     errors.cosine = max(-1.0, min(cosine, 1.0)) if math.isfinite(cosine) else None
+    errors.histogram = _histogram(error)
+
+
+def _histogram(error: Array) -> list[Bucket]:
+    nonzero = error[error > 0]
+    buckets = [Bucket(up_to=0, count=error.size - nonzero.size)]
+    if nonzero.size:
+        decades = np.ceil(np.log10(nonzero)).clip(-300, 300).astype(np.int64)
+        lowest = int(decades.min())
+        for decade, count in enumerate(np.bincount(decades - lowest).tolist(), lowest):
+            buckets.append(Bucket(up_to=float(f"1e{decade}"), count=count))
+    return buckets
+
+
+def _nonfinite(values: Array) -> NonFinite | None:
+    positions = np.flatnonzero(~np.isfinite(values))
+    if not positions.size:
+        return None
+    nan = int(np.count_nonzero(np.isnan(values)))
+    first = (np.unravel_index(position, values.shape) for position in positions[:_LISTED_POSITIONS])
+    return NonFinite(
+        nan=nan, inf=positions.size - nan, first_indices=[list(map(int, at)) for at in first]
+    )
 
 
 def _worst_index(badness: Array, shape: tuple[int, ...]) -> list[int] | None:
@@ -111,9 +156,10 @@ def _scale(values: Array) -> float:
     beside them passed.
     """
     magnitudes = np.abs(values)
-    is_huge = magnitudes >= _MASK_MAGNITUDE
+    if not (is_huge := magnitudes >= _MASK_MAGNITUDE).any():
+        return _rms(magnitudes)
     huge, rest = magnitudes[is_huge], magnitudes[~is_huge]
-    if huge.size and rest.any() and huge.min() >= _MASK_GAP * rest.max():
+    if rest.any() and huge.min() >= _MASK_GAP * rest.max():
         return _rms(rest)
     return _rms(magnitudes)
 

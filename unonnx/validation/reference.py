@@ -37,13 +37,34 @@ def load_reference(model: Path) -> Reference:
             ) from None
 
 
+def load_part(part: onnx.ModelProto, like: Reference) -> Reference:
+    """A piece of the model, in the library that runs the whole."""
+    try:
+        if like.name == "onnxruntime":
+            return _OnnxRuntime(part.SerializeToString())
+        return _OnnxReference(part)
+    except Exception as error:
+        raise ReferenceFailed(str(error).strip()) from None
+
+
+def load_optimized(model: Path) -> Reference | None:
+    """onnxruntime as people deploy it. It shows noise and speed, but never says what is right."""
+    try:
+        return _OnnxRuntime(model, optimize=True)
+    except Exception:
+        return None
+
+
 class _OnnxRuntime:
     name: Literal["onnxruntime"] = "onnxruntime"
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path | bytes, optimize: bool = False) -> None:
         options = onnxruntime.SessionOptions()
-        # Its rewrites change results, and have been seen to get a quantised model wrong.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimize:
+            # Its rewrites change results, and have been seen to get a quantised model wrong.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Spinning threads would take the processor from the bundle, which runs next.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
         options.add_session_config_entry("session.load_model_format", "ONNX")
         self._session = onnxruntime.InferenceSession(
@@ -56,9 +77,9 @@ class _OnnxRuntime:
             values = self._session.run_with_ort_values(
                 self._outputs, {name: _to_ort(array) for name, array in inputs.items()}
             )
+            return dict(zip(self._outputs, map(_from_ort, values), strict=True))
         except Exception as error:
             raise ReferenceFailed(str(error).strip()) from None
-        return dict(zip(self._outputs, map(_from_ort, values), strict=True))
 
 
 # onnxruntime doesn't know NumPy's bfloat16, so those tensors cross as raw memory.
@@ -83,10 +104,11 @@ class _OnnxReference:
 
     name: Literal["onnx.reference"] = "onnx.reference"
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path | onnx.ModelProto) -> None:
         from onnx.reference import ReferenceEvaluator
 
-        self._evaluator = ReferenceEvaluator(onnx.load(model, format="protobuf"))
+        proto = onnx.load(model, format="protobuf") if isinstance(model, Path) else model
+        self._evaluator = ReferenceEvaluator(proto)
 
     def run(self, inputs: Tensors) -> Tensors:
         try:

@@ -15,7 +15,7 @@ from unonnx.validation import NotRun
 from unonnx.validation.tensors import SUPPORTED_DTYPES
 from unonnx.validation.usage import Usage, find_usage
 
-_RANDOM_OPERATORS = frozenset(
+RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
     | {"RandomUniform", "RandomUniformLike"}
 )
@@ -69,8 +69,15 @@ def read_signature(path: Path) -> Signature:
     for value in graph.outputs:
         if value.type is not None:
             _dtype(value)
-    is_random = any(node.op_type in _RANDOM_OPERATORS for node in graph.all_nodes())
+    is_random = any(map(_may_draw, graph.all_nodes()))
     return Signature(inputs, [value.name or "" for value in graph.outputs], is_random)
+
+
+def _may_draw(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and (training := node.inputs[2]):
+        fixed = ir.convenience.get_const_tensor(training)
+        return fixed is None or isinstance(fixed, ir.ExternalTensor) or bool(fixed.numpy().any())
+    return node.op_type in RANDOM_OPERATORS
 
 
 def _dtype(value: ir.Value) -> np.dtype[Any]:

@@ -18,14 +18,14 @@ Array = NDArray[Any]
 Tensors = dict[str, Array]
 
 # safetensors' own NumPy loader lacks the types that come from ml_dtypes.
-_SAFETENSORS_DTYPES: dict[str, np.dtype[Any]] = {
+SAFETENSORS_DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
     "BF16": np.dtype(ml_dtypes.bfloat16),
     **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
-SUPPORTED_DTYPES = frozenset(_SAFETENSORS_DTYPES.values())
+SUPPORTED_DTYPES = frozenset(SAFETENSORS_DTYPES.values())
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -54,7 +54,7 @@ def read_safetensors(path: Path) -> Tensors:
         raise ValueError(f"it is not a valid .npz or .safetensors file ({error})") from None
     tensors = {}
     for name, entry in entries:
-        if (dtype := _SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
+        if (dtype := SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
             raise ValueError(f"{name!r} has the unsupported type {entry['dtype']}")
         tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return tensors

@@ -8,6 +8,10 @@ from unonnx.validation.shapes import Shapes, is_mask
 from unonnx.validation.signature import Input, Signature
 from unonnx.validation.tensors import Array, Tensors, is_float
 
+# Settings such as a speed or a temperature, which make no sense near or below zero.
+_FACTOR = re.compile(r"(^|[_\W])(speed|scale|temperature|rate|ratio)s?($|[_\W])")
+_MAX_SETTINGS = 4
+
 
 def draw_values(signature: Signature, shapes: Shapes, seed: int, *, positive: bool) -> Tensors:
     """`positive` keeps floats between 0 and 1, for models that give NaN or fail otherwise."""
@@ -28,6 +32,8 @@ def _draw(
         # A flag takes both of its branches over two seeds.
         return random.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, seed % 2 == 0)
     if is_float(input.dtype):
+        if np.prod(shape) <= _MAX_SETTINGS and _FACTOR.search(input.name.lower()):
+            return random.uniform(0.5, 1, shape)
         return random.uniform(0.1, 0.9, shape) if positive else random.standard_normal(shape)
 
     limits = np.iinfo(input.dtype)

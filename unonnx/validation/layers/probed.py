@@ -1,0 +1,107 @@
+"""A bundle's source with probes in it, and which ONNX values their records stand for."""
+
+import re
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
+from pathlib import Path
+
+from unonnx import codegen
+from unonnx.codegen.emit.tracing import Probe
+from unonnx.errors import ConversionError
+from unonnx.options import Target
+from unonnx.report import Place, Report
+from unonnx.validation.layers.alignment import Site, find_sites, with_probes
+from unonnx.validation.layers.journal import Journal, Recorded
+
+_FILES: dict[Target, str] = {"pytorch": "model.py", "burn": "src/lib.rs"}
+
+
+@dataclass(eq=False)
+class Sighting:
+    """One result of one pass through a probe."""
+
+    tensor: Recorded
+    mark: int
+    pass_number: int
+    pass_count: int
+    is_taken: bool = False
+
+
+class ProbedSource:
+    def __init__(self, model: Path, bundle: Path, report: Report) -> None:
+        self._file = _FILES[report.target]
+        self._probes: list[list[Probe]] = []
+        self._sites: dict[int, Site] = {}
+        delivered = ""
+        try:
+            delivered = (bundle / self._file).read_text(encoding="utf-8-sig")
+            trace = codegen.trace(
+                model,
+                report.target,
+                simplify=report.options.simplify,
+                without_fusions=report.disabled_fusions,
+            )
+        except (ConversionError, OSError, UnicodeDecodeError):
+            pass  # Someone else's code, which can be judged by its outputs alone.
+        else:
+            self._probes = trace.probes
+            self._sites = find_sites(trace.source, delivered, report.target)
+        has_probes = any(site.span for site in self._sites.values())
+        self.text = with_probes(delivered, self._sites, report.target) if has_probes else None
+        # The model's own `forward` is the last in the file.
+        forwards = [found.start() for found in re.finditer(r"\b(def|fn) forward\b", delivered)]
+        self._forward_line = delivered.count("\n", 0, forwards[-1] if forwards else 0) + 1
+        self._marks = {
+            name: (mark, number, probe)
+            for mark in self._sites
+            for number, probe in enumerate(self._probes[mark], 1)
+            for name in probe.values
+        }
+
+    def sightings(self, journal: Journal) -> dict[str, deque[tuple[Sighting, Probe]]]:
+        """For each ONNX name, the records that may hold its value, oldest first."""
+        found: dict[str, deque[tuple[Sighting, Probe]]] = defaultdict(deque)
+        totals = Counter(mark for mark, _ in journal.calls)
+        passes: Counter[int] = Counter()
+        for mark, results in journal.calls:
+            passes[mark] += 1
+            probes = self._probes[mark]
+            if not any(probe.is_conditional for probe in probes):
+                probes = probes[passes[mark] - 1 : passes[mark]]
+            elif not all(any(probe.values) for probe in probes):
+                continue  # Neither a count nor a name can tell which instance this was.
+            for position, tensor in enumerate(results):
+                if tensor is not None:
+                    sighting = Sighting(tensor, mark, passes[mark], totals[mark])
+                    for probe in probes:
+                        for name in filter(None, probe.values[position : position + 1]):
+                            found[name].append((sighting, probe))
+        return found
+
+    def place(self, probe: Probe, mark: int, pass_number: int, pass_count: int) -> Place:
+        return Place(
+            node=probe.node,
+            operator=probe.operator,
+            module=".".join(probe.scope),
+            file=self._file,
+            line=self._sites[mark].line,
+            pass_number=pass_number,
+            pass_count=pass_count,
+        )
+
+    def place_of_value(self, name: str, node: str, operator: str) -> Place:
+        """Where a value is computed, as nearly as is known without a record of it."""
+        if name not in self._marks:
+            return Place(node=node, operator=operator, file=self._file, line=self._forward_line)
+        mark, number, probe = self._marks[name]
+        return self.place(probe, mark, number, len(self._probes[mark]))
+
+    def was_edited_away(self, name: str) -> bool:
+        return name in self._marks and self._sites[self._marks[name][0]].span is None
+
+    def crash_site(self, journal: Journal) -> tuple[Place, Probe] | None:
+        if (mark := journal.unfinished) is None:
+            return None
+        done = sum(passed == mark for passed, _ in journal.calls)
+        probe = self._probes[mark][done % len(self._probes[mark])]
+        return self.place(probe, mark, done + 1, max(done + 1, len(self._probes[mark]))), probe

@@ -1,0 +1,229 @@
+"""Has the reference redo one recorded run of the bundle.
+
+A recorded value replaces the reference's only once it has been checked. The outputs are checked
+last in the same way, so code without probes is covered by whichever check comes after it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from unonnx.codegen.emit.tracing import Probe
+from unonnx.report import LayerResult, Place
+from unonnx.validation.layers.draws import ImpossibleDraw, quantiles
+from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
+from unonnx.validation.layers.journal import Journal, Recorded
+from unonnx.validation.layers.judging import Judgement, judge
+from unonnx.validation.layers.probed import ProbedSource, Sighting
+from unonnx.validation.layers.unrolling import Unroller
+from unonnx.validation.noise import nudged_runs
+from unonnx.validation.reference import Reference, ReferenceFailed
+from unonnx.validation.signature import RANDOM_OPERATORS
+from unonnx.validation.tensors import Array, Tensors, is_float, type_of
+
+_NUDGE_PAIRS = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    result: LayerResult
+    covered_nodes: list[str]
+    fusions: list[str]
+    is_within_tolerance: bool
+    """True for a step that fails only by adding more error than rounding does."""
+
+
+@dataclass(frozen=True)
+class Original:
+    model: onnx.ModelProto
+    folder: Path
+    reference: Reference
+
+
+class Replay:
+    def __init__(self, original: Original, source: ProbedSource, journal: Journal) -> None:
+        self._model, self._source = original.model, source
+        self._flat = FlatGraph(original.model, original.folder, original.reference)
+        self._sightings = source.sightings(journal)
+        self._drawing: set[int] = set()
+        self._outputs: dict[str, str] = {}
+        self.steps: list[Step] = []
+        self.quantiles: dict[tuple[str, str], list[Array]] = defaultdict(list)
+        self.draw_places: dict[str, Place] = {}
+        self.failure: str | None = None
+        """Why the reference couldn't follow the run to its end."""
+
+    def follow(self, inputs: Tensors, *, draws_only: bool) -> None:
+        for name, array in inputs.items():
+            self._flat.know_array(name, array)
+        graph = self._model.graph
+        nodes = Unroller(self._model, self._flat).graph(graph, {n: n for n in inputs}, {})
+        try:
+            while True:
+                node = next(nodes)
+                if self._draws(node):
+                    self._drawing.add(node.position)
+                if node.position in self._drawing or not draws_only:
+                    self._check_node(node)
+        except StopIteration as end:
+            self._outputs = dict(zip((out.name for out in graph.output), end.value, strict=True))
+        except ReferenceFailed as error:
+            self.failure = str(error)
+
+    def outputs(self) -> Tensors | None:
+        """What the reference makes of the values that it took over, if no draw is missing."""
+        try:
+            part = self._flat.part(list(self._outputs.values()))
+            if self.failure or self._unseen_draw(part):
+                return None
+            values = part.run(part.inputs)
+        except ReferenceFailed:
+            return None
+        return {name: values[flat] for name, flat in self._outputs.items()}
+
+    def check_outputs(self, outputs: Tensors) -> None:
+        try:
+            for name, flat in self._outputs.items():
+                part = self._flat.part([flat])
+                expected = part.run(part.inputs)[flat]
+                judgement = self._judge(part, flat, expected, outputs[name], _variants(part))
+                # An output that is a checked value, unchanged, is no step of its own.
+                if part.nodes or judgement.verdict != "match":
+                    self._add_step(name, self.place_of_output(name), part, judgement, ())
+        except ReferenceFailed as error:
+            self.failure = str(error)
+
+    def place_of_output(self, name: str) -> Place:
+        flat = self._outputs.get(name, "")
+        if (maker := self._flat.makers.get(flat)) is None:
+            return self._source.place_of_value(name, name, "")
+        own_name = maker.output_names[list(maker.proto.output).index(flat)]
+        return self._source.place_of_value(own_name, maker.name, maker.proto.op_type)
+
+    def _draws(self, node: FlatNode) -> bool:
+        if node.proto.op_type == "Dropout":
+            training, ratio = self._operand(node, 2), self._operand(node, 1)
+            return bool(training) and (ratio is None or bool(ratio))
+        return _holds_draws(node.proto)
+
+    def _operand(self, node: FlatNode, position: int) -> Array | None:
+        names = node.proto.input
+        return self._flat.value(names[position]) if any(names[position : position + 1]) else None
+
+    def _take(self, name: str) -> tuple[Sighting, Probe] | None:
+        queue = self._sightings.get(name)
+        while queue:
+            sighting, probe = queue.popleft()
+            if not sighting.is_taken:
+                sighting.is_taken = True
+                return sighting, probe
+        return None
+
+    def _check_node(self, node: FlatNode) -> None:
+        pairs = zip(node.proto.output, node.output_names, strict=True)
+        seen = {flat: (name, *found) for flat, name in pairs if (found := self._take(name))}
+        if not seen:
+            return
+        part = self._flat.part(list(seen))
+        expected = part.run(part.inputs)
+        loaders = {
+            flat: partial(
+                _as_onnx_has_it, sighting.tensor, expected[flat].dtype, expected[flat].ndim
+            )
+            for flat, (_, sighting, _) in seen.items()
+        }
+        actual = {flat: load() for flat, load in loaders.items()}
+        fits = all(type_of(actual[flat]) == type_of(expected[flat]) for flat in seen)
+        is_draw = fits and node.position in self._drawing and not _has_subgraph(node.proto)
+        of_draw = self._judge_draw(node, actual) if is_draw else None
+        variants = _variants(part)
+        for flat, (name, sighting, probe) in seen.items():
+            place = self._source.place(
+                probe, sighting.mark, sighting.pass_number, sighting.pass_count
+            )
+            judgement = of_draw or self._judge(part, flat, expected[flat], actual[flat], variants)
+            self._add_step(name, place, part, judgement, probe.fusions)
+            if is_draw:
+                self.draw_places[node.name] = place
+            # A wrong value is taken over too, so that later steps show their own errors alone.
+            self._flat.know(flat, loaders[flat])
+
+    def _judge_draw(self, node: FlatNode, actual: Tensors) -> Judgement:
+        results = [actual.get(name) for name in node.proto.output]
+        try:
+            values = quantiles(node.proto, results, partial(self._operand, node))
+        except ImpossibleDraw as error:
+            return Judgement("mismatch", str(error))
+        self.quantiles[node.name, node.proto.op_type].append(values)
+        return Judgement("match", "is drawn at random")
+
+    def _unseen_draw(self, part: Part) -> FlatNode | None:
+        return next((node for node in part.nodes if node.position in self._drawing), None)
+
+    def _judge(
+        self,
+        part: Part,
+        name: str,
+        expected: Array,
+        actual: Array,
+        variants: Callable[[], list[Tensors]],
+    ) -> Judgement:
+        draw = self._unseen_draw(part)
+        if draw and (expected.dtype, expected.ndim) == (actual.dtype, actual.ndim):
+            # Draws can decide a shape, unless the node that makes them comes last.
+            is_last = name in draw.proto.output and not _has_subgraph(draw.proto)
+            if expected.shape == actual.shape or not is_last:
+                reason = f"depends on the random draws of {draw.name!r}, which can't be shared"
+                return Judgement("inconclusive", reason)
+        return judge(expected, actual, lambda: [variant[name] for variant in variants()])
+
+    def _add_step(
+        self, value: str, place: Place, part: Part, judgement: Judgement, fusions: tuple[str, ...]
+    ) -> None:
+        if judgement.verdict != "match":
+            # Code that was rewritten beyond recognition is likelier at fault than what follows it.
+            names = (name for node in part.nodes for name in node.output_names)
+            if edited := next(filter(self._source.was_edited_away, names), None):
+                place = self._source.place_of_value(edited, place.node, place.operator)
+        errors = judgement.errors
+        result = LayerResult(
+            **place.model_dump(),
+            value=value,
+            verdict=judgement.verdict,
+            reason=judgement.reason,
+            max_absolute=errors.max_absolute if errors else None,
+            rms_relative=errors.rms_relative if errors else None,
+        )
+        covered = list(dict.fromkeys(node.name for node in part.nodes))
+        is_close = errors is not None and not errors.elements_out_of_tolerance
+        self.steps.append(Step(result, covered, list(dict.fromkeys(fusions)), is_close))
+
+
+def _variants(part: Part) -> Callable[[], list[Tensors]]:
+    return cache(lambda: list(nudged_runs(part.run, part.inputs, _NUDGE_PAIRS)))
+
+
+def _as_onnx_has_it(tensor: Recorded, dtype: np.dtype[np.generic], rank: int) -> Array:
+    """Burn has no rank 0, and either target may keep integers in a wider type."""
+    array = tensor.load()
+    if rank == 0 and array.shape == (1,):
+        array = array.reshape(())
+    if array.dtype != dtype and not is_float(array.dtype) and not is_float(dtype):
+        narrowed = array.astype(dtype)
+        return narrowed if np.array_equal(narrowed, array) else array
+    return array
+
+
+def _has_subgraph(node: onnx.NodeProto) -> bool:
+    return any(attribute.HasField("g") for attribute in node.attribute)
+
+
+def _holds_draws(node: onnx.NodeProto) -> bool:
+    inner = (inner for attribute in node.attribute for inner in attribute.g.node)
+    is_dropout = node.op_type == "Dropout" and any(node.input[2:])
+    return node.op_type in RANDOM_OPERATORS or is_dropout or any(map(_holds_draws, inner))

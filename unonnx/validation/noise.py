@@ -1,0 +1,56 @@
+"""How far the reference moves against itself when nothing changes but rounding."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import ml_dtypes
+import numpy as np
+
+from unonnx.report import Noise
+from unonnx.validation.compare import compare
+from unonnx.validation.reference import ReferenceFailed
+from unonnx.validation.tensors import Array, Tensors, is_float
+
+
+def nudged_runs(
+    run: Callable[[Tensors], Tensors], inputs: Tensors, pairs: int
+) -> Iterator[Tensors]:
+    """Results for inputs whose last bits were changed, each change followed by its opposite."""
+    if any(is_float(array.dtype) for array in inputs.values()):
+        for seed in range(pairs):
+            for sign in (1, -1):
+                with suppress(ReferenceFailed):
+                    yield run({name: nudged(array, seed, sign) for name, array in inputs.items()})
+
+
+def nudged(values: Array, seed: int, sign: int) -> Array:
+    """Each float moved by one or two units in its last place.
+
+    Round numbers such as 0.5 stay, and equal numbers stay equal. Otherwise noise would excuse a
+    wrong rule for breaking ties.
+    """
+    if not is_float(values.dtype):
+        return values
+    flat = values.ravel()
+    bits = flat.view(f"i{flat.itemsize}")
+    factor = np.random.default_rng(seed).integers(2**63, dtype=np.uint64) | np.uint64(1)
+    choices = (bits.astype(np.uint64) * factor) >> np.uint64(62)
+    sizes = [-2, -1, 1, 2] if flat.itemsize > 2 else [-1, -1, 1, 1]
+    moved = (bits + sign * np.array(sizes, bits.dtype)[choices]).view(flat.dtype)
+    is_round = bits & ((1 << ml_dtypes.finfo(flat.dtype).nmant // 2) - 1) == 0
+    with np.errstate(invalid="ignore"):
+        stays = is_round | ~np.isfinite(moved) | ~np.isfinite(flat)
+    return np.where(stays, flat, moved).reshape(values.shape)
+
+
+def measure_noise(
+    expected: Array, variants: Sequence[Array], rtol: float | None, atol: float | None
+) -> Noise | None:
+    if not variants:
+        return None
+    results = [compare("", expected, variant, rtol, atol) for variant in variants]
+    moves = [result.errors.max_absolute or 0.0 for result in results if result.errors]
+    return Noise(
+        max_absolute=max(moves) if len(moves) == len(results) else None,
+        exceeds_tolerance=any(result.verdict == "mismatch" for result in results),
+    )

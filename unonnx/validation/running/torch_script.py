@@ -1,0 +1,162 @@
+"""Runs PyTorch bundles. This is a script, and imports nothing of unonnx.
+
+It answers each line of JSON on stdin with one on stdout.
+"""
+
+import json
+import os
+import sys
+import time
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+_TIMING_SECONDS = 1.0
+_TIMING_RUNS = 5
+
+
+class Probes:
+    """What a probed source calls. The journal's format is in layers/journal.py."""
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[None]:
+        # Line by line, so that the journal shows how far the bundle got before a crash.
+        with (
+            (folder / "events").open("w", buffering=1) as self._events,
+            (folder / "values").open("wb") as self._values,
+        ):
+            yield
+
+    def enter(self, mark: int) -> int:
+        print("enter", mark, file=self._events)
+        return mark
+
+    def leave(self, mark: int, result: object) -> object:
+        for item in result if isinstance(result, tuple) else (result,):
+            if isinstance(item, torch.Tensor):
+                size = self._values.write(_copy(item).reshape(-1).view(torch.uint8).numpy().data)
+                self._values.flush()
+                dtype = str(item.dtype).removeprefix("torch.")
+                print("tensor", dtype, size, *item.shape, file=self._events)
+            else:
+                print("other", file=self._events)
+        print("leave", mark, file=self._events)
+        return result
+
+
+class Session:
+    def __init__(self) -> None:
+        self._probes = Probes()
+        self._model: Any = None
+        self._bundle, self._device = Path(), "cpu"
+
+    def answer(self, request: dict[str, Any]) -> dict[str, object]:
+        try:
+            return dict(getattr(self, request.pop("action"))(**request))
+        except Exception as error:
+            # CUDA's libraries report their own failed allocations as plain runtime errors.
+            is_full = isinstance(error, torch.OutOfMemoryError) or any(
+                sign in str(error) for sign in ("out of memory", "_ALLOC_FAILED")
+            )
+            return {"error": self._explain(error), "is_out_of_memory": is_full}
+
+    def describe(self, wants_cuda: bool) -> dict[str, object]:
+        return {"version": torch.__version__, "has_cuda": wants_cuda and torch.cuda.is_available()}
+
+    def load(self, bundle: str, source: str | None, device: str) -> dict[str, object]:
+        self._model, self._bundle, self._device = None, Path(bundle), device
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.empty_cache()
+        sys.path.append(bundle)
+        # Compiled from source, since cached bytecode can hide an edit made within the same second.
+        path = self._bundle / "model.py"
+        module = sys.modules["model"] = types.ModuleType("model")
+        module.__file__ = str(path)
+        if source is not None:
+            module.__dict__["unonnx_probes"] = self._probes
+        exec(compile(source or path.read_bytes(), path, "exec"), module.__dict__)
+        self._model = module.load() if device == "cpu" else module.load(device=device)
+        return {}
+
+    def run(
+        self, source: str, destination: str, names: list[str], journal: str | None
+    ) -> dict[str, object]:
+        inputs = load_file(source)
+        if journal is None:
+            result, seconds = self._forward(inputs)
+        else:
+            with self._probes.writing(Path(journal)):
+                result, seconds = self._forward(inputs)
+        results = result if isinstance(result, tuple) else (result,)
+        save_file(_by_name(results, names), destination)
+        # The first pass pays for warming up, so quick models get more.
+        times = [seconds]
+        while journal is None and len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
+            times.append(self._forward(inputs)[1])
+        return {"seconds": min(times), "device": str(results[0].device)}
+
+    def _forward(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, float]:
+        # Copies, since edited code may write into its inputs.
+        arguments = [inputs[str(at)].to(self._device, copy=True) for at in range(len(inputs))]
+        start = time.perf_counter()
+        with torch.no_grad():
+            result = self._model(*arguments)
+        if self._device == "cuda":
+            torch.cuda.synchronize()
+        return result, time.perf_counter() - start
+
+    def _explain(self, error: Exception) -> str:
+        """The error, after the lines of the bundle that led to it."""
+        lines = [
+            f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename).parent == self._bundle
+        ]
+        text = "\n".join([*lines, f"{type(error).__name__}: {error}"])
+        return text.encode(errors="replace").decode()
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+
+
+def _by_name(results: tuple[object, ...], names: list[str]) -> dict[str, torch.Tensor]:
+    if len(results) != len(names):
+        raise ValueError(f"forward returned {len(results)} values instead of {len(names)}")
+    outputs: dict[str, torch.Tensor] = {}
+    for name, tensor in zip(names, results, strict=True):
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"output {name!r} is a {type(tensor).__name__} instead of a tensor")
+        # safetensors refuses views, and tensors that share memory.
+        copy = _copy(tensor)
+        if name in outputs:
+            # A graph may list one value twice among its outputs.
+            torch.testing.assert_close(copy, outputs[name], rtol=0, atol=0, equal_nan=True)
+        outputs[name] = copy
+    return outputs
+
+
+def main() -> None:
+    # A bundle promises to need none of these, and None makes importing them fail.
+    sys.modules.update(dict.fromkeys(("onnx", "onnxruntime", "unonnx")))  # type: ignore[arg-type]
+    sys.dont_write_bytecode = True
+    # On a GPU, convolutions would otherwise keep only 10 bits, and differ from run to run.
+    torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    torch.backends.cudnn.deterministic = True
+    session = Session()
+    # The bundle may print or read, so the conversation gets the real streams to itself.
+    with os.fdopen(os.dup(0)) as requests, os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        for line in requests:
+            print(json.dumps(session.answer(json.loads(line))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

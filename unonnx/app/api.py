@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from unonnx.app import conversions, downloads, probes
+from unonnx.app import conversions, downloads, metrics, operators, probes
+from unonnx.app.access import refuse_foreign_sites
 from unonnx.app.problems import PROBLEM_RESPONSES, add_problem_handlers
 from unonnx.app.service import Service
 
@@ -28,13 +29,14 @@ def create_app(service: Service) -> FastAPI:
         version=version("unonnx"),
         lifespan=lifespan,
         redoc_url=None,
+        dependencies=[Depends(refuse_foreign_sites)],
         responses=PROBLEM_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
     add_problem_handlers(app)
-    for router in (conversions.router, downloads.router, probes.router):
-        app.include_router(router)
+    for routes in (conversions, downloads, operators, probes, metrics):
+        app.include_router(routes.router)
 
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:

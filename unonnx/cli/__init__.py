@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from unonnx.cli import conversion, display, service
+from unonnx.cli import conversion, display, inspection, keys, service
 from unonnx.cli.exit_codes import ExitCode
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline import Crashed
@@ -16,8 +16,10 @@ from unonnx.pipeline import Crashed
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(conversion.convert)
 app.command()(conversion.validate)
+app.command()(inspection.inspect)
 app.command()(service.serve)
 app.command()(service.worker)
+app.add_typer(keys.app, name="keys")
 
 
 def _print_version(wanted: bool) -> None:

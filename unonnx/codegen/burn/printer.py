@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
-from unonnx.codegen.emit.code import Var, plain_var, text_of
+from unonnx.codegen.emit.code import Var, text_of
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.fields import Field
 from unonnx.codegen.emit.instances import Kind
 from unonnx.codegen.emit.listing import LineMarks
 from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.statements import Statement, all_statements, is_else_if
+from unonnx.codegen.emit.statements import Statement, all_statements, ends_by_passing_on, is_else_if
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
 
@@ -113,10 +113,7 @@ class Printer:
 
     def _body(self, body: list[Statement]) -> Iterator[str]:
         # Clippy wants a last `let` that is only passed on to be the block's own value.
-        passed_on = [plain_var(code) for code in body[-1].codes] if len(body) > 1 else []
-        is_tail = bool(passed_on) and body[-1].kind in ("return", "result")
-        is_tail = is_tail and body[-2].kind in ("let", "if") and body[-2].targets == passed_on
-        is_tail = is_tail and not body[-2].codes[0].gives_array
+        is_tail = ends_by_passing_on(body) and not body[-2].codes[0].gives_array
         for statement in body[: -1 if is_tail else None]:
             if lines := list(self._statement(statement, is_tail and statement is body[-2])):
                 yield from (*self.marks.above(statement), *lines)

@@ -48,7 +48,10 @@ def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator
     known = Counter(recorded.get(other, "").removeprefix(SEQUENTIAL) for other in scopes)
     title = first.module.title or known.most_common(1)[0][0]
     title = title or (f"self_{parent}" if own == "self" else own)
-    title = title if first.is_function else quantized_title(nodes) or title
+    if not first.is_function and not isinstance(scope[-1], FunctionName):
+        title = quantized_title(nodes) or title
+    if first.is_function and parent and not isinstance(scope[-1], FunctionName):
+        title = f"{parent}_{title}"
     title = "backbone" if title.lower() == "model" else title
     twin = by_title.setdefault(title, kind)
     yield title

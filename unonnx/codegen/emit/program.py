@@ -26,11 +26,13 @@ class Program:
     def __init__(self, model: Model, writer: type[Writer]) -> None:
         self.model, self.writer = model, writer
         self.roles = find_roles(model)
+        self.boundary_names = {*model.input_names, *model.output_names}
         self.trainable = trainable_weights(model.body)
         floats = {v.dtype for v in self.trainable or model.body.inputs if v.dtype in FLOATS}
         # The float type that follows the model when that is cast as a whole, if there is just one.
         self.working_dtypes = floats if len(floats) == 1 else set()
         self.root = outline(model.body)
+        order_for_reading(self.root)  # Before too, so that a cut finds each chain in one piece.
         discover(self.root)
         order_for_reading(self.root)
         self.layers: set[Node] = set()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
 from unonnx.codegen.ir.graph import Model, Node, Value
+from unonnx.codegen.ir.naming import RoleName
 
 _LAYOUT = {"reshape", "transpose", "expand", "cast", "slice", "index", "flip", "wrap_indices"}
 _HINTS = {
@@ -58,6 +59,11 @@ def find_roles(model: Model) -> dict[Value, Role]:
         if node.op in _LAYOUT and (hint := hint_for(node.output)) in ("cos", "sin"):
             for value in (node.operands[0], node.output):
                 roles.setdefault(value, Role(hint))
+        if node.op in _LAYOUT and node.output.dtype in FLOATS and _is_mask(node.output):
+            roles.setdefault(node.output, Role("mask"))
+        for value in node.outputs:
+            if isinstance(value.name, RoleName):
+                roles.setdefault(value, Role(value.name))
         if node.op == "attention":
             for operand, name in zip(node.inputs, ("query", "key", "value", "mask"), strict=False):
                 if operand:
@@ -80,6 +86,12 @@ def _name_earlier_forms(value: Value, name: str, roles: dict[Value, Role], depth
     if not earlier.is_free and earlier not in roles:
         roles[earlier] = Role(name)
         _name_earlier_forms(earlier, name, roles, depth - 1)
+
+
+def _is_mask(value: Value) -> bool:
+    while value.dtype != BOOL and value.producer and value.producer.op in _LAYOUT:
+        value = value.producer.operands[0]
+    return value.dtype == BOOL
 
 
 def _is_rotation(node: Node) -> bool:

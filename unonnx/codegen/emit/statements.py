@@ -70,8 +70,16 @@ def mark_lifetimes(
     return live
 
 
+def ends_by_passing_on(body: list[Statement]) -> bool:
+    """Whether a body's results are just what its last step has set."""
+    if len(body) < 2 or body[-1].kind not in ("return", "result") or not body[-1].codes:
+        return False
+    passed = [plain_var(code) for code in body[-1].codes]
+    return body[-2].kind in ("let", "if") and passed == body[-2].targets
+
+
 def is_else_if(body: list[Statement]) -> bool:
     """Whether a branch is nothing but another `if`, whose results it passes on."""
     if [statement.kind for statement in body] != ["if", "result"]:
         return False
-    return [plain_var(code) for code in body[1].codes] == body[0].targets
+    return ends_by_passing_on(body) or not (body[0].targets or body[1].codes)

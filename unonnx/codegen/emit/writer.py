@@ -19,6 +19,7 @@ from unonnx.codegen.emit.statements import Statement
 from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, FunctionName, Node, Value
 from unonnx.codegen.structure.modules import Module
 from unonnx.codegen.structure.reuse import without_passes
@@ -174,7 +175,7 @@ class Writer(ABC):
         role, stays = self.program.roles.get(value, ("", False))
         if not self.is_root:
             role = without_number(role)
-        if value.is_list and value.name:
+        if value.is_list and value.name in self.program.boundary_names:
             role = f"{identifier(without_number(value.name), 'item')}s"
         return Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
 
@@ -201,7 +202,8 @@ class Writer(ABC):
         self, node: Node, expression: Code, hint: str = "", sizes: Sequence[Dim] = ()
     ) -> None:
         """`expression` gives the node's outputs, and then the host integers `sizes`."""
-        tensors = [self.new_var(value, hint) for value in node.outputs]
+        is_main = len(node.outputs) == 1 and node.output.dtype in FLOATS
+        tensors = [self.new_var(value, hint if is_main else "") for value in node.outputs]
         numbers = [Var(self.integer_hint(size)) for size in sizes]
         names = [node.origin.name] if node.origin.name else []
         for var in tensors if names else ():

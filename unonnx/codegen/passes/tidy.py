@@ -42,6 +42,12 @@ def drop_neutral(node: Node) -> Replacement:
     return None
 
 
+def subtract_negative(node: Node) -> Replacement:
+    x, other = node.operands
+    is_negative = x.dtype in FLOATS and other.rank == 0 and (other.scalar or 0) < 0
+    return x - -other.scalar if is_negative and not x.is_free else None
+
+
 def drop_decided_where(node: Node) -> Replacement:
     condition, a, b = node.operands
     decided = uniform(condition)
@@ -129,6 +135,7 @@ def join_casts(node: Node) -> Replacement:
 
 RULES: Rules = {
     **{op: [drop_neutral, expand_afterwards] for op in (*_NEUTRAL, "and", "or")},
+    "add": [drop_neutral, expand_afterwards, subtract_negative],
     "where": [drop_decided_where, expand_afterwards],
     "greater_equal": [drop_sign_check],
     "less": [drop_sign_check],

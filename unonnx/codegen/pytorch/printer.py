@@ -15,7 +15,7 @@ from unonnx.codegen.emit.instances import Kind, Parameter
 from unonnx.codegen.emit.listing import LineMarks, SourceLine
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
-from unonnx.codegen.emit.statements import Statement, all_statements, is_else_if
+from unonnx.codegen.emit.statements import Statement, all_statements, ends_by_passing_on, is_else_if
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
 from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
@@ -127,6 +127,9 @@ class _Printer:
 
     def _body(self, body: list[Statement], results: list[Var]) -> list[str]:
         lines = []
+        if results and ends_by_passing_on(body):  # Set the branch's results in one step.
+            for var, result in zip(body[-2].targets, results, strict=True):
+                var.name = result.name
         for statement in body:
             if text := list(self._statement(statement, results)):
                 lines += [*self.marks.above(statement), *text]

@@ -1,4 +1,4 @@
-"""Find structure that no name gives: repeated blocks, and narrow points to cut long code at."""
+"""Find the structure that no name gives: blocks that repeat."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -7,12 +7,11 @@ from itertools import accumulate, pairwise
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
 from unonnx.codegen.structure.modules import Dependencies, Module, within
-from unonnx.codegen.structure.scoping import is_inside, move
+from unonnx.codegen.structure.scoping import move
+from unonnx.codegen.structure.stages import LONG, is_list_item, length, shorten, widths
 from unonnx.codegen.structure.titles import title_of
 from unonnx.codegen.structure.weights import is_layer, weights_of
 
-# A function with more nodes than this is looked into, even if its layers have names.
-LONG = 48
 _MAX_PERIOD = 24
 _MIN_BLOCK = 4
 _MAX_SKIPS = 3
@@ -29,40 +28,16 @@ def discover(module: Module) -> None:
 def _discover_block(
     block: Block, scope: Path, size_outputs: list[Dim], may_repeat: bool = True
 ) -> None:
-    layers = [node for node in block.nodes if is_layer(node)]
-    is_unnamed = bool(layers) and all(node.origin.scope == scope for node in layers)
-    if (is_unnamed and may_repeat) or _loose_count(block) > LONG:
+    holders = [node for node in block.nodes if is_layer(node) or node.op == "call"]
+    named = [node for node in holders if _has_weights(node) and node.origin.scope != scope]
+    is_long = length(block.nodes) > LONG * (3 if named else 1)
+    if is_long or (may_repeat and holders and not named):
         _extract_repeats(block, scope, size_outputs)
-    title = "stage"
-    while _loose_count(block) > LONG:
-        _cut_into_stages(block, scope, size_outputs, title)
-        title = "part"
-
-
-def _is_list_item(node: Node) -> bool:
-    return node.op == "call" and node.origin.scope[-1].isdecimal()
-
-
-def _loose_count(block: Block) -> int:
-    """Roughly the lines that a block takes, given that a list's later items join a loop."""
-    return sum(not (_is_list_item(node) and node.origin.scope[-1] != "0") for node in block.nodes)
+    shorten(block, scope, size_outputs, bool(named))
 
 
 def _has_weights(node: Node) -> bool:
     return any(map(weights_of, within(node)))
-
-
-def _widths(nodes: list[Node], links: Dependencies, ignored: set[Value]) -> list[int]:
-    """How many values made among `nodes` are alive before each of them, and after the last."""
-    position = {node: at for at, node in enumerate(nodes)}
-    changes = [0] * (len(nodes) + 2)
-    for at, node in enumerate(nodes):
-        for value in node.outputs:
-            last = max((position[u] for u in links.users[value] if u in position), default=at)
-            if value not in ignored:
-                changes[at + 1] += 1
-                changes[last + 1] -= 1
-    return list(accumulate(changes))[:-1]
 
 
 def _side_work(block: Block, links: Dependencies) -> list[Node]:
@@ -97,8 +72,8 @@ def _pieces(
     nodes: list[Node], links: Dependencies, ignored: set[Value], is_whole: bool = True
 ) -> list[list[Node]]:
     """Cut wherever a single value is alive."""
-    widths = _widths(nodes, links, ignored)
-    cuts = [at for at, n in enumerate(widths) if n <= 1]
+    alive = widths(nodes, links, ignored)
+    cuts = [at for at, n in enumerate(alive) if n <= 1]
     cuts = [at for at in cuts if not (is_whole and _splits_input(at, nodes, links))]
     return [nodes[start:stop] for start, stop in pairwise(sorted({0, *cuts, len(nodes)}))]
 
@@ -137,7 +112,7 @@ def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None
     # Tied weights, and items that have a list already, stay where they are.
     for at, piece in enumerate(pieces):
         tied = any(len(links.users[w]) > 1 for node in piece for w in weights_of(node))
-        if tied or any(map(_is_list_item, piece)):
+        if tied or any(map(is_list_item, piece)):
             labels[at] = -1 - at
     runs = {start: (period, count) for start, period, count in _runs(labels, pieces)}
     often = Counter(labels)
@@ -238,26 +213,3 @@ def _runs(labels: list[int], pieces: list[list[Node]]) -> list[tuple[int, int, i
             taken[start : start + period * count] = [True] * (period * count)
             chosen.append((start, period, count))
     return chosen
-
-
-def _cut_into_stages(block: Block, scope: Path, size_outputs: list[Dim], title: str) -> None:
-    links = Dependencies(block, size_outputs)
-    nodes = block.nodes
-    widths = _widths(nodes, links, set())
-    lines = [0, *accumulate(_loose_count(Block(nodes=[node])) for node in nodes)]
-    block.nodes, start, number = [], 0, 0
-    while start < len(nodes):
-        stop = start + 1
-        while stop < len(nodes) and lines[stop + 1] - lines[start] <= LONG * 3 // 4:
-            stop += 1
-        if stop < len(nodes):
-            choices = range(start + (stop - start) // 3 + 1, stop + 1)
-            stop = min(choices, key=lambda at: (lines[at] == lines[at + 1], widths[at], -at))
-        members = nodes[start:stop]
-        number += 1
-        path = (*scope, f"{title}{number}")
-        for node in members:
-            own = node.origin.scope
-            move(node, path + own[len(scope) :] if is_inside(own, scope) else path)
-        block.nodes.append(links.call(members, path))
-        start = stop

@@ -34,6 +34,9 @@ def roll_loops(block: Block, is_next: Callable[[Node, Node], bool]) -> None:
         first = pending.pop()
         calls, wiring, before, after = _take_run(first, pending, is_next)
         block.nodes += before
+        if len(calls) == 2 and EACH in wiring and pending and pending[-1].op == "call":
+            # An odd first item, more likely than a loop of two. The second may start a longer one.
+            after.insert(0, calls.pop())
         block.nodes += _repeat(calls, wiring, uses) if len(calls) > 1 else calls
         pending += after[::-1]
 

@@ -1,0 +1,91 @@
+"""Cut long code at narrow points, so that no function is huge."""
+
+from itertools import accumulate, groupby
+
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.graph import Block, Node, Path, Value
+from unonnx.codegen.structure.modules import Dependencies, within
+from unonnx.codegen.structure.scoping import is_inside, move
+from unonnx.codegen.structure.weights import holds_state
+
+# The most steps that a function is left with. Two or three of them share a line.
+LONG = 48
+_SHORTEST_HELPER = 8
+# These mostly ride on the line of another step.
+_LIGHT = {"reshape", "transpose", "expand", "slice", "index", "cast", "list_item"}
+
+
+def is_list_item(node: Node) -> bool:
+    return node.op == "call" and node.origin.scope[-1].isdecimal()
+
+
+def _joins_loop(node: Node) -> bool:
+    return is_list_item(node) and node.origin.scope[-1] != "0"
+
+
+def _weight(node: Node) -> float:
+    if _joins_loop(node):
+        return 0
+    return 0.3 if node.op in _LIGHT else 1
+
+
+def length(nodes: list[Node]) -> float:
+    return sum(map(_weight, nodes))
+
+
+def widths(nodes: list[Node], links: Dependencies, ignored: set[Value]) -> list[int]:
+    """How many values made among `nodes` are alive before each of them, and after the last."""
+    position = {node: at for at, node in enumerate(nodes)}
+    changes = [0] * (len(nodes) + 2)
+    for at, node in enumerate(nodes):
+        for value in node.outputs:
+            last = max((position[u] for u in links.users[value] if u in position), default=at)
+            if value not in ignored:
+                changes[at + 1] += 1
+                changes[last + 1] -= 1
+    return list(accumulate(changes))[:-1]
+
+
+def _has_field(node: Node) -> bool:
+    return any(map(holds_state, within(node)))
+
+
+def shorten(block: Block, scope: Path, size_outputs: list[Dim], has_names: bool) -> None:
+    """A stage that holds layers changes their paths, so the model's own names put that off."""
+    if has_names and length(block.nodes) > LONG:
+        links = Dependencies(block, size_outputs)
+        runs = [list(run) for _, run in groupby(block.nodes, _has_field)]
+        block.nodes, number = [], 0
+        for run in runs:
+            if _has_field(run[0]) or length(run) < _SHORTEST_HELPER:
+                block.nodes += run
+                continue
+            block.nodes += (steps := _cut(run, links, scope, "step", number))
+            number += len(steps)
+    title = "stage"
+    while length(block.nodes) > LONG * (3 if has_names else 1):
+        block.nodes = _cut(block.nodes, Dependencies(block, size_outputs), scope, title, 0)
+        title = "part"
+
+
+def _cut(
+    nodes: list[Node], links: Dependencies, scope: Path, title: str, number: int
+) -> list[Node]:
+    alive = widths(nodes, links, set())
+    ends = [0, *accumulate(map(_weight, nodes))]
+    calls: list[Node] = []
+    start = 0
+    while start < len(nodes):
+        stop = start + 1
+        while stop < len(nodes) and ends[stop + 1] - ends[start] <= LONG * 0.8:
+            stop += 1
+        if stop < len(nodes):
+            choices = range(start + (stop - start) // 3 + 1, stop + 1)
+            stop = min(choices, key=lambda at: (_joins_loop(nodes[at]), alive[at], -at))
+        path = (*scope, f"{title}{number + len(calls) + 1}")
+        for node in nodes[start:stop]:
+            own = node.origin.scope
+            move(node, path + own[len(scope) :] if is_inside(own, scope) else path)
+        calls.append(links.call(nodes[start:stop], path))
+        start = stop
+    return calls

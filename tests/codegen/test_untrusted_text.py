@@ -50,7 +50,7 @@ _PIECES = [
         "007",
     ],
     *"\"'`\\{}()[]<>|#$%&;:*=/.,_- \n\r\t\x01\x02\u202e\u00e9\u00b2\u0663\U0001f600",
-    *['"""', "*/", "//", "{}", "{0}", "$x", "</script>", "\nPLANTED()\n", '"); PLANTED(("'],
+    *['"""', "*/", "//", "{}", "{0}", "$x", "</script>", "\nplanted(13)\n", '"); planted(13); ("'],
 ]
 _COUNT = 14
 _texts = st.lists(st.sampled_from(_PIECES), min_size=1, max_size=4).map("".join)
@@ -98,7 +98,7 @@ def test_any_names_give_the_same_computation(texts):
         example.verify(pytorch.run(example, bundle))
         source, readme = (bundle / "model.py").read_text(), (bundle / "README.md").read_text()
         assert pytorch.lint(bundle) == ""
-    assert source.isascii() and not re.search(r"\bPLANTED\(", source)
+    assert source.isascii() and "(13)" not in source
     rows = [line for line in readme.splitlines() if line.startswith("| `")]
     assert len(rows) == 3
     assert all(re.fullmatch(r"(\| `[^`|<>]+` ){3}\|", row) for row in rows)

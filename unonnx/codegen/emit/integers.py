@@ -147,6 +147,10 @@ class Integers:
     def _atom(self, atom: Atom) -> Number:
         if not atom.args:
             return self._from_caller(atom.dim)
+        size = self.known.get(atom.args[0])
+        if atom.kind in ("min", "max") and atom.args[1] == 0 and size and not size.is_signed:
+            # An axis has this size, so it isn't negative, whatever its formula might suggest.
+            return size if atom.kind == "max" else self.number(0)
         expression, signed = self._function(atom)
         self.offer(atom.dim, self.declare(expression, "size"), signed)
         return self.known[atom.dim]

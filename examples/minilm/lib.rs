@@ -1,0 +1,198 @@
+//! Converted from ONNX by unonnx.
+
+use std::path::Path;
+
+use burn::module::{Module, Param, ParamId};
+use burn::nn::{Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig};
+use burn::store::ModuleRecord;
+use burn::tensor::{Bytes, Device, FloatDType, Int, Tensor, activation, module};
+
+#[derive(Module, Debug)]
+pub struct Embeddings {
+    word_embeddings: Embedding,
+    token_type_embeddings: Embedding,
+    position_ids: Param<Tensor<2, Int>>,
+    position_embeddings: Embedding,
+    layer_norm: LayerNorm,
+}
+
+impl Embeddings {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            word_embeddings: EmbeddingConfig::new(30522, 384).init(device),
+            token_type_embeddings: EmbeddingConfig::new(2, 384).init(device),
+            position_ids: Param::initialized(ParamId::new(), Tensor::zeros([1, 512], device)),
+            position_embeddings: EmbeddingConfig::new(512, 384).init(device),
+            layer_norm: LayerNormConfig::new(384).with_epsilon(1e-12).init(device),
+        }
+    }
+
+    pub fn forward(&self, input_ids: Tensor<2, Int>, token_type_ids: Tensor<2, Int>) -> Tensor<3> {
+        let [_, sequence] = input_ids.dims();
+        let x = self.word_embeddings.forward(input_ids);
+        let x = x + self.token_type_embeddings.forward(token_type_ids);
+        let indices = self.position_ids.val().slice_dim(1, ..sequence.min(512));
+        self.layer_norm.forward(x + self.position_embeddings.forward(indices))
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct SelfAttention {
+    query: Linear,
+    key: Linear,
+    value: Linear,
+}
+
+impl SelfAttention {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            query: LinearConfig::new(384, 384).init(device),
+            key: LinearConfig::new(384, 384).init(device),
+            value: LinearConfig::new(384, 384).init(device),
+        }
+    }
+
+    pub fn forward(&self, x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
+        let [batch, sequence, _] = x.dims();
+        let query = self.query.forward(x.clone()).reshape([batch, sequence, 12, 32]);
+        let query = query.swap_dims(1, 2);
+        let key = self.key.forward(x.clone()).reshape([batch, sequence, 12, 32]);
+        let key = key.swap_dims(1, 2);
+        let value = self.value.forward(x).reshape([batch, sequence, 12, 32]);
+        let value = value.swap_dims(1, 2);
+        let x = module::attention(query, key, value, None, Some(mask), Default::default());
+        x.swap_dims(1, 2).flatten::<3>(2, 3)
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Output {
+    dense: Linear,
+    layer_norm: LayerNorm,
+}
+
+impl Output {
+    pub fn new(in_features: usize, device: &Device) -> Self {
+        Self {
+            dense: LinearConfig::new(in_features, 384).init(device),
+            layer_norm: LayerNormConfig::new(384).with_epsilon(1e-12).init(device),
+        }
+    }
+
+    pub fn forward(&self, x: Tensor<3>, residual: Tensor<3>) -> Tensor<3> {
+        self.layer_norm.forward(self.dense.forward(x) + residual)
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Attention {
+    self_: SelfAttention,
+    output: Output,
+}
+
+impl Attention {
+    pub fn new(device: &Device) -> Self {
+        Self { self_: SelfAttention::new(device), output: Output::new(384, device) }
+    }
+
+    pub fn forward(&self, x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
+        self.output.forward(self.self_.forward(x.clone(), mask), x)
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Intermediate {
+    dense: Linear,
+}
+
+impl Intermediate {
+    pub fn new(device: &Device) -> Self {
+        Self { dense: LinearConfig::new(384, 1536).init(device) }
+    }
+
+    pub fn forward(&self, x: Tensor<3>) -> Tensor<3> {
+        activation::gelu(self.dense.forward(x))
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Layer {
+    attention: Attention,
+    intermediate: Intermediate,
+    output: Output,
+}
+
+impl Layer {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            attention: Attention::new(device),
+            intermediate: Intermediate::new(device),
+            output: Output::new(1536, device),
+        }
+    }
+
+    pub fn forward(&self, x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
+        let x = self.attention.forward(x, mask);
+        self.output.forward(self.intermediate.forward(x.clone()), x)
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Encoder {
+    layer: Vec<Layer>,
+}
+
+impl Encoder {
+    pub fn new(device: &Device) -> Self {
+        Self { layer: (0..6).map(|_| Layer::new(device)).collect() }
+    }
+
+    pub fn forward(&self, mut x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
+        for layer in &self.layer {
+            x = layer.forward(x, mask.clone());
+        }
+        x
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct Model {
+    embeddings: Embeddings,
+    encoder: Encoder,
+}
+
+impl Model {
+    /// Builds the model with untrained weights.
+    pub fn new(device: &Device) -> Self {
+        Self { embeddings: Embeddings::new(device), encoder: Encoder::new(device) }
+    }
+
+    /// Loads the weights from a burnpack file, such as `model.bpk`.
+    pub fn from_file(path: impl AsRef<Path>, device: &Device) -> Self {
+        Self::new(device).load_file(path)
+    }
+
+    /// Loads the weights from the bytes of a burnpack file.
+    pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
+        let record = ModuleRecord::from_bytes(bytes).expect("the bytes are not a burnpack file");
+        Self::new(device).load_record(record)
+    }
+
+    /// Runs the model.
+    ///
+    /// Inputs:
+    /// - input_ids, attention_mask, token_type_ids: `int64 [batch_size, sequence_length]`
+    ///
+    /// Outputs:
+    /// - last_hidden_state: `float32 [batch_size, sequence_length, 384]`
+    pub fn forward(
+        &self,
+        input_ids: Tensor<2, Int>,
+        attention_mask: Tensor<2, Int>,
+        token_type_ids: Tensor<2, Int>,
+    ) -> Tensor<3> {
+        let x = -attention_mask.unsqueeze_dims::<4>(&[1, 2]).cast(FloatDType::F32) + 1.0;
+        let mask = x * f64::from(f32::MIN);
+        self.encoder.forward(self.embeddings.forward(input_ids, token_type_ids), mask)
+    }
+}

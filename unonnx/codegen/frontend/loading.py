@@ -1,12 +1,13 @@
 """Read an ONNX file, or say what it is instead."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from unonnx.codegen.frontend.tensors import external_data_faults
+from unonnx.codegen.frontend.tensors import NARROW_TYPES, allow_widening, external_data_faults
 from unonnx.errors import Blocker, ConversionError
 
 OLDEST_OPSET = 7
@@ -26,6 +27,9 @@ _SIGNATURES = [
     (4, b"ORTM", "in onnxruntime's .ort format; use the .onnx file that it was made from"),
     (8, b'{"', "a safetensors file, which holds weights but no graph"),
 ]
+# Operators that take only the values of a tensor, whatever its type, and ones that pass it on.
+_TAKE_VALUES = ("Cast", "DequantizeLinear", "GatherBlockQuantized")
+_PASS_ON = ("Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def refusal(*reasons: str) -> ConversionError:
@@ -46,7 +50,9 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise refusal("The model's graph has no outputs.")
     if faults := external_data_faults(_tensors(model), path.parent):
         raise refusal(*faults)
-    return _within_known_opsets(model)
+    model = _within_known_opsets(model)
+    _widen_narrow_tensors(model)
+    return model
 
 
 def _what_it_is(path: Path) -> str:
@@ -86,6 +92,38 @@ def _within_known_opsets(model: onnx.ModelProto) -> onnx.ModelProto:
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         cause = str(error).rpartition("failed: ")[2]
         raise refusal(f"The model uses opset {opset} and can't be upgraded: {cause}") from error
+
+
+def _widen_narrow_tensors(model: onnx.ModelProto) -> None:
+    """A stored int4 or float8 tensor is read as a wider type if nothing could tell."""
+    nodes = list(model_nodes(model))
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    results = {entry.name for graph in graphs for entry in graph.output}
+    results |= {name for function in model.functions for name in function.output}
+    local = {(function.domain, function.name) for function in model.functions}
+    readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+    for node in nodes:
+        for name in node.input:
+            readers[name].append(node)
+
+    def type_shows(start: str) -> bool:
+        pending, seen = [start], set()
+        while pending:
+            seen.add(name := pending.pop())
+            for node in readers[name]:
+                is_known = node.op_type in (*_TAKE_VALUES, *_PASS_ON)
+                if not is_known or (node.domain, node.op_type) in local:
+                    return True
+                pending += set(node.output) - seen if node.op_type in _PASS_ON else ()
+        return bool(seen & results)
+
+    stored = [(tensor.name, tensor) for graph in graphs for tensor in graph.initializer]
+    for node in nodes:
+        if node.op_type == "Constant":
+            stored += [(name, entry.t) for name in node.output for entry in node.attribute]
+    for name, tensor in stored:
+        if tensor.data_type in NARROW_TYPES and not type_shows(name):
+            allow_widening(tensor)
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -11,11 +11,35 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from unonnx.codegen.ir.builder import FOLD_LIMIT
-from unonnx.codegen.ir.dtypes import FLOATS, SUPPORTED, Array, DType
+from unonnx.codegen.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, SUPPORTED, Array, DType
 from unonnx.codegen.ir.graph import Constant, Invalid, Unsupported, Value
 
 # How exporters name a module's parameter, as against a number that its code holds.
 _PARAMETER_NAME = re.compile(r"[\w.]+\.[A-Za-z_]+")
+
+# Types that no target has, each with its bits and a type that holds all its values. Unsigned ones
+# become signed too, so that uint8 still means bytes to the operators that unpack those.
+NARROW_TYPES: dict[int, tuple[int, DType]] = {
+    TensorProto.INT2: (2, INT8),
+    TensorProto.UINT2: (2, INT8),
+    TensorProto.INT4: (4, INT8),
+    TensorProto.UINT4: (4, INT8),
+    TensorProto.FLOAT4E2M1: (4, FLOAT16),
+    TensorProto.FLOAT6E2M3: (6, FLOAT16),
+    TensorProto.FLOAT6E3M2: (6, FLOAT16),
+    TensorProto.FLOAT8E4M3FN: (8, FLOAT16),
+    TensorProto.FLOAT8E4M3FNUZ: (8, FLOAT16),
+    TensorProto.FLOAT8E5M2: (8, FLOAT16),
+    TensorProto.FLOAT8E5M2FNUZ: (8, FLOAT16),
+    TensorProto.FLOAT8E8M0: (8, FLOAT32),
+}
+# The metadata key that `allow_widening` leaves on a tensor.
+_MAY_WIDEN = "unonnx.may_widen"
+
+
+def allow_widening(tensor: TensorProto) -> None:
+    """Let a tensor of a narrow type be read as a wider one. Without this it is refused."""
+    tensor.metadata_props.add(key=_MAY_WIDEN)
 
 
 def dtype_of(code: int) -> DType:
@@ -33,6 +57,17 @@ def _external_fields(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
+def _byte_count(tensor: TensorProto) -> int:
+    """What the tensor's shape and type call for, whatever length the file gives."""
+    if tensor.data_type in NARROW_TYPES:
+        bits = NARROW_TYPES[tensor.data_type][0]
+    elif tensor.data_type in onnx.helper.get_all_tensor_dtypes():
+        bits = 8 * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    else:
+        bits = 0
+    return (math.prod(tensor.dims) * bits + 7) // 8
+
+
 def external_data_faults(tensors: Iterable[TensorProto], folder: Path) -> list[str]:
     """Every external data file that is missing, too short or out of bounds."""
     needed: dict[str, int] = {}
@@ -43,7 +78,11 @@ def external_data_faults(tensors: Iterable[TensorProto], folder: Path) -> list[s
             numbers = [fields.get("offset", "0"), fields.get("length", "0")]
             if not all(number.isdecimal() for number in numbers) or "\0" in location:
                 return [f"The tensor {tensor.name!r} has a malformed external data entry."]
-            needed[location] = max(needed.get(location, 0), sum(map(int, numbers)))
+            offset, length = map(int, numbers)
+            size = _byte_count(tensor)
+            if 0 < length < size:
+                return [f"The tensor {tensor.name!r} has {length} of the {size} bytes it needs."]
+            needed[location] = max(needed.get(location, 0), offset + max(length, size))
     faults = []
     for location, end in needed.items():
         file = folder / location
@@ -63,6 +102,10 @@ def read_array(tensor: TensorProto, folder: Path) -> Array:
         fields = _external_fields(tensor)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         path, offset = folder / fields["location"], int(fields.get("offset", 0))
+        if tensor.data_type in NARROW_TYPES:  # Several elements may share a byte.
+            data = np.fromfile(path, np.uint8, _byte_count(tensor), offset=offset).tobytes()
+            inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+            return numpy_helper.to_array(inline)
         return np.fromfile(path, dtype, math.prod(tensor.dims), offset=offset).reshape(tensor.dims)
     except ValueError as error:
         shape = list(tensor.dims)
@@ -70,13 +113,18 @@ def read_array(tensor: TensorProto, folder: Path) -> Array:
 
 
 def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bool) -> Value:
-    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+    may_widen = any(entry.key == _MAY_WIDEN for entry in tensor.metadata_props)
+    narrow = NARROW_TYPES.get(tensor.data_type) if may_widen else None
+    dtype, shape = narrow[1] if narrow else dtype_of(tensor.data_type), tuple(tensor.dims)
     size = math.prod(shape)
+    if min(shape, default=0) < 0:
+        raise Invalid(f"the tensor {tensor.name!r} has a negative size")
 
     def load() -> Array:
-        return read_array(tensor, folder)
+        return read_array(tensor, folder).astype(dtype, copy=False)
 
-    is_weight = may_be_weight and dtype in FLOATS and (size > 1 or is_parameter_name(name))
+    is_trained = may_be_weight and dtype in FLOATS and not narrow
+    is_weight = is_trained and (size > 1 or is_parameter_name(name))
     constant = Constant(cache(load) if size <= FOLD_LIMIT else load, name, is_weight)
     return Value(dtype, shape, constant=constant)
 

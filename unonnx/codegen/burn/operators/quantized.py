@@ -1,0 +1,46 @@
+"""Quantisation. Each operator is the support function of the same name."""
+
+import unonnx.codegen.passes.quantized  # noqa: F401  (adds decompositions)
+from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.emit.code import Code, code
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.weights import dtype_code
+
+EMITTERS.rows(
+    {
+        "quantize": "quantize({}, {}, {})",
+        "saturate": "saturate({}, {})",
+        "fake_quantize": "fake_quantize({}, {}, {})",
+        "dynamic_quantize": "dynamic_quantize({})",
+    }
+)
+
+
+@EMITTERS.emits("dequantize")
+def dequantize(w: BurnWriter, node: Node) -> Code:
+    (codes, scale, zero_point, bias), result = node.inputs, node.output
+    assert codes and scale
+    steps = w.aligned(codes, result)
+    if zero_point:
+        return code("dequantize({}, {}, {})", steps, w.use(scale), w.use(zero_point))
+    if codes.dtype != result.dtype:
+        steps = code(f"{{}}.cast(FloatDType::{dtype_code(result.dtype)})", steps)
+    real = code("{} * {}", steps, w.aligned(scale, result))
+    return code("{} + {}", real, w.aligned(bias, result)) if bias else real
+
+
+@EMITTERS.emits("integer_matmul")
+def integer_matmul(w: BurnWriter, node: Node) -> Code:
+    a, a_zero_point, b, b_zero_point = node.operands
+    return code(
+        "integer_matmul({}, {}, {}, {})",
+        w.aligned(a, node.output),
+        w.use(a_zero_point),
+        w.aligned(b, node.output),
+        w.use(b_zero_point),
+    )
+
+
+@EMITTERS.emits("split_bytes")
+def split_bytes(w: BurnWriter, node: Node) -> Code:
+    return code("split_bytes({}, {})", w.use(node.operands[0]), node.attrs["bits"])

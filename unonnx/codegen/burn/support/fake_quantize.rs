@@ -1,0 +1,8 @@
+fn fake_quantize<const D: usize, const S: usize, const Z: usize>(
+    x: Tensor<D>,
+    scale: Tensor<S>,
+    zero_point: Tensor<Z, Int>,
+) -> Tensor<D> {
+    let codes = quantize(x, scale.clone(), zero_point.clone());
+    dequantize(codes, scale, zero_point)
+}

@@ -1,0 +1,24 @@
+"""Quantisation. Each operator is the support function of the same name."""
+
+import unonnx.codegen.passes.quantized  # noqa: F401  (adds decompositions)
+from unonnx.codegen.emit.code import Code, code
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+
+EMITTERS.rows({"dequantize": "{} * {} + {}"}, when=lambda node: node.inputs[3])
+EMITTERS.rows({"dequantize": "{} * {}"}, when=lambda node: node.inputs[2] is None)
+EMITTERS.rows(
+    {
+        "quantize": "quantize({}, {}, {})",
+        "saturate": "saturate({}, {})",
+        "dequantize": "dequantize({}, {}, {})",
+        "fake_quantize": "fake_quantize({}, {}, {})",
+        "dynamic_quantize": "dynamic_quantize({})",
+        "integer_matmul": "integer_matmul({}, {}, {}, {})",
+    }
+)
+
+
+@EMITTERS.emits("split_bytes")
+def split_bytes(w: TorchWriter, node: Node) -> Code:
+    return code("split_bytes({}, bits={})", w.use(node.operands[0]), node.attrs["bits"])

@@ -77,7 +77,7 @@ def _pad(node: Node) -> Value:
             x = ops.concat([edges[0], x, edges[1]], axis)
             continue
         positions = ops.arange(-before, size + after)
-        if mode == "edge" or size == 1:
+        if mode == "edge" or dims.less(size, 2) == 1:
             positions = ops.clip(positions, 0, size - 1)
         elif mode == "wrap":
             positions = ops.binary("mod", positions, size)

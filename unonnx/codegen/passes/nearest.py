@@ -37,3 +37,8 @@ def rounds_alike(node: Node, precision: str) -> bool:
         ):
             return False
     return True
+
+
+def is_nearest_by_sizes(node: Node) -> bool:
+    """Whether an "interpolate" node picks elements by no more than the ratios of its sizes."""
+    return node.attrs["mode"] == "nearest" and min(node.attrs["factors"] or [1]) >= 1

@@ -7,7 +7,7 @@ from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.ir.ops import vision
 from unonnx.codegen.passes import decompose_fourier, decompose_images  # noqa: F401  (fall-backs)
-from unonnx.codegen.passes.nearest import rounds_alike
+from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.passes.rewriting import Replacement
 
 _MODES = {"nearest": "Nearest", "linear": "Bilinear", "cubic": "Bicubic"}
@@ -48,6 +48,11 @@ def interpolate(w: BurnWriter, node: Node) -> Code:
     else:
         extent = code(f"{options}.with_output_size({{}})", w.shape(sizes))
     return code("module::interpolate({}, {})", w.use(x), extent)
+
+
+@EMITTERS.emits("interpolate", when=is_nearest_by_sizes)
+def resize_nearest(w: BurnWriter, node: Node) -> Code:
+    return code("resize_nearest({}, &{})", w.use(node.operands[0]), w.shape(node.attrs["sizes"]))
 
 
 def _burn_can_sample(node: Node) -> bool:

@@ -56,9 +56,10 @@ class _Pixels:
 
     def read(self, rows: Value, columns: Value) -> Value:
         """[regions, rows, columns, channels], from whole floats [regions, bins] for each axis."""
-        starts = (self.first_rows + sampling.clamped(rows, self.height)) * self.width
-        places = ops.unsqueeze(starts, 2) + ops.unsqueeze(sampling.clamped(columns, self.width), 1)
-        return ops.take(self.table, places, 0)
+        with ops.function("read_pixels"):
+            starts = (self.first_rows + sampling.clamped(rows, self.height)) * self.width
+            offsets = sampling.clamped(columns, self.width)
+            return ops.take(self.table, ops.unsqueeze(starts, 2) + ops.unsqueeze(offsets, 1), 0)
 
 
 def _spread(rows: Value, columns: Value) -> tuple[Value, Value]:
@@ -68,8 +69,9 @@ def _spread(rows: Value, columns: Value) -> tuple[Value, Value]:
 
 def _greatest(counts: Value) -> Dim:
     """There may be no regions, so a zero is added."""
-    greatest = ops.reduce("reduce_max", ops.pad(ops.flatten(counts), [(0, 1)]), [0])
-    return ops.read_int(greatest, 0, dims.MAX_SIZE)
+    with ops.function("greatest"):
+        greatest = ops.reduce("reduce_max", ops.pad(ops.flatten(counts), [(0, 1)]), [0])
+        return ops.read_int(greatest, 0, dims.MAX_SIZE)
 
 
 class _AlignedAxis:
@@ -78,21 +80,24 @@ class _AlignedAxis:
     def __init__(self, start: Value, extent: Value, bins: int, ratio: int, size: Dim) -> None:
         step = extent / bins
         self.size, self.starts = size, start + sampling.counting(bins, step.dtype) * step
-        self.counts = ops.as_value(ratio, step.dtype) if ratio > 0 else ops.maximum(ceil(step), 0)
-        self.most = ratio if ratio > 0 else _greatest(self.counts)
-        self.divisor = ops.maximum(self.counts, 1)
+        # Without a ratio, each region has as many samples as its bins have pixels.
+        self.counts = None if ratio > 0 else ops.maximum(ceil(step), 0)
+        self.most = _greatest(self.counts) if self.counts else ratio
+        self.divisor = ops.maximum(self.counts or ops.as_value(ratio, step.dtype), 1)
         self.gap = step / self.divisor
 
-    def taps(self, sample: Dim) -> tuple[list[tuple[Value, Value]], Value]:
-        """The two positions and weights of one sample, and whether each bin has that sample."""
-        number = ops.as_value(sample, self.gap.dtype)
-        point = self.starts + (number + 0.5) * self.gap
-        exists = ops.expand(number < self.counts, point.shape)
-        is_seen = ops.cast(exists & (point >= -1) & (point <= self.size), point.dtype)
-        point = ops.clip(point, 0, self.size - 1)
-        below = floor(point)
-        share = (point - below) * is_seen
-        return [(below, is_seen - share), (below + 1, share)], exists
+    def taps(self, sample: Dim) -> list[tuple[Value, Value]]:
+        """The two positions of one sample, with their weights."""
+        with ops.function("neighbours"):
+            point = self.starts + (ops.as_value(sample, self.gap.dtype) + 0.5) * self.gap
+            is_seen = (point >= -1) & (point <= self.size)
+            weight = ops.cast(
+                is_seen & (self.counts > sample) if self.counts else is_seen, point.dtype
+            )
+            point = ops.clip(point, 0, self.size - 1)
+            below = floor(point)
+            share = (point - below) * weight
+            return [(below, weight - share), (below + 1, share)]
 
 
 @operator("RoiAlign")
@@ -125,8 +130,8 @@ def roi_align(
         across = _AlignedAxis(left, width, output_width, sampling_ratio, pixels.width)
 
         def add_sample(step: Dim, carried: list[Value]) -> list[Value]:
-            rows, has_row = down.taps(step // across.most)
-            columns, has_column = across.taps(step % across.most)
+            line, place = step // across.most, step % across.most
+            rows, columns = down.taps(line), across.taps(place)
             terms = [
                 pixels.read(row, column) * ops.binary("mul", *_spread(row_share, column_share))
                 for row, row_share in rows
@@ -135,8 +140,11 @@ def roi_align(
             if mode == "avg":
                 return [sum(terms, carried[0])]
             # The standard takes the greatest of the four weighted corners, not of their sum.
-            exists = ops.binary("and", *_spread(has_row, has_column))
-            return [ops.where(exists, reduce(ops.maximum, terms, carried[0]), carried[0])]
+            greatest = reduce(ops.maximum, terms, carried[0])
+            if not down.counts or not across.counts:
+                return [greatest]
+            exists = ops.unsqueeze((down.counts > line) & (across.counts > place), 2, 3)
+            return [ops.where(exists, greatest, carried[0])]
 
         shape = [rois.shape[0], output_height, output_width, pixels.channels]
         blank = 0 if mode == "avg" else lowest(corners.dtype)
@@ -152,9 +160,10 @@ def roi_align(
 
 def _bin_edges(start: Value, end: Value, bins: int, size: Dim) -> tuple[Value, Value]:
     """The first pixel of each bin of MaxRoiPool along one axis, and the one after its last."""
-    step, numbers = ops.maximum(end - start + 1, 1) / bins, sampling.counting(bins, start.dtype)
-    edges = floor(numbers * step), ceil((numbers + 1) * step)
-    return ops.clip(edges[0] + start, 0, size), ops.clip(edges[1] + start, 0, size)
+    with ops.function("bin_edges"):
+        step, numbers = ops.maximum(end - start + 1, 1) / bins, sampling.counting(bins, start.dtype)
+        edges = floor(numbers * step), ceil((numbers + 1) * step)
+        return ops.clip(edges[0] + start, 0, size), ops.clip(edges[1] + start, 0, size)
 
 
 @operator("MaxRoiPool")

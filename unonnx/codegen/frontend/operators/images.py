@@ -32,9 +32,11 @@ def grid_sample(
 
 
 def _centres(size: Dim, align_corners: int, dtype: DType) -> Value:
-    """The elements of an axis that runs from -1 to 1."""
+    """The elements of an axis from -1 to 1. onnxruntime aligns a lone one with the end."""
     doubled = sampling.counting(size, dtype) * 2
-    return (doubled / dims.maximum(size - 1, 1) if align_corners else (doubled + 1) / size) - 1
+    if align_corners:
+        return (doubled - 2 * (size - 1)) / dims.maximum(size - 1, 1) + 1
+    return (doubled + 1) / size - 1
 
 
 @operator("AffineGrid")

@@ -174,14 +174,12 @@ def _cropped_and_resized(x: Value, stretches: list[Stretch], method: Method, fil
 
 
 def _is_unchanged(old: Dim, stretch: Stretch) -> bool:
-    if stretch.region and [edge.scalar for edge in stretch.region] != [0, 1]:
-        return False
     return stretch.size == old and _is_ratio(old, stretch)
 
 
 def _resize(x: Value, stretches: list[Stretch], method: Method, fill: float = 0.0) -> Value:
     stretches = [s for s in stretches if not _is_unchanged(x.shape[s.axis], s)]
-    if all(s.size == x.shape[s.axis] and not s.region for s in stretches):
+    if all(s.size == x.shape[s.axis] for s in stretches):
         return x  # onnxruntime ignores scales that are too near 1 to change any size.
     is_picked = method.mode == "nearest"
     if x.dtype not in FLOATS and not is_picked and (method.antialias or method.mode == "cubic"):

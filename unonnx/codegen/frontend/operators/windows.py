@@ -45,6 +45,16 @@ def window_of(
     return window._replace(pads=tuple(zip(known[::2], known[1::2], strict=True))), []
 
 
+def _centred(x: Value, window: ops.Window, auto_pad: str) -> Value:
+    """If SAME would leave the end unread, onnxruntime moves about half of that to the start."""
+    if auto_pad.startswith("SAME"):
+        for axis, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True), 2):
+            unread = (x.shape[axis] + stride - 1) % stride + 1 - span
+            skipped = dims.maximum((unread - 1 - (auto_pad == "SAME_LOWER")) // 2, 0)
+            x = ops.slice(x, axis, skipped, x.shape[axis])
+    return x
+
+
 @operator("Conv")
 def conv(
     x: Value,
@@ -61,7 +71,7 @@ def conv(
     window, extra = window_of(
         x, kernel_shape or weight.shape[2:], strides, dilations, pads, auto_pad
     )
-    return ops.conv(ops.pad(x, extra), weight, bias, window, group)
+    return ops.conv(ops.pad(_centred(x, window, auto_pad), extra), weight, bias, window, group)
 
 
 def _activate(x: Value, name: str, numbers: Sequence[float]) -> Value:
@@ -94,7 +104,7 @@ def fused_conv(
     window, extra = window_of(
         x, kernel_shape or weight.shape[2:], strides, dilations, pads, auto_pad
     )
-    result = ops.conv(ops.pad(x, extra), weight, bias, window, group)
+    result = ops.conv(ops.pad(_centred(x, window, auto_pad), extra), weight, bias, window, group)
     return _activate(result + residual if residual else result, activation, activation_params)
 
 

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import BOOL, FLOAT32
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.ir.ops import sampling
 from unonnx.codegen.ir.ops.sampling import ceil, floor
+
+# onnxruntime takes a coordinate this near to halfway for a tie.
+_TIE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,14 @@ def source_coordinates(old: Dim, stretch: Stretch, transform: str) -> Value:
     if stretch.region:
         start, end = stretch.region
         spread = start * (old - 1) + steps * (end - start) * (old - 1) / last
-        return ops.where(is_single, (start + end) * 0.5 * (old - 1), spread)
+        cropped = ops.where(is_single, (start + end) * 0.5 * (old - 1), spread)
+        # onnxruntime doesn't crop an axis that keeps its size.
+        return ops.where(ops.equal(scale, 1), steps, cropped)
+    if transform == "half_pixel_symmetric":  # This one it works out in double precision.
+        shift = as_float(old) / 2 * (1 - as_float(new) / (scale * old))
+        shift, steps, scale = (ops.cast(value, FLOAT64) for value in (shift, steps, scale))
+        return ops.cast(shift + (steps + 0.5) / scale - 0.5, FLOAT32)
     centres = (steps + 0.5) / scale
-    if transform == "half_pixel_symmetric":
-        centres = centres + as_float(old) / 2 * (1 - as_float(new) / (scale * old))
     if transform == "pytorch_half_pixel":
         return ops.where(is_single, 0, centres - 0.5)
     return centres - 0.5
@@ -72,11 +79,11 @@ def source_coordinates(old: Dim, stretch: Stretch, transform: str) -> Value:
 def _nearest(coordinates: Value, rounding: str, scale: Value) -> Value:
     if rounding == "outward":
         return ops.where(scale < 1, ceil(coordinates), floor(coordinates))
-    if rounding == "round_prefer_floor":
-        return ceil(coordinates - 0.5)
-    if rounding == "round_prefer_ceil":
-        return floor(coordinates + 0.5)
-    return ops.unary(rounding, coordinates)
+    if rounding in ("floor", "ceil"):
+        return ops.unary(rounding, coordinates)
+    below = floor(coordinates)
+    turn = 0.5 + _TIE if rounding == "round_prefer_floor" else 0.5 - _TIE
+    return below + ceil(coordinates - below - turn)
 
 
 def _taps(coordinates: Value, old: Dim, scale: Value, method: Method) -> sampling.Taps:

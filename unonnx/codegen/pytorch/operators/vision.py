@@ -4,7 +4,7 @@ from unonnx.codegen.emit.code import Argument, Code, code
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes import decompose_images  # noqa: F401  (registers the fall-backs)
-from unonnx.codegen.passes.nearest import rounds_alike
+from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.pytorch.operators.layout import axis_text
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
@@ -36,6 +36,11 @@ def interpolate(w: TorchWriter, node: Node) -> Code:
     return call(
         "F.interpolate", w.use(x), **extent, mode=f'"{name}"', align_corners=_true(align_corners)
     )
+
+
+@EMITTERS.emits("interpolate", when=is_nearest_by_sizes)
+def resize_nearest(w: TorchWriter, node: Node) -> Code:
+    return call("resize_nearest", w.use(node.operands[0]), w.shape(node.attrs["sizes"]))
 
 
 def _torch_can_sample(node: Node) -> bool:

@@ -21,9 +21,14 @@ class Diverges(ops.RanksDiffer):
     """The two sides can't be joined yet, though they may be after more of the graph."""
 
 
+def decided(condition: Dim) -> Dim:
+    """`condition`, or its value if a branch around this point has tested it."""
+    return _decided.get().get(condition, condition)
+
+
 def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
     """A side that can't run on the shapes at hand becomes a check that the other is taken."""
-    condition = _decided.get().get(condition, condition)
+    condition = decided(condition)
     if isinstance(condition, int):
         return then() if condition else otherwise()
     boundary = ops.new_boundary()

@@ -26,10 +26,11 @@ from unonnx.codegen.ir.builder import building, cursor
 from unonnx.codegen.ir.graph import Block, Invalid, Model, Origin, Path, Unsupported, Value
 from unonnx.errors import Blocker, ConversionError
 
-MAX_DEPTH = 64
 # Each fork doubles the work that follows it, so both their nesting and their number are capped.
 _DEEPEST_FORK = 12
 _MOST_FORKS = 2000
+# So does each level of loops whose shapes grow, since their bodies are translated again.
+_MOST_BODIES = 100_000
 
 
 class Blocked(Exception):
@@ -46,7 +47,6 @@ class Frame:
     attributes: dict[str, AttributeProto] = field(default_factory=dict)
     # The body of a standard operator is not in the user's file, so its nodes are not named.
     is_standard: bool = False
-    depth: int = 0
 
     def child(self) -> "Frame":
         return replace(self, values=self.values.new_child())
@@ -66,6 +66,9 @@ class Body:
         frame, outputs = self.frame.child(), [entry.name for entry in self.proto.output]
         self.importer.add_initializers(self.proto, frame)
         frame.values.update(zip((entry.name for entry in self.proto.input), inputs, strict=True))
+        self.importer.bodies += 1
+        if self.importer.bodies > _MOST_BODIES:
+            raise Unsupported("its nested loops take too long to settle their shapes")
         self.importer.nesting += 1
         try:
             return self.importer.run(self.proto.node, outputs, frame, finish)
@@ -90,8 +93,8 @@ class Importer:
         self.class_names: dict[Path, str] = {}
         # The calls of each function from each scope, by the names of their results.
         self.calls: dict[Path, dict[tuple[str, ...], int]] = defaultdict(dict)
-        # How many subgraphs and forks are open, and how many forks there have been.
-        self.nesting = self.open_forks = self.forks = 0
+        # How many subgraphs and forks are open, and how many there have been.
+        self.nesting = self.open_forks = self.bodies = self.forks = 0
 
     def import_model(self) -> Model:
         graph, values = self.proto.graph, self._input_values()
@@ -261,7 +264,7 @@ class Importer:
             frame.values[name] = self._stand_in(name) if self.blockers else Blocked()
 
     def bind(self, frame: Frame, name: str, item: Item) -> None:
-        if isinstance(item, Value) and name and not frame.is_standard:
+        if isinstance(item, Value) and name and not (frame.is_standard or item.is_list):
             item.name = item.name or name
             if item.constant and self.uses[name] > 1:
                 item.constant.is_shared = True
@@ -294,7 +297,7 @@ class Importer:
             return self._call_operator(OPERATORS[domain, node.op_type], node, attributes, frame)
         inputs = [self._look_up(name, frame) for name in node.input]
         body, attributes = standard_body(node, attributes, inputs, domain, frame.opsets[domain])
-        inner = Frame(ChainMap(), frame.opsets | opsets_of(body), (), attributes, True, frame.depth)
+        inner = Frame(ChainMap(), frame.opsets | opsets_of(body), (), attributes, True)
         if len(body.node) < 8:
             return self._call(body, inputs, node, inner)
         with ops.function(node.op_type):
@@ -316,16 +319,13 @@ class Importer:
             scope = (*scope, function.name + (f"_{number}" if number > 1 else ""))
         self.class_names.setdefault(scope, function.name)
         opsets = frame.opsets | opsets_of(function)
-        inner = Frame(ChainMap(), opsets, scope, defaults | attributes, depth=frame.depth)
+        inner = Frame(ChainMap(), opsets, scope, defaults | attributes)
         inputs = [self._look_up(name, frame) for name in node.input]
         return self._call(function, inputs, node, inner)
 
     def _call(
         self, function: onnx.FunctionProto, inputs: list[Item], node: onnx.NodeProto, frame: Frame
     ) -> list[Item]:
-        frame.depth += 1
-        if frame.depth > MAX_DEPTH:
-            raise Unsupported(f"functions call each other more than {MAX_DEPTH} deep")
         frame.values.update(dict.fromkeys(function.input))
         frame.values.update(zip(function.input, inputs, strict=False))
         wanted = [own and name for name, own in zip(function.output, node.output, strict=False)]
@@ -340,7 +340,7 @@ class Importer:
     ) -> Sequence[Item]:
         keywords = {key: self._attribute(a, node, frame) for key, a in attributes.items()}
         if "opset" in operator.keywords:
-            keywords["opset"] = frame.opsets[domain_of(node.domain)]
+            keywords.setdefault("opset", frame.opsets[domain_of(node.domain)])
         if "outputs" in operator.keywords:
             keywords["outputs"] = [bool(name) for name in node.output]
         inputs = [self._look_up(name, frame) for name in node.input]
@@ -355,8 +355,10 @@ class Importer:
         try:
             result = operator.translate(*inputs, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
-            # Operands of a rank, count or kind that the operator's definition rules out.
-            raise Invalid(f"its inputs and attributes don't fit the operator: {error}") from error
+            # Operands of a rank or count that the operator rules out. One of the wrong kind may be
+            # no fault of the model's, so it must not pass for a branch that can't run.
+            kind = Unsupported if isinstance(error, AttributeError | TypeError) else Invalid
+            raise kind(f"its inputs and attributes don't fit the operator: {error}") from error
         finally:
             cursor().folds = True
         return result if isinstance(result, tuple) else [result]
@@ -381,10 +383,8 @@ class Importer:
 
 def _is_copied_weight(item: Item, name: str) -> bool:
     """PyTorch stores parameters that happen to be equal once, and names the rest by Identity."""
-    if not (isinstance(item, Value) and item.is_weight):
-        return False
-    # Matrices aren't equal by chance, so those without a name of their own are one tied weight.
-    return is_parameter_name(name) or (name.startswith("onnx::") and item.rank < 2)
+    is_weight = isinstance(item, Value) and item.is_weight
+    return is_weight and (is_parameter_name(name) or name.startswith("onnx::"))
 
 
 def _is_merged_weight(item: Item) -> bool:

@@ -1,11 +1,13 @@
 """Drop what branches, loops and recurrent layers give or carry to no purpose."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom, Dim
-from unonnx.codegen.ir.graph import Block, Node, Value, formulas, value_formulas
+from unonnx.codegen.ir.dtypes import BOOL
+from unonnx.codegen.ir.graph import Block, Node, Value, formulas, node_formulas, value_formulas
 from unonnx.codegen.ir.ops.recurrent import GATES
 from unonnx.codegen.passes.cleanup import drop_dead_nodes
 from unonnx.codegen.passes.rewriting import count_uses
@@ -36,6 +38,7 @@ def prune_control(body: Block) -> None:
     for node in nodes:
         if node.op == "loop":
             _append_in_place(node)
+    _test_tensors_directly(body)
     drop_dead_nodes(body)
 
 
@@ -43,7 +46,8 @@ def _keep_slots(node: Node, slots: list[int]) -> None:
     def kept(items: Sequence[T]) -> list[T]:
         return [items[at] for at in slots if at < len(items)]
 
-    node.inputs, node.outputs = kept(node.inputs), kept(node.outputs)
+    node.outputs = kept(node.outputs)
+    node.inputs = kept(node.inputs) if node.op == "loop" else node.inputs
     for block in node.blocks:
         block.inputs, block.outputs = kept(block.inputs), kept(block.outputs)
 
@@ -62,6 +66,25 @@ def _append_in_place(loop: Node) -> None:
             del loop.inputs[at], block.inputs[at], block.outputs[at]
             block.outputs.append(update.operands[1])
             loop.outputs.append(loop.outputs.pop(at))
+
+
+def _test_tensors_directly(body: Block) -> None:
+    """An `if` takes a bool tensor as its operand when nothing else needs that as a number."""
+    nodes = list(body.walk())
+    needed = [*(formula for node in nodes for formula in node_formulas(node))]
+    needed += [formula for value in body.outputs for formula in value_formulas(value)]
+    uses: Counter[Dim] = Counter(
+        symbol.dim for formula in needed for symbol in dims.symbols(formula)
+    )
+    flags = {
+        node.attrs["defines"][0]: node.operands[0]
+        for node in nodes
+        if node.op == "read_ints" and node.operands[0].dtype == BOOL and node.operands[0].size == 1
+    }
+    for node in nodes:
+        flag = node.attrs["condition"] if node.op == "if" and not node.inputs else 0
+        if flag in flags and uses[flag] == 1:
+            node.inputs, node.attrs = [flags[flag]], {}
 
 
 class _Liveness:

@@ -1,12 +1,15 @@
 """A recurrent layer as a loop over its steps, for when a target has no layer like it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import emit
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.naming import layer_named, named
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import (
     GATES,
@@ -18,7 +21,7 @@ from unonnx.codegen.ir.ops.recurrent import (
     recurrent,
 )
 from unonnx.codegen.passes.decompose import DECOMPOSITIONS
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.passes.rewriting import Replacement, made_by
 
 
 class _Direction(NamedTuple):
@@ -52,42 +55,46 @@ def _gate(way: _Direction, which: int, x: Value) -> Value:
     return way.activations[which](x if limit is None else ops.clip(x, -limit, limit))
 
 
-def _linear(cell: Cell, x: Value, weight: Value, bias: Value | None) -> Value:
+def _linear(cell: Cell, name: str, x: Value, weight: Value, bias: Value | None) -> Value:
     if cell.is_quantized:
         x = quantized.dequantize(*quantized.dynamic_quantize(x))
-    return ops.linear(x, weight, bias)
+    with layer_named(name) if weight.is_stored else nullcontext():
+        return ops.linear(x, weight, bias)
 
 
 def _from_hidden(way: _Direction, hidden: Value) -> Value:
-    return _linear(way.cell, hidden, way.hidden_weight, way.hidden_bias)
+    return _linear(way.cell, "from_hidden", hidden, way.hidden_weight, way.hidden_bias)
 
 
 def _lstm_step(way: _Direction, x: Value, hidden: Value, memory: Value) -> list[Value]:
-    sums = ops.split(x + _from_hidden(way, hidden), 1, [way.hidden_weight.shape[1]] * 4)
+    gates = named(x + _from_hidden(way, hidden), "gates")
+    names = ("input_gate", "output_gate", "forget_gate", "candidate")
+    sums = list(map(named, ops.split(gates, 1, [way.hidden_weight.shape[1]] * 4), names))
 
     def gate(at: int, seen: Value) -> Value:
-        return _gate(way, 0, sums[at] + way.peepholes[at] * seen if way.peepholes else sums[at])
+        total = sums[at] + way.peepholes[at] * seen if way.peepholes else sums[at]
+        return named(_gate(way, 0, total), names[at])
 
     admit = gate(0, memory)
     keep = 1 - admit if way.cell.input_forget else gate(2, memory)
-    memory = keep * memory + admit * _gate(way, 1, sums[3])
+    memory = named(keep * memory + admit * _gate(way, 1, sums[3]), "next_cell")
     return [gate(1, memory) * way.activations[2](memory), memory]
 
 
 def _gru_step(way: _Direction, x: Value, hidden: Value) -> list[Value]:
     width = way.hidden_weight.shape[1]
 
-    def through(value: Value, start: Dim, stop: Dim) -> Value:
+    def through(name: str, value: Value, start: Dim, stop: Dim) -> Value:
         bias = way.hidden_bias and ops.slice(way.hidden_bias, 0, start, stop)
-        return ops.linear(value, ops.slice(way.hidden_weight, 0, start, stop), bias)
+        return _linear(way.cell, name, value, ops.slice(way.hidden_weight, 0, start, stop), bias)
 
-    gates, candidate = ops.split(x, 1, [2 * width, width])
-    update, reset = ops.split(_gate(way, 0, gates + through(hidden, 0, 2 * width)), 1, [width] * 2)
-    if way.cell.linear_before_reset:
-        candidate = candidate + reset * through(hidden, 2 * width, 3 * width)
-    else:
-        candidate = candidate + through(reset * hidden, 2 * width, 3 * width)
-    return [(1 - update) * _gate(way, 1, candidate) + update * hidden]
+    gates, candidate = map(named, ops.split(x, 1, [2 * width, width]), ("gates", "candidate"))
+    gates = named(_gate(way, 0, gates + through("to_gates", hidden, 0, 2 * width)), "gates")
+    update, reset = map(named, ops.split(gates, 1, [width] * 2), ("update", "reset"))
+    is_late = way.cell.linear_before_reset
+    past = through("to_candidate", hidden if is_late else reset * hidden, 2 * width, 3 * width)
+    candidate = named(_gate(way, 1, candidate + (reset * past if is_late else past)), "candidate")
+    return [(1 - update) * candidate + update * hidden]
 
 
 def _rnn_step(way: _Direction, x: Value, hidden: Value) -> list[Value]:
@@ -110,7 +117,16 @@ def _run(cell: Cell, given: Operands, direction: int, mask: Value | None) -> lis
     def own(weight: Value) -> Value:
         return ops.index(weight, 0, direction)
 
-    starts = [own(state) for state in (hidden, memory) if state]
+    def own_matrix(weight: Value) -> Value:
+        packed = made_by(weight, "dequantize") if cell.is_quantized else None
+        return quantized.dequantize(*map(own, packed.operands)) if packed else own(weight)
+
+    names = ("hidden", "cell")[: 1 + (cell.kind == "lstm")]
+    starts = [
+        named(own(state), name)
+        for state, name in zip((hidden, memory), names, strict=False)
+        if state
+    ]
     if is_reversed:
         x, mask = ops.flip(x, time), mask and ops.flip(mask, time)
     with ops.function(f"{cell.kind}_loop"):
@@ -118,25 +134,29 @@ def _run(cell: Cell, given: Operands, direction: int, mask: Value | None) -> lis
         way = _Direction(
             cell,
             [partial(_activate, activation) for activation in cell.activations[direction]],
-            own(hidden_weight),
+            own_matrix(hidden_weight),
             biases[1],
             ops.split(own(peepholes), 0, [width] * 3) if peepholes else [],
         )
-        projected = _linear(cell, x, own(input_weight), biases[0])
-        starts = starts or [
-            ops.full([x.shape[1 - time], width], 0, x.dtype)
-            for _ in range(1 + (cell.kind == "lstm"))
-        ]
+        projected = _linear(cell, "from_input", x, own_matrix(input_weight), biases[0])
+        # Made for each run: folding would put them in the weights file.
+        shape = (x.shape[1 - time], width)
+        starts = starts or [emit("full", [], x.dtype, shape, shape=shape, value=0) for _ in names]
 
         def step(number: Dim, states: list[Value]) -> list[Value]:
             updated = _STEPS[cell.kind](way, ops.index(projected, time, number), *states)
             if mask:
-                is_active = ops.index(mask, time, number)
+                is_active = named(ops.index(mask, time, number), "is_active")
                 updated = list(map(partial(ops.where, is_active), updated, states))
+            updated = [named(new, f"next_{name}") for new, name in zip(updated, names, strict=True)]
             return [*updated, updated[0]]
 
         *finals, outputs = ops.loop(x.shape[time], starts, step)
-        y = ops.stack_steps(outputs, time)
+        finals = list(map(named, finals, names))
+        if dims.may_be_empty(x.shape[time]):
+            (y,) = ops.stack_steps([outputs], [time])
+        else:
+            y = ops.list_stack(outputs, time, x.shape[time], finals[0].shape)
     return [ops.flip(y, time) if is_reversed else y, *finals]
 
 

@@ -70,7 +70,7 @@ def loop(
     (_, *finals), lists = _loop_items(
         0 if first.scalar is False else count, [first, *initial], step
     )
-    return (*finals, *map(ops.stack_steps, lists))
+    return (*finals, *ops.stack_steps(lists))
 
 
 def _scan(
@@ -120,13 +120,10 @@ def scan(
     for x, axis, _ in sources:
         length = ops.merge_sizes(length, x.shape[axis])
     finals, lists = _scan(body, states, sources, length)
-    axes, reversals = (
-        _per_tensor(scan_output_axes, lists),
-        _per_tensor(scan_output_directions, lists),
-    )
-    for items, axis, is_reversed in zip(lists, axes, reversals, strict=True):
-        stacked = ops.stack_steps(items, axis)
-        finals.append(ops.flip(stacked, axis) if is_reversed else stacked)
+    axes = _per_tensor(scan_output_axes, lists)
+    reversals = _per_tensor(scan_output_directions, lists)
+    for y, axis, is_reversed in zip(ops.stack_steps(lists, axes), axes, reversals, strict=True):
+        finals.append(ops.flip(y, axis) if is_reversed else y)
     return tuple(finals)
 
 
@@ -144,9 +141,9 @@ def _scan_batches(
         length = ops.read_int(ops.index(lengths, 0, row), 1, dims.MAX_SIZE) if lengths else longest
         sources = [(ops.index(x, 0, row), 0, back) for x, back in zip(xs, reversals, strict=True)]
         finals, lists = _scan(body, [ops.index(state, 0, row) for state in states], sources, length)
-        for stacked in map(ops.stack_steps, lists):
+        for stacked in ops.stack_steps(lists):
             padding = ops.full([longest - length, *stacked.shape[1:]], 0, stacked.dtype)
             finals.append(ops.concat([stacked, padding], 0))
         return finals
 
-    return tuple(map(ops.stack_steps, ops.loop(batch, [], scan_row)))
+    return tuple(ops.stack_steps(ops.loop(batch, [], scan_row)))

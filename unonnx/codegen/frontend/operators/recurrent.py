@@ -1,15 +1,16 @@
 """LSTM, GRU and RNN."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import INT64, Array
-from unonnx.codegen.ir.graph import Constant, Invalid, Value
+from unonnx.codegen.ir.graph import Constant, Invalid, Node, Value
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, Activation, Cell, Operands, recurrent
 
@@ -40,24 +41,25 @@ def _activations(
     if len(names) < each * directions:
         raise Invalid(f"it needs {each * directions} activations, not {len(names)}")
     supplies, found = (iter(alphas), iter(betas)), []
-    for at, name in enumerate(names[: each * directions]):
+    for name in names[: each * directions]:
         choice("activation", name.lower(), *_PARAMETERS)
-        if kind == "rnn" and len(alphas) == directions:  # Here onnxruntime counts by direction.
-            supplies = iter(alphas[at:]), iter(betas[at:])
-        numbers = list(map(next, supplies, _PARAMETERS[name.lower()]))
-        if None in numbers:
+        defaults = _PARAMETERS[name.lower()]
+        numbers = [number for number in map(next, supplies, defaults) if number is not None]
+        if len(numbers) < len(defaults):
             raise Invalid(f"its activation {name} is given no alpha or no beta")
         found.append(Activation(name.lower(), *numbers))
     return tuple(tuple(found[at : at + each]) for at in range(0, len(found), each))
 
 
 def _is_zeros(value: Value) -> bool:
+    """A state that the model would learn is no default, even while it is zero."""
     node = value.producer
     if node and node.op in ("expand", "reshape", "slice", "transpose", "tile", "cast", "split"):
         return _is_zeros(node.operands[0])
     if node and node.op == "full":
         return bool(node.attrs["value"] == 0)
-    return bool(value.constant and not value.is_weight and not value.constant.load().any())
+    stored = value.constant
+    return bool(stored and not is_parameter_name(stored.name) and not stored.load().any())
 
 
 def _rearranged(value: Value) -> Constant | None:
@@ -65,23 +67,26 @@ def _rearranged(value: Value) -> Constant | None:
     node = value.producer
     if node is None or value.constant:
         return value.constant
-    attrs = node.attrs
-    moves: dict[str, Callable[..., Array]] = {
-        "concat": lambda *arrays: np.concatenate(arrays, attrs["axis"]),
-        "reshape": lambda array: array.reshape(attrs["shape"]),
-        "slice": lambda array: array.take(
-            range(attrs["start"], attrs["stop"], attrs["step"]), attrs["axis"]
-        ),
-        "transpose": lambda array: array.transpose(attrs["perm"]),
-    }
-    is_fixed = all(isinstance(size, int) for size in (*value.shape, attrs.get("start", 0)))
-    if node.op not in moves or not is_fixed:
+    is_fixed = all(isinstance(size, int) for size in (*value.shape, node.attrs.get("start", 0)))
+    if node.op not in ("concat", "reshape", "slice", "transpose") or not is_fixed:
         return None
     parts = [part for part in map(_rearranged, node.operands) if part]
     if len(parts) < len(node.operands):
         return None
-    move = moves[node.op]
-    return replace(parts[0], load=lambda: move(*(part.load() for part in parts)), is_shared=False)
+    return replace(parts[0], load=lambda: _move(node, parts), is_shared=False)
+
+
+def _move(node: Node, parts: list[Constant]) -> Array:
+    arrays: list[Array] = [part.load() for part in parts]
+    attrs = node.attrs
+    if node.op == "concat":
+        return np.concatenate(arrays, attrs["axis"])
+    if node.op == "slice":
+        cut = slice(attrs["start"], attrs["stop"], attrs["step"])
+        return arrays[0].take(np.arange(arrays[0].shape[attrs["axis"]])[cut], attrs["axis"])
+    if node.op == "transpose":
+        return arrays[0].transpose(attrs["perm"])
+    return arrays[0].reshape(attrs["shape"])
 
 
 def _own(weight: Value, keeps_ties: bool = True) -> Value:
@@ -102,11 +107,7 @@ def _layer(
 ) -> tuple[Value, ...]:
     choice("direction", direction, *_REVERSALS)
     reversals = _REVERSALS[direction]
-    x, states = given.x, [given.hidden, given.memory][: 1 + (kind == "lstm")]
-    # Exporters turn a batch-first input round, and turn the output back.
-    is_turned = not layout and x.producer is not None and x.producer.attrs == {"perm": (1, 0, 2)}
-    if is_turned and x.producer:
-        (x,) = x.producer.operands
+    states = [given.hidden, given.memory][: 1 + (kind == "lstm")]
     starts: list[Value | None] = [None, None]
     if any(state and not _is_zeros(state) for state in states):
         like = next(filter(None, states))
@@ -114,9 +115,9 @@ def _layer(
             starts[at] = ops.swap_axes(state or ops.full(like.shape, 0, like.dtype), 0, layout)
     functions = _activations(kind, len(reversals), *activations)
     y, *finals = recurrent(
-        Cell(kind, reversals, functions, bool(layout) or is_turned, **options),
+        Cell(kind, reversals, functions, bool(layout), **options),
         Operands(
-            x,
+            given.x,
             starts[0],
             starts[1],
             given.lengths and ops.cast(given.lengths, INT64),
@@ -126,7 +127,6 @@ def _layer(
             given.peepholes,
         ),
     )
-    y = ops.swap_axes(y, 0, 1) if is_turned else y
     if len(reversals) == 1:
         y = ops.unsqueeze(y, 1 + layout)
     else:

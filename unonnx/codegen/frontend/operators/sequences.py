@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import onnx
 
+from unonnx.codegen.frontend.branching import decided
 from unonnx.codegen.frontend.items import Maybe, as_list_value, tensor
 from unonnx.codegen.frontend.registry import Item, Subgraph, operator
 from unonnx.codegen.ir import dims, ops
@@ -98,10 +99,14 @@ def split_to_sequence(
         return _split_by_sizes(x, axis, split)
     total = x.shape[axis]
     width = 1 if split is None else ops.read_int(split, 1, dims.MAX_SIZE)
+    # The standard ignores `keepdims` beside a width. onnxruntime doesn't, and `unbind` needs that.
+    if not keepdims and not isinstance(width, int):
+        ops.require(dims.equal(width, 1), "SplitToSequence can't drop an axis wider than 1")
+        width = 1
     count = dims.ceil_divide(total, width)
 
     def part(number: Dim) -> Value:
-        if split is None and not keepdims:
+        if width == 1 and not keepdims:
             return ops.index(x, axis, number)
         start = number * width
         is_whole = dims.exact_quotient(total, width) is not None
@@ -160,6 +165,6 @@ def optional_has_element(item: Item = None) -> Value:
 
 @operator("OptionalGetElement")
 def optional_get_element(item: Item) -> Item:
-    is_there = ops.read_int(optional_has_element(item))
+    is_there = decided(ops.read_int(optional_has_element(item)))
     ops.require(is_there, "OptionalGetElement met an empty optional")
     return item[1] if isinstance(item, Maybe) else item

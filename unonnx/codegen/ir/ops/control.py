@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 
@@ -193,28 +194,36 @@ def _loop_over(
     return all_of(results) + results[len(moving) :]
 
 
-def stack_steps(items: Value, axis: int = 0) -> Value:
-    """Stack a list that `loop` gave. It is empty if the loop took no step."""
-    assert items.producer
-    axis, attrs = axis_of(axis, items.rank + 1), items.producer.attrs
-    if items.producer.op == "make_list":
+def stack_steps(lists: Sequence[Value], axes: Sequence[int] = ()) -> list[Value]:
+    """Stack the lists that one `loop` gave, which are empty if it took no step."""
+    loop_node = lists[0].producer if lists else None
+    if loop_node is None:
+        return []
+    if loop_node.op != "loop":
         length: Dim = 0
-    elif attrs["conditional"] or attrs["count"] is None:
-        length = list_length(items)
+    elif loop_node.attrs["conditional"] or loop_node.attrs["count"] is None:
+        length = list_length(lists[0])
     else:
-        length = attrs["count"]
-    like = _element_shape(items)
-    # With no step, nothing gives a size that the steps would have decided.
-    sizes = [a if a == b else 0 for a, b in zip(like, items.shape, strict=True)]
-    sizes.insert(axis, 0)
-    (result,) = branch(
-        dims.at_least(length, 1),
-        lambda: [list_stack(items, axis, length, like)],
-        lambda: [full(sizes, 0, items.dtype)],
-    )
-    if result.producer and result.producer.op == "if":
+        length = loop_node.attrs["count"]
+    pairs = [
+        (items, axis_of(axis, items.rank + 1))
+        for items, axis in zip(lists, axes or [0] * len(lists), strict=True)
+    ]
+
+    def stacked() -> list[Value]:
+        return [list_stack(items, axis, length) for items, axis in pairs]
+
+    def empty(items: Value, axis: int) -> Value:
+        # With no step, nothing gives a size that the steps would have decided.
+        sizes = [
+            a if a == b else 0 for a, b in zip(_element_shape(items), items.shape, strict=True)
+        ]
+        return full([*sizes[:axis], 0, *sizes[axis:]], 0, items.dtype)
+
+    results = branch(dims.at_least(length, 1), stacked, lambda: list(starmap(empty, pairs)))
+    for result, (_, axis) in zip(results, pairs, strict=True):
         result.shape = with_size(result.shape, axis, length)
-    return result
+    return results
 
 
 def _element_shape(items: Value) -> Shape:

@@ -1,13 +1,12 @@
 """Recurrent layers: "lstm", "gru" and "rnn"."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import Array
-from unonnx.codegen.ir.graph import Constant, Node, Value
+from unonnx.codegen.ir.graph import Node, Value
 
 # The gates, in the order in which the weights stack them.
 GATES = {"lstm": "iofc", "gru": "zrh", "rnn": "h"}
@@ -93,14 +92,14 @@ def is_standard(node: Node) -> bool:
 def gate_rows(weight: Value, direction: int, kind: str, gates: str, half: int = 0) -> Value:
     """The rows of `gates` in a stored weight. The second `half` of a bias is the hidden one."""
     assert weight.constant
-    load: Callable[[], Array] = weight.constant.load
+    load = weight.constant.load
     count = len(GATES[kind]) * (2 if weight.rank == 2 else 1)
     picked = [GATES[kind].index(gate) + half * len(GATES[kind]) for gate in gates]
     rest = weight.shape[2:]
 
     def load_rows() -> Array:
-        rows = load()[direction]
+        rows: Array = load()[direction]
         return rows.reshape(count, -1)[picked].reshape(-1, *rows.shape[1:])
 
-    constant: Constant = replace(weight.constant, load=load_rows)
+    constant = replace(weight.constant, load=load_rows)
     return Value(weight.dtype, (weight.shape[1] // count * len(gates), *rest), constant=constant)

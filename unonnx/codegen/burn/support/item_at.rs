@@ -1,0 +1,3 @@
+fn item_at<T: Clone>(items: &[T], position: usize) -> T {
+    items[position].clone()
+}

@@ -1,20 +1,30 @@
-# Two targets: `api`, and `worker`, which adds the Rust toolchain that checks Burn bundles.
+# Targets: `api`; `worker`, which adds Rust and a build of Burn; `gpu-worker`, with CUDA's torch.
 
-FROM python:3.12-slim-bookworm AS api
+FROM python:3.12-slim-bookworm AS base
+RUN useradd --create-home --uid 10001 unonnx \
+    && install -d -o unonnx -g unonnx /data /cache
+ENV UNONNX_DATA_DIR=/data \
+    UNONNX_CACHE_DIR=/cache
+WORKDIR /home/unonnx
+ENTRYPOINT ["unonnx"]
+
+FROM base AS api
 # PyPI's torch brings several gigabytes of CUDA libraries.
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu torch
 COPY pyproject.toml README.md /src/
 COPY unonnx /src/unonnx
-RUN pip install --no-cache-dir /src \
-    && useradd --create-home --uid 10001 unonnx \
-    && install -d -o unonnx -g unonnx /data /cache
-ENV UNONNX_DATA_DIR=/data \
-    UNONNX_CACHE_DIR=/cache
+RUN pip install --no-cache-dir /src
 USER unonnx
-WORKDIR /home/unonnx
 EXPOSE 8000
-ENTRYPOINT ["unonnx"]
 CMD ["serve", "--host", "0.0.0.0"]
+
+FROM base AS gpu-worker
+RUN pip install --no-cache-dir torch
+COPY pyproject.toml README.md /src/
+COPY unonnx /src/unonnx
+RUN pip install --no-cache-dir /src
+USER unonnx
+CMD ["worker", "--queue", "gpu"]
 
 FROM rust:1.95-slim-bookworm AS rust
 RUN rustup component add rustfmt
@@ -32,4 +42,5 @@ ENV RUSTUP_HOME=/usr/local/rustup \
     CARGO_HOME=/cache/cargo \
     PATH=/usr/local/cargo/bin:$PATH
 USER unonnx
+RUN python -c "from unonnx.pipeline import cargo; cargo.build_dependencies()"
 CMD ["worker"]

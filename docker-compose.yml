@@ -1,18 +1,43 @@
 name: unonnx
 
+x-s3-credentials: &s3-credentials
+  AWS_ACCESS_KEY_ID: unonnx
+  AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:-unonnx}
+
 x-unonnx: &unonnx
   init: true
   restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
   environment:
+    <<: *s3-credentials
+    AWS_ENDPOINT_URL: http://s3:8333
+    AWS_ALLOW_HTTP: "true"
+    UNONNX_STORAGE_URL: s3://unonnx
     UNONNX_DATABASE_URL: postgresql://unonnx:${POSTGRES_PASSWORD:-unonnx}@postgres/unonnx
     UNONNX_BROKER_URL: redis://redis:6379/0
+    UNONNX_DRAIN_TIMEOUT: "110"
     UNONNX_JOB_TIMEOUT: ${UNONNX_JOB_TIMEOUT:-}
+    UNONNX_JOB_MEMORY_BYTES: ${UNONNX_JOB_MEMORY_BYTES:-}
     UNONNX_MAX_UPLOAD_BYTES: ${UNONNX_MAX_UPLOAD_BYTES:-}
+    UNONNX_MAX_UNPACKED_BYTES: ${UNONNX_MAX_UNPACKED_BYTES:-}
+    UNONNX_MAX_QUEUED_PER_KEY: ${UNONNX_MAX_QUEUED_PER_KEY:-}
+    UNONNX_REQUESTS_PER_MINUTE: ${UNONNX_REQUESTS_PER_MINUTE:-}
+    UNONNX_RETENTION_DAYS: ${UNONNX_RETENTION_DAYS:-}
+    UNONNX_SANDBOX: ${UNONNX_SANDBOX:-}
   depends_on:
     postgres:
       condition: service_healthy
     redis:
       condition: service_healthy
+    s3:
+      condition: service_healthy
+
+x-worker: &worker
+  <<: *unonnx
+  # Longer than UNONNX_DRAIN_TIMEOUT.
+  stop_grace_period: 2m
+  pids_limit: 4096
 
 services:
   api:
@@ -21,10 +46,8 @@ services:
       context: .
       target: api
     ports:
-      # Loopback only, because the API has no authentication.
+      # Loopback, because keys should cross a network only through a proxy that adds TLS.
       - 127.0.0.1:8000:8000
-    volumes:
-      - files:/data
     healthcheck:
       test:
         - CMD
@@ -36,15 +59,24 @@ services:
       start_period: 30s
 
   worker:
-    <<: *unonnx
+    <<: *worker
     build:
       context: .
       target: worker
-    # A worker finishes its job before it stops.
-    stop_grace_period: 2m
-    volumes:
-      - files:/data
-      - cache:/cache
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build:
+      context: .
+      target: gpu-worker
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: 1
+              capabilities: [gpu]
 
   redis:
     image: redis:7-alpine
@@ -69,7 +101,22 @@ services:
       interval: 5s
       start_period: 30s
 
+  s3:
+    image: chrislusf/seaweedfs:4.18
+    restart: unless-stopped
+    # Only the S3 port asks for credentials, so the others stay inside the container.
+    command: >-
+      server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0
+      -s3.port.iceberg=0 -volume.max=0 -master.volumeSizeLimitMB=1024
+    environment: *s3-credentials
+    volumes:
+      - files:/data
+    healthcheck:
+      # SeaweedFS makes the bucket at the first write.
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+      interval: 5s
+      start_period: 60s
+
 volumes:
   files:
-  cache:
   database:

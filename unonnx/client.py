@@ -213,10 +213,18 @@ class Client:
     @contextmanager
     def _request(self, method: str, route: str, **how: Any) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, route, **how) as response:
-                if not response.is_success:
-                    raise _refusal(response)
-                yield response
+            while True:
+                with self._http.stream(method, route, **how) as response:
+                    if response.is_success:
+                        yield response
+                        return
+                    refusal = _refusal(response)
+                pause = response.headers.get("Retry-After", "")
+                limited = refusal.problem and refusal.problem.type == ProblemKind.RATE_LIMITED.uri
+                if not (limited and pause.isdecimal()):
+                    raise refusal
+                # A key's allowance comes back by itself, and a job may be waiting to be fetched.
+                time.sleep(int(pause))
         except httpx.RequestError as error:
             server = self._http.base_url.netloc.decode()
             raise ServerError(f"The connection to {server} failed: {error}") from error

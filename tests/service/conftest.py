@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import uuid
 
@@ -8,8 +9,11 @@ from fastapi.testclient import TestClient
 from tests.service import processes
 from unonnx.app.api import create_app
 from unonnx.app.service import Service
+from unonnx.store.blobs import bundle_key
+from unonnx.store.records import Bundle
 from unonnx.store.settings import Settings
 from unonnx.store.state import Store
+from unonnx.worker.archive import pack
 from unonnx.worker.embedded import EmbeddedRunner
 
 
@@ -45,10 +49,46 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def http(store):
-    """The API with its runner not started, so a job stays queued until the test runs it."""
-    app = create_app(Service(store, EmbeddedRunner(store), shutting_down=lambda: False))
-    return TestClient(app, raise_server_exceptions=False)
+def api(store):
+    """Makes the API, with its runner not started, so a job stays queued until the test runs it."""
+
+    def make(on_loopback=True, **settings):
+        changed = dataclasses.replace(store, settings=store.settings.model_copy(update=settings))
+        app = create_app(Service(changed, EmbeddedRunner(changed), lambda: False, on_loopback))
+        return TestClient(app, "http://127.0.0.1:8000", raise_server_exceptions=False)
+
+    return make
+
+
+@pytest.fixture
+def http(api):
+    return api()
+
+
+@pytest.fixture
+def finish(store, tmp_path_factory):
+    """Ends a queued job as a worker would, with a bundle of the given files."""
+
+    def succeed(id, files=None, verdict="match", timings=None):
+        job = store.jobs.claim(id)
+        folder = tmp_path_factory.mktemp("finished")
+        (folder / "bundle").mkdir()
+        for name, content in (files or {"model.py": b"source"}).items():
+            (folder / "bundle" / name).write_bytes(content)
+        archive = folder / "bundle.zip"
+        listed = pack(folder / "bundle", archive)
+        bundle = Bundle(key=bundle_key(id, job.attempt), size=archive.stat().st_size, files=listed)
+        store.blobs.upload(bundle.key, archive)
+        assert store.jobs.succeed(job, bundle, verdict, "As the test has it.", timings)
+        return id
+
+    return succeed
+
+
+@pytest.fixture
+def gate(tmp_path):
+    with processes.gate(tmp_path / "gate") as gate:
+        yield gate
 
 
 @pytest.fixture

@@ -23,6 +23,34 @@ def unsupported():
     return model
 
 
+def endless():
+    """A Loop with no trip count, whose condition stays true."""
+    return onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]>
+        endless (float[4] x) => (float[4] y) {
+            yes = Constant<value = bool {1}>()
+            y = Loop("", yes, x) <body = step (int64 i, bool go, float[4] a)
+                                        => (bool on, float[4] b) {
+                on = Identity(go)
+                b = Sin(a)
+            }>
+        }
+    """)
+
+
+def enormous():
+    """Sums 100 GB of copies of its input."""
+    return onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]>
+        enormous (float[1] x) => (float y) {
+            shape = Constant<value = int64[2] {250000, 100000}>()
+            ones = ConstantOfShape<value = float[1] {1}>(shape)
+            copies = Mul(ones, x)
+            y = ReduceSum<keepdims = 0>(copies)
+        }
+    """)
+
+
 def save_with_external_data(folder):
     """Returns the paths of the model and of its data."""
     (folder / "weights").mkdir()

@@ -9,9 +9,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from tests.support import require_program
@@ -29,9 +31,71 @@ def eventually(condition):
     return result
 
 
+def free_ports(count):
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
+
+
+def _parents():
+    """The parent of each living process."""
+    found = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                found[int(stat.parent.name)] = int(parent)
+    return found
+
+
+def descendants(pid):
+    """Children first."""
+    parents, found = _parents(), [pid]
+    for ancestor in found:
+        found += [child for child, parent in parents.items() if parent == ancestor]
+    return found[1:]
+
+
+def all_dead(pids):
+    return _parents().keys().isdisjoint(pids)
+
+
+_GATE = """
+import os, subprocess, sys
+
+def wait_at_the_gate(event, arguments):
+    if event == "import" and arguments[0] == "onnx":
+        wait = 'for i in $(seq 3000); do [ -e "$0" ] || break; sleep 0.2; done'
+        subprocess.run(["sh", "-c", wait, os.path.join(os.path.dirname(__file__), "shut")])
+
+sys.addaudithook(wait_at_the_gate)
+"""
+
+
+@contextmanager
+def gate(folder):
+    """Holds each job's child in mid-run, with children of its own, for as long as it is shut.
+
+    So a test never races a job. Start the service with `env` to have its jobs pass the gate.
+    """
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(_GATE)
+    shut = folder / "shut"
+    shut.touch()
+
+    def holding(runner):
+        return eventually(lambda: len(tree := descendants(runner.pid)) >= 3 and tree)
+
+    try:
+        yield SimpleNamespace(
+            env={"PYTHONPATH": str(folder)}, open=shut.unlink, shut=shut.touch, holding=holding
+        )
+    finally:
+        shut.unlink(missing_ok=True)
 
 
 def environment(**settings):
@@ -39,7 +103,7 @@ def environment(**settings):
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name == "UNONNX_CACHE_DIR" or not name.startswith("UNONNX_")
+        if name == "UNONNX_CACHE_DIR" or not name.startswith(("UNONNX_", "AWS_"))
     }
     return kept | {f"UNONNX_{name.upper()}": str(value) for name, value in settings.items()}
 
@@ -67,21 +131,49 @@ def running(command, ready, stop=signal.SIGTERM, **popen):
 
 
 @contextmanager
-def serve(data, **settings):
+def serve(data, env=None, **settings):
     command = [*UNONNX, "serve", "--port=0", f"--data={data}"]
-    with running(command, r"listening on (\S+)\n", env=environment(**settings)) as process:
+    env = environment(**settings) | (env or {})
+    with running(command, r"listening on (http://[^\s\"]+)", env=env) as process:
         process.url = process.ready[1]
         yield process
 
 
-def worker(data, **settings):
-    command = [*UNONNX, "worker", f"--data={data}"]
-    return running(command, r"ready\.", env=environment(**settings))
+def worker(data, *arguments, env=None, **settings):
+    command = [*UNONNX, "worker", f"--data={data}", *arguments]
+    return running(command, r"ready\.", env=environment(**settings) | (env or {}))
 
 
 def redis(port):
     options = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     return running([require_program("redis-server"), *options], "Ready to accept connections")
+
+
+@contextmanager
+def s3():
+    """Yields the environment that leads to a server, which makes a bucket on first use."""
+    weed = require_program("weed")
+    parts = ("master", "volume", "filer", "s3")
+    flags = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    # Given no credentials, obstore would ask the cloud's metadata service for some.
+    credentials = {"AWS_ACCESS_KEY_ID": "unonnx", "AWS_SECRET_ACCESS_KEY": "s3-secret"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"]
+        command += [f"-{flag}={port}" for flag, port in ports.items()]
+        command += [f"-{part}.localSocket={folder}/{part}.sock" for part in ("filer", "s3")]
+        command += ["-s3.port.iceberg=0", "-master.telemetry=false", "-volume.minFreeSpace=0"]
+        command += ["-master.volumeSizeLimitMB=1024", "-volume.max=32"]
+        how = {"stop": signal.SIGKILL, "cwd": folder, "env": environment() | credentials}
+        with running(command, "Start Seaweed S3 API Server", **how):
+            endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+            eventually(lambda: _answers(f"{endpoint}/healthz"))
+            yield credentials | {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+
+
+def _answers(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url).is_success
 
 
 @contextmanager

@@ -17,9 +17,13 @@ import pytest
 
 import unonnx
 from tests.service import models, processes
+from tests.support import require_program
 from unonnx.client import ServerError
+from unonnx.pipeline import cargo
 from unonnx.store.database import open_database
 from unonnx.store.jobs import Jobs
+
+pytestmark = pytest.mark.xdist_group("embedded service")
 
 WAIT = {"Prefer": f"wait={processes.PATIENCE}"}
 
@@ -74,6 +78,16 @@ def test_the_embedded_runner_delivers_a_proved_bundle(server, model):
         assert not [name for name in ("torch", "onnx", "onnxruntime") if f"/{name}/" in libraries]
 
 
+def test_a_burn_job_is_proved_against_the_shared_build(server, model, tmp_path):
+    require_program("cargo")
+    # On a new machine this takes longer than a test waits for a server.
+    cargo.build_dependencies()
+    with unonnx.Client(server.url) as client:
+        report = client.convert(model, tmp_path / "out", "burn")
+    assert report.verdict == "match", report.reason
+    assert not (tmp_path / "out" / "target").exists()
+
+
 def test_the_client_sends_external_data_and_inputs(server, tmp_path):
     model, data = models.save_with_external_data(tmp_path)
     np.savez(tmp_path / "mine.npz", x=np.linspace(-2, 2, 28, dtype=np.float32).reshape(7, 4))
@@ -113,33 +127,6 @@ def test_a_dead_workers_job_is_run_again_and_damage_is_noticed(http, store, mode
         with pytest.raises(ServerError, match="SHA-256"):
             client.download(id, tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-def test_a_celery_worker_runs_a_job_submitted_while_redis_was_down(postgresql_url, model, tmp_path):
-    port = processes.free_port()
-    settings = {
-        "broker_url": f"redis://127.0.0.1:{port}/0",
-        "database_url": postgresql_url,
-        "storage_url": (tmp_path / "shared").as_uri(),
-    }
-    with processes.serve(tmp_path / "api", **settings) as server, connect(server) as http:
-        response = http.post("/v1/conversions", files={"model": model.read_bytes()})
-        location = response.headers["Location"]
-        assert http.get("/readyz").json()["detail"] == "Unavailable: queue."
-
-        with processes.redis(port), http.stream("GET", f"{location}/events") as stream:
-            assert http.get("/readyz").status_code == 200
-            progress = events(stream)
-            assert next(progress)["status"] == "queued"
-            with processes.worker(tmp_path / "worker", **settings) as worker:
-                *running, last = progress
-                assert f"{last['id']}: attempt 1 started" in worker.log()
-            assert worker.returncode == 0
-
-        assert (last["status"], last["verdict"]) == ("succeeded", "match"), last
-        assert "generate" in [event["stage"] for event in running]
-        assert "class Model" in http.get(f"{location}/files/model.py").text
-        assert "attempt 1 started" not in server.log()
 
 
 def test_a_shutdown_ends_open_streams_cleanly(model, tmp_path):

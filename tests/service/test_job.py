@@ -1,11 +1,15 @@
 """The job function around the real pipeline, when a job doesn't end well."""
 
 import dataclasses
+import re
+import sys
 import zipfile
 
 import pytest
 
 from tests.service import models
+from unonnx.store.blobs import StorageError
+from unonnx.store.jobs import MAX_CRASHES
 from unonnx.worker.archive import pack
 from unonnx.worker.job import run_job
 
@@ -53,11 +57,37 @@ def test_a_bad_inputs_file_is_named_as_the_user_knows_it(http, store):
     assert "broken.npz" in error["detail"] and "/broken.npz" not in error["detail"]
 
 
-def test_a_job_past_its_time_limit_fails(http, store):
-    id = submit(http)
-    hasty = store.settings.model_copy(update={"job_timeout": 1e-9})
-    run_job(dataclasses.replace(store, settings=hasty), id)
+def with_settings(store, **settings):
+    return dataclasses.replace(store, settings=store.settings.model_copy(update=settings))
+
+
+def test_an_endless_loop_runs_out_of_time(http, store):
+    id = submit(http, models.endless().SerializeToString(), ("target", (None, "pytorch")))
+    run_job(with_settings(store, job_timeout=10), id)
     assert show(http, id)["error"]["type"] == "urn:unonnx:timed-out"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory limit needs Linux")
+def test_a_model_that_needs_100_gb_ends_at_the_first_attempt(http, store):
+    id = submit(http, models.enormous().SerializeToString(), ("target", (None, "pytorch")))
+    run_job(with_settings(store, job_memory_bytes=4 * 2**30), id)
+    job = store.jobs.get(id)
+    assert job.conversion.finished and job.attempt == 1
+    ending = job.conversion.error.detail if job.conversion.error else job.conversion.reason
+    assert re.search("memory|allocate", ending, re.IGNORECASE), ending
+
+
+def test_a_job_waits_while_the_storage_is_down(http, store, monkeypatch):
+    def fail(*arguments):
+        raise StorageError("connection refused")
+
+    id = submit(http)
+    monkeypatch.setattr("unonnx.worker.job._STORAGE_PAUSE_SECONDS", 0)
+    for method in ("download", "check"):
+        monkeypatch.setattr(store.blobs, method, fail)
+    for _ in range(MAX_CRASHES + 1):
+        run_job(store, id)
+    assert (store.jobs.queued(), store.jobs.get(id).attempt) == ([id], MAX_CRASHES + 1)
 
 
 @pytest.mark.parametrize("stage", ["generate", "store"])

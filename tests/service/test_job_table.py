@@ -1,18 +1,22 @@
 """The job table's guarantees, on both databases."""
 
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from unonnx.errors import Blocker, UsageError
-from unonnx.options import Options
 from unonnx.store.database import open_database
-from unonnx.store.jobs import MAX_CRASHES, IdempotencyKeyReused, Jobs
-from unonnx.store.records import Bundle, UploadedFile
+from unonnx.store.jobs import MAX_CRASHES, IdempotencyKeyReused, Jobs, QueueFull
+from unonnx.store.keys import Keys
+from unonnx.store.loose import LooseFolders, UploadAbandoned
+from unonnx.store.records import Bundle, Submission, UploadedFile
 from unonnx.store.schemas import ProblemKind
 from unonnx.store.settings import Settings
 from unonnx.store.tables import metadata
@@ -45,8 +49,10 @@ def dead_worker(engine):
     return Jobs(engine, lease=timedelta(seconds=-1))
 
 
-def create(jobs, key=None, target="pytorch"):
-    return jobs.create(uuid.uuid4().hex, target, Options(), UPLOADS, key).id
+def create(jobs, key=None, target="pytorch", owner="", **how):
+    id = uuid.uuid4().hex
+    LooseFolders(jobs._engine).hold(id)
+    return jobs.create(id, Submission(target, uploads=UPLOADS), owner, key, **how).id
 
 
 def at_once(function):
@@ -83,6 +89,51 @@ def test_one_of_many_submissions_with_a_key_is_queued(jobs):
     assert list(set(ids)) == jobs.queued()
     with pytest.raises(IdempotencyKeyReused):
         create(jobs, "key", target="burn")
+
+
+def test_simultaneous_submissions_keep_to_the_cap(engine, jobs):
+    owner = Keys(engine).identify(Keys(engine).create("busy"))
+
+    def try_to_queue():
+        with suppress(QueueFull):
+            return create(jobs, owner=owner, max_queued=2)
+
+    assert sorted(filter(None, at_once(try_to_queue))) == sorted(jobs.queued())
+    assert len(jobs.queued()) == 2
+
+
+def test_simultaneous_requests_share_one_allowance(engine, monkeypatch):
+    keys = Keys(engine)
+    owner = keys.identify(keys.create("busy"))
+    clock = SimpleNamespace(time=lambda: 1e9)
+    monkeypatch.setattr("unonnx.store.keys.time", clock)
+    assert Counter(at_once(lambda: keys.spend_request(owner, 4))) == {None: 4, 15: 2}
+    clock.time = lambda: 1e9 + 15
+    assert [keys.spend_request(owner, 4) for _ in range(2)] == [None, 15]
+
+
+def test_a_folder_given_up_for_abandoned_cant_become_a_conversion(engine, jobs, monkeypatch):
+    folders = LooseFolders(engine)
+    folders.hold("alive")
+    with monkeypatch.context() as patch:
+        patch.setattr("unonnx.store.loose.HOLD", timedelta(seconds=-1))
+        folders.hold("stalled")
+    assert folders.abandoned() == ["stalled"]
+    folders.renew("stalled")
+    with pytest.raises(UploadAbandoned):
+        jobs.create("stalled", Submission(uploads=UPLOADS))
+    jobs.create("alive", Submission(uploads=UPLOADS))
+    jobs.delete("alive")
+    assert sorted(folders.abandoned()) == ["alive", "stalled"]
+
+
+def test_a_job_that_many_try_to_end_is_counted_once(jobs):
+    job = jobs.claim(create(jobs))
+    assert sum(at_once(lambda: jobs.succeed(job, BUNDLE, "match", ""))) == 1
+    assert jobs.read_totals() == {
+        ("finished", "pytorch", "succeeded"): 1,
+        ("verdicts", "pytorch", "match"): 1,
+    }
 
 
 def test_a_worker_given_up_for_dead_can_write_nothing(jobs, dead_worker):
@@ -146,7 +197,7 @@ def test_text_from_a_model_is_stored_as_it_is(jobs):
 
 def test_paging_separates_jobs_of_the_same_instant(jobs, monkeypatch):
     instant = datetime(2030, 1, 2, 3, 4, 5, 6, UTC)
-    monkeypatch.setattr("unonnx.store.jobs._now", lambda: instant)
+    monkeypatch.setattr("unonnx.store.jobs.now", lambda: instant)
     ids = sorted((create(jobs) for _ in range(5)), reverse=True)
     last = jobs.newest(2)[-1].conversion
     assert last.created_at.isoformat() == instant.isoformat()

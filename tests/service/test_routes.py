@@ -37,7 +37,8 @@ def test_a_submission_is_queued_at_its_location(http):
     assert response.status_code == 202
     conversion = http.get(response.headers["Location"]).json()
     assert conversion == response.json()
-    assert conversion["options"] == {"validate": False, "simplify": True, "dims": {"batch": 2}}
+    chosen = {"validate": False, "simplify": True, "dims": {"batch": 2}}
+    assert chosen.items() <= conversion["options"].items()
     expected = {"status": "queued", "target": "burn", "verdict": None, "error": None, "files": []}
     assert expected.items() <= conversion.items()
 

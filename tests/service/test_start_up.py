@@ -1,16 +1,21 @@
 """What an operator sees when the service starts, or can't."""
 
+import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from tests.service import processes
-from unonnx.app.server import announce
+from tests.support import require_program
+from unonnx.app.server import require_a_key
 from unonnx.cli import service
+from unonnx.errors import UsageError
+from unonnx.store.settings import Settings
 
 
 def run(command, tmp_path, *arguments, **settings):
@@ -29,6 +34,7 @@ def run(command, tmp_path, *arguments, **settings):
         ("serve", {"database_url": "sqlite://"}, "UNONNX_DATABASE_URL"),
         ("serve", {"storage_url": "a folder"}, "UNONNX_STORAGE_URL"),
         ("serve", {"broker_url": "localhost"}, "UNONNX_BROKER_URL"),
+        ("serve", {"retention_days": 0}, "UNONNX_RETENTION_DAYS"),
         ("worker", {}, "UNONNX_BROKER_URL"),
     ],
 )
@@ -50,12 +56,36 @@ def test_an_unreachable_database_is_named_without_its_password(tmp_path):
     assert "hunter2" not in result.output
 
 
-@pytest.mark.parametrize(
-    ("address", "warned"), [("127.0.0.1", False), ("::1", False), ("0.0.0.0", True), ("::", True)]
-)
-def test_an_open_address_gets_a_warning(caplog, address, warned):
-    announce(address, 8000)
-    assert ("no authentication" in caplog.text) == warned
+def test_an_address_that_others_can_reach_needs_an_active_key(store):
+    with pytest.raises(UsageError, match="unonnx keys create"):
+        require_a_key(store, "0.0.0.0")
+    store.keys.create("ci")
+    require_a_key(store, "0.0.0.0")
+    store.keys.revoke("ci")
+    with pytest.raises(UsageError, match="unonnx keys create"):
+        require_a_key(store, "0.0.0.0")
+
+
+def test_a_system_without_a_sandbox_says_so(api, monkeypatch, caplog):
+    monkeypatch.setattr("unonnx.sandbox.landlock.version", lambda: 0)
+    monkeypatch.setattr("unonnx.sandbox.seccomp.available", lambda: False)
+    with api() as http:
+        readiness = http.get("/readyz").json()
+    assert readiness["sandbox"] == "incomplete"
+    for missing in ("Landlock", "seccomp"):
+        assert missing in " ".join(readiness["warnings"]) and missing in caplog.text
+    with pytest.raises(UsageError, match=r"UNONNX_SANDBOX.*Landlock"):
+        api(sandbox="required")
+
+
+def test_the_compose_file_is_valid():
+    command = [require_program("docker-compose"), "--profile=gpu", "config", "--format=json"]
+    root = Path(__file__).parents[2]
+    services = json.loads(subprocess.check_output(command, cwd=root))["services"]
+    assert {"api", "worker", "gpu-worker"} < services.keys()
+    assert all("healthcheck" in services[name] for name in ("api", "postgres", "redis", "s3"))
+    given = {name for name in services["worker"]["environment"] if name.startswith("UNONNX_")}
+    assert given <= {f"UNONNX_{name.upper()}" for name in Settings.model_fields}
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])

@@ -1,22 +1,25 @@
 """Routes that start, show and end conversions."""
 
+import logging
 import re
-import uuid
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse
 
-from unonnx.app.multipart import read_parts
+from unonnx.app.access import ID_PATTERN, Owner, TheJob, find_job
+from unonnx.app.intake import take_in
 from unonnx.app.problems import ProblemError, invalid_request
-from unonnx.app.service import ID_PATTERN, Service, TheJob, TheService, find_job
-from unonnx.app.submission import FORM_SCHEMA, Submission, receive
+from unonnx.app.service import TheService
+from unonnx.app.submission import FORM_SCHEMA
 from unonnx.app.waiting import Waiter
-from unonnx.store.jobs import IdempotencyKeyReused
+from unonnx.store.blobs import StorageError
+from unonnx.store.logs import about
 from unonnx.store.schemas import Conversion, ConversionPage, ProblemKind, Status
+
+log = logging.getLogger(__name__)
 
 router = APIRouter(prefix="/v1/conversions", tags=["conversions"])
 
@@ -46,19 +49,12 @@ async def create_conversion(
     request: Request,
     response: Response,
     service: TheService,
+    owner: Owner,
     waiter: Waiter,
     idempotency_key: IdempotencyKey = None,
 ) -> Conversion:
     """Upload a model and queue its conversion."""
-    store = service.store
-    id = uuid.uuid4().hex
-    try:
-        parts = read_parts(request, store.settings.max_upload_bytes)
-        submission = await receive(parts, store.blobs, id)
-    except BaseException:
-        await run_in_threadpool(store.blobs.delete_conversion, id)
-        raise
-    conversion = await run_in_threadpool(_enqueue, service, id, submission, idempotency_key)
+    conversion = await take_in(request, service, owner, idempotency_key)
     response.headers["Location"] = request.url_for("get_conversion", id=conversion.id).path
     return await waiter.wait_for(conversion)
 
@@ -66,13 +62,14 @@ async def create_conversion(
 @router.get("")
 def list_conversions(
     service: TheService,
+    owner: Owner,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
     status: Status | None = None,
 ) -> ConversionPage:
-    """List conversions, newest first."""
+    """List the key's conversions, newest first."""
     before = None if cursor is None else _parse_cursor(cursor)
-    jobs = service.store.jobs.newest(limit + 1, before, status)
+    jobs = service.store.jobs.newest(limit + 1, before, status, owner)
     items = [job.conversion for job in jobs[:limit]]
     return ConversionPage(items=items, next=_cursor(items[-1]) if len(jobs) > limit else None)
 
@@ -97,10 +94,11 @@ async def follow_conversion(job: TheJob, service: TheService) -> AsyncIterator[C
 def cancel_conversion(job: TheJob, service: TheService) -> Conversion:
     """Stop a conversion that is queued or running."""
     service.store.jobs.cancel(job.id)
-    conversion = find_job(job.id, service).conversion
+    conversion = find_job(job.id, service, job.owner).conversion
     if conversion.status != "canceled":
         detail = f"It can't be canceled, because it has {conversion.status}."
         raise ProblemError(ProblemKind.ALREADY_FINISHED.problem(detail))
+    about(log, job.id).info("canceled")
     return conversion
 
 
@@ -109,22 +107,11 @@ def delete_conversion(job: TheJob, service: TheService) -> None:
     """Remove a conversion with its upload and its bundle. If it is running, it stops."""
     # The row goes first, so that no conversion ever lists files that are gone.
     service.store.jobs.delete(job.id)
-    service.store.blobs.delete_conversion(job.id)
-
-
-def _enqueue(service: Service, id: str, submission: Submission, key: str | None) -> Conversion:
-    store = service.store
+    about(log, job.id).info("deleted")
     try:
-        job = store.jobs.create(id, submission.target, submission.options, submission.uploads, key)
-    except IdempotencyKeyReused:
-        store.blobs.delete_conversion(id)
-        detail = "This key was first sent with other files, options or another target."
-        raise ProblemError(ProblemKind.KEY_REUSED.problem(detail)) from None
-    if job.id == id:
-        service.runner.submit(id)
-    else:
-        store.blobs.delete_conversion(id)
-    return job.conversion
+        service.store.remove_folder(job.id)
+    except StorageError as error:
+        about(log, job.id).warning("its files will be removed later: %s", error)
 
 
 def _cursor(last: Conversion) -> str:

@@ -3,11 +3,12 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Response
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, HTTPException, Request, Response
 
+from unonnx.app.access import TheJob
 from unonnx.app.problems import ProblemError
-from unonnx.app.service import Service, TheJob, TheService
+from unonnx.app.ranges import Download, respond
+from unonnx.app.service import TheService
 from unonnx.report import Report
 from unonnx.store.records import Bundle, Job
 from unonnx.store.schemas import ProblemKind
@@ -21,35 +22,46 @@ _MEDIA_TYPES = {".json": "application/json"} | dict.fromkeys(
 
 
 def _returns(*media_types: str) -> dict[int | str, dict[str, Any]]:
-    return {200: {"content": {media_type: {} for media_type in media_types}}}
+    content: dict[str, Any] = {"content": {media_type: {} for media_type in media_types}}
+    return {
+        200: content,
+        206: content | {"description": "The part that `Range` asks for"},
+        304: {"description": "`If-None-Match` names the current ETag"},
+    }
 
 
-@router.get("/report", response_model=Report)
-async def get_report(job: TheJob, service: TheService) -> Response:
+@router.head("/report", include_in_schema=False)
+@router.get("/report", response_model=Report, responses=_returns("application/json"))
+async def get_report(request: Request, job: TheJob, service: TheService) -> Response:
     """Download `report.json`."""
-    return await get_file(job, service, "report.json")
+    return await get_file(request, job, service, "report.json")
 
 
+@router.head("/files/{path:path}", include_in_schema=False)
 @router.get(
     "/files/{path:path}",
     response_class=Response,
     responses=_returns("application/octet-stream", "text/plain", "application/json"),
 )
-async def get_file(job: TheJob, service: TheService, path: str) -> Response:
+async def get_file(request: Request, job: TheJob, service: TheService, path: str) -> Response:
     """Download one file of the bundle."""
     bundle = _bundle_of(job)
     file = next((file for file in bundle.files if file.path == path), None)
     if file is None:
         raise HTTPException(404, f"The bundle has no file {path!r}.")
     media_type = _MEDIA_TYPES.get(PurePosixPath(path).suffix, "application/octet-stream")
-    return await _stream(service, bundle, file.offset, file.size, media_type)
+    download = Download(bundle.key, file.offset, file.size, file.sha256, media_type)
+    return await respond(request, service.store.blobs, download)
 
 
+@router.head("/bundle.zip", include_in_schema=False)
 @router.get("/bundle.zip", response_class=Response, responses=_returns("application/zip"))
-async def get_bundle(job: TheJob, service: TheService) -> Response:
+async def get_bundle(request: Request, job: TheJob, service: TheService) -> Response:
     """Download the bundle, with its files at the archive's root."""
     bundle = _bundle_of(job)
-    response = await _stream(service, bundle, 0, bundle.size, "application/zip")
+    # A conversion's bundle never changes, so its id will do as the tag.
+    download = Download(bundle.key, 0, bundle.size, job.id, "application/zip")
+    response = await respond(request, service.store.blobs, download)
     response.headers["Content-Disposition"] = 'attachment; filename="bundle.zip"'
     return response
 
@@ -59,14 +71,3 @@ def _bundle_of(job: Job) -> Bundle:
         detail = f"Its status is {job.conversion.status!r}, and a bundle comes with 'succeeded'."
         raise ProblemError(ProblemKind.NO_BUNDLE.problem(detail))
     return job.bundle
-
-
-async def _stream(
-    service: Service, bundle: Bundle, offset: int, size: int, media_type: str
-) -> Response:
-    try:
-        chunks = await service.store.blobs.read(bundle.key, offset, size)
-    except FileNotFoundError:
-        raise HTTPException(404, "The bundle is no longer in the server's storage.") from None
-    headers = {"Content-Length": str(size), "X-Content-Type-Options": "nosniff"}
-    return StreamingResponse(chunks, headers=headers, media_type=media_type)

@@ -10,10 +10,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from unonnx.store.blobs import StorageError, StorageFull
 from unonnx.store.schemas import Problem, ProblemKind
 
 log = logging.getLogger(__name__)
 
+_DISK_FULL = "53100"
 MEDIA_TYPE = "application/problem+json"
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -23,8 +25,9 @@ PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 class ProblemError(Exception):
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(problem.detail)
+        self.headers = headers
         self.problem = problem
 
 
@@ -42,7 +45,7 @@ def describe_faults(faults: Iterable[Mapping[str, Any]], *within: str) -> str:
 def add_problem_handlers(app: FastAPI) -> None:
     @app.exception_handler(ProblemError)
     async def raised(request: Request, error: ProblemError) -> Response:
-        return _respond(error.problem)
+        return _respond(error.problem, error.headers)
 
     @app.exception_handler(HTTPException)
     async def plain(request: Request, error: HTTPException) -> Response:
@@ -59,7 +62,17 @@ def add_problem_handlers(app: FastAPI) -> None:
     @app.exception_handler(sa.exc.OperationalError)
     async def database_down(request: Request, error: sa.exc.OperationalError) -> Response:
         log.error("the database is unavailable: %s", error.orig)
+        if "is full" in str(error.orig) or getattr(error.orig, "sqlstate", None) == _DISK_FULL:
+            return _respond(ProblemKind.STORAGE_FULL.problem("The database's disk is full."))
         problem = Problem.of_status(503, "The database is unavailable.")
+        return _respond(problem, {"Retry-After": "5"})
+
+    @app.exception_handler(StorageError)
+    async def storage_failed(request: Request, error: StorageError) -> Response:
+        log.error("the storage failed: %s", error)
+        if isinstance(error, StorageFull):
+            return _respond(ProblemKind.STORAGE_FULL.problem("The server's storage is full."))
+        problem = Problem.of_status(503, "The storage is unavailable.")
         return _respond(problem, {"Retry-After": "5"})
 
     # Starlette raises the error again afterwards, which logs it.
@@ -69,4 +82,5 @@ def add_problem_handlers(app: FastAPI) -> None:
 
 
 def _respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    headers = {"X-Content-Type-Options": "nosniff", **(headers or {})}
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)

@@ -3,7 +3,10 @@
 import ipaddress
 import logging
 import os
+import signal
 import socket
+from collections.abc import Callable
+from types import FrameType
 
 import uvicorn
 
@@ -15,23 +18,35 @@ from unonnx.store.state import Store
 log = logging.getLogger(__name__)
 
 
+class _Server(uvicorn.Server):
+    drain: Callable[[int], None]
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn's own would raise the signal again at the end, and a clean stop should exit 0.
+        self.should_exit = True
+        self.drain(sig)
+
+
 def run_server(store: Store, runner: Runner, host: str, port: int) -> None:
-    """Serve until SIGTERM or Ctrl-C."""
-    app = create_app(Service(store, runner, shutting_down=lambda: server.should_exit))
-    config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5)
-    server: uvicorn.Server = uvicorn.Server(config)
+    """Serve until SIGTERM, which lets a running job finish, or Ctrl-C, which hands it back."""
     with _listen(host, port) as listener:
-        announce(*listener.getsockname()[:2])
+        address, port = listener.getsockname()[:2]
+        on_loopback = ipaddress.ip_address(address).is_loopback
+        if not on_loopback:
+            require_a_key(store, address)
+        app = create_app(Service(store, runner, lambda: server.should_exit, on_loopback))
+        server: _Server = _Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5))
+        patience = store.settings.drain_timeout
+        server.drain = lambda sig: runner.drain(patience if sig == signal.SIGTERM else 0)
+        log.info("listening on http://%s:%d", f"[{address}]" if ":" in address else address, port)
         server.run([listener])
 
 
-def announce(address: str, port: int) -> None:
-    log.info("listening on http://%s:%d", f"[{address}]" if ":" in address else address, port)
-    if not ipaddress.ip_address(address).is_loopback:
-        log.warning(
-            "%s is not a loopback address and there is no authentication: anyone who can reach "
-            "it can run conversions, and read or delete all of them",
-            address,
+def require_a_key(store: Store, address: str) -> None:
+    if all(key.revoked_at for key in store.keys.all()):
+        raise UsageError(
+            f"Other machines can reach {address}, so serving there needs an API key. "
+            "Make one with `unonnx keys create NAME`, using the same data folder or database."
         )
 
 

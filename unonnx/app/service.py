@@ -1,26 +1,25 @@
 """What the routes work with, and the dependencies that hand it to them."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
 from unonnx.store.records import Job
 from unonnx.store.schemas import Conversion
 from unonnx.store.state import Store
 
-ID_PATTERN = "[0-9a-f]{32}"
 _POLL_SECONDS = 0.2
 
 
 class Runner(Protocol):
     def start(self) -> None: ...
     def stop(self) -> None: ...
-    def submit(self, id: str) -> None: ...
+    def drain(self, seconds: float) -> None: ...
+    def submit(self, job: Job) -> None: ...
     def check(self) -> None: ...
 
 
@@ -29,6 +28,7 @@ class Service:
     store: Store
     runner: Runner
     shutting_down: Callable[[], bool]
+    on_loopback: bool = True
 
     async def follow(self, conversion: Conversion) -> AsyncIterator[Conversion]:
         """The conversion at each poll, until it finishes, it is deleted or the server stops.
@@ -51,13 +51,3 @@ async def _service(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(_service)]
-
-
-def find_job(id: str, service: TheService) -> Job:
-    job = service.store.jobs.get(id) if re.fullmatch(ID_PATTERN, id) else None
-    if job is None:
-        raise HTTPException(404, f"There is no conversion {id!r}.")
-    return job
-
-
-TheJob = Annotated[Job, Depends(find_job)]

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, get_args
 
@@ -13,12 +12,10 @@ from unonnx.app.multipart import Part
 from unonnx.app.problems import describe_faults, invalid_request
 from unonnx.options import Options, Target
 from unonnx.store.blobs import Blobs, upload_key
-from unonnx.store.records import Role, UploadedFile
+from unonnx.store.filenames import MAX_FILES, path_fault
+from unonnx.store.records import Role, Submission, UploadedFile
 
-MAX_FILES = 10_000
 _MAX_TEXT_BYTES = 2**16
-_MAX_NAME_BYTES = 255
-_MAX_PATH_BYTES = 768
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)}
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
@@ -28,7 +25,7 @@ FORM_SCHEMA: dict[str, Any] = {
     "required": ["model"],
     "additionalProperties": False,
     "properties": {
-        "model": _FILE | {"description": "The ONNX file."},
+        "model": _FILE | {"description": "The ONNX file, or a zip of it and its external data."},
         "target": {"type": "string", "enum": list(get_args(Target)), "default": "pytorch"},
         "data": {
             "type": "array",
@@ -43,13 +40,6 @@ FORM_SCHEMA: dict[str, Any] = {
         "options": Options.model_json_schema(),
     },
 }
-
-
-@dataclass
-class Submission:
-    target: Target = "pytorch"
-    options: Options = field(default_factory=Options)
-    uploads: list[UploadedFile] = field(default_factory=list)
 
 
 async def receive(parts: AsyncIterator[Part], blobs: Blobs, conversion_id: str) -> Submission:
@@ -125,17 +115,9 @@ def _checked_name(role: Role, filename: str) -> str:
     """The path that a worker writes the file to, below a folder of its own."""
     # Only external data is looked up by path. For the others, some clients send their local one.
     path = PurePosixPath(filename if role == "data" else re.split(r"[/\\]", filename)[-1])
-    if not path.parts or path.is_absolute() or ".." in path.parts:
-        fault = "must name a file in the model's folder or below it"
-    elif re.search(r"[\x00-\x1f\x7f\\]", str(path)):
-        fault = "has a backslash or a control character"
-    elif len(str(path).encode()) > _MAX_PATH_BYTES or any(
-        len(name.encode()) > _MAX_NAME_BYTES for name in path.parts
-    ):
-        fault = "is too long"
-    else:
-        return str(path)
-    raise invalid_request(f"The file name {filename!r} in {role!r} {fault}.")
+    if fault := path_fault(path):
+        raise invalid_request(f"The file name {filename!r} in {role!r} {fault}.")
+    return str(path)
 
 
 def _check_layout(uploads: list[UploadedFile]) -> None:

@@ -8,7 +8,8 @@ from typing import Annotated
 from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from unonnx.app.service import TheService, find_job
+from unonnx.app.access import Owner, find_job
+from unonnx.app.service import TheService
 from unonnx.store.schemas import Conversion
 
 MAX_WAIT_SECONDS = 3600
@@ -20,6 +21,7 @@ class _Waiter:
     request: Request
     response: Response
     service: TheService
+    owner: Owner
     prefer: Annotated[
         list[str] | None,
         Header(description="`wait=N`: answer when the conversion finishes, or after N seconds."),
@@ -36,7 +38,8 @@ class _Waiter:
         async for _ in self.service.follow(conversion):
             if time.monotonic() >= deadline or await self.request.is_disconnected():
                 break
-        return (await run_in_threadpool(find_job, conversion.id, self.service)).conversion
+        job = await run_in_threadpool(find_job, conversion.id, self.service, self.owner)
+        return job.conversion
 
 
 Waiter = Annotated[_Waiter, Depends()]

@@ -1,8 +1,8 @@
 """The commands that run the service. They import it late, so that other commands start fast."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +21,12 @@ DataOption = Annotated[
 ]
 
 
+class QueueName(StrEnum):
+    CPU = "cpu"
+    GPU = "gpu"
+    BURN = "burn"
+
+
 def serve(
     host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8000,
@@ -28,42 +34,51 @@ def serve(
 ) -> None:
     """Serve the REST API. It runs the jobs too, unless UNONNX_BROKER_URL is set."""
     from unonnx.app.server import run_server
+    from unonnx.store.logs import start_logging
     from unonnx.store.settings import load_settings
     from unonnx.store.state import Store
     from unonnx.worker.distributed import CeleryRunner
     from unonnx.worker.embedded import EmbeddedRunner
 
-    with _as_service():
-        store = Store.open(load_settings(data))
-        runner = CeleryRunner(store) if store.settings.broker_url else EmbeddedRunner(store)
+    with start_up_errors():
+        settings = load_settings(data)
+        start_logging(settings)
+        store = Store.open(settings)
+        runner = CeleryRunner(store) if settings.broker_url else EmbeddedRunner(store)
         run_server(store, runner, host, port)
 
 
 def worker(
     concurrency: Annotated[int, typer.Option(min=1, help="Jobs to run at once.")] = 1,
+    queue: Annotated[
+        list[QueueName] | None,
+        typer.Option(help="A queue to serve. Repeatable. Default: cpu, burn, and gpu with a GPU."),
+    ] = None,
     data: DataOption = None,
 ) -> None:
     """Run a Celery worker that takes jobs from UNONNX_BROKER_URL."""
+    from unonnx.store.logs import start_logging
+    from unonnx.store.records import QUEUES
     from unonnx.store.settings import load_settings
     from unonnx.store.state import Store
-    from unonnx.worker.distributed import run_worker
+    from unonnx.worker.distributed import default_queues, run_worker
 
-    with _as_service():
+    with start_up_errors():
         settings = load_settings(data)
         if settings.broker_url is None:
             raise UsageError(
                 "A worker needs UNONNX_BROKER_URL, such as redis://localhost:6379/0. "
                 "Without a broker, `unonnx serve` runs the jobs itself."
             )
-        status = run_worker(Store.open(settings), concurrency)
+        start_logging(settings)
+        queues = [name for name in QUEUES if name in queue] if queue else default_queues()
+        status = run_worker(Store.open(settings), concurrency, queues)
     raise typer.Exit(ExitCode.INTERNAL if status else ExitCode.OK)
 
 
 @contextmanager
-def _as_service() -> Iterator[None]:
-    """Log to stderr, and turn a failure to start into one line and an exit status."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("alembic").setLevel(logging.WARNING)
+def start_up_errors() -> Iterator[None]:
+    """Turn a failure to start into one line and an exit status."""
     try:
         yield
     except KeyboardInterrupt:

@@ -1,12 +1,20 @@
 """A job as it is stored: the public conversion, and what only the service needs."""
 
-from typing import Literal
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from unonnx.options import Options, Target
 from unonnx.store.schemas import BundleFile, Conversion
 
 Role = Literal["model", "data", "inputs"]
+Queue = Literal["cpu", "gpu", "burn"]
+QUEUES: tuple[Queue, ...] = get_args(Queue)
+# The owner of what is submitted while the service has no keys.
+NO_KEY = ""
 
 
 class UploadedFile(BaseModel):
@@ -15,6 +23,31 @@ class UploadedFile(BaseModel):
     key: str
     size: int
     sha256: str
+
+
+@dataclass
+class Submission:
+    """What a user asks for."""
+
+    target: Target = "pytorch"
+    options: Options = field(default_factory=Options)
+    uploads: list[UploadedFile] = field(default_factory=list)
+
+    @property
+    def queue(self) -> Queue:
+        if self.options.device == "cuda":
+            return "gpu"
+        return "burn" if self.target == "burn" else "cpu"
+
+    @property
+    def fingerprint(self) -> str:
+        # Inputs keep their order, because the report lists them in it.
+        inputs = [(file.name, file.sha256) for file in self.uploads if file.role == "inputs"]
+        others = sorted((f.role, f.name, f.sha256) for f in self.uploads if f.role != "inputs")
+        # Without defaults, so that a new option doesn't change the fingerprints already stored.
+        chosen = self.options.model_dump(mode="json", exclude_defaults=True)
+        request = json.dumps([self.target, chosen, inputs, others], sort_keys=True)
+        return hashlib.sha256(request.encode()).hexdigest()
 
 
 class ArchivedFile(BundleFile):
@@ -31,6 +64,8 @@ class Bundle(BaseModel):
 
 class Job(BaseModel):
     conversion: Conversion
+    owner: str
+    queue: Queue
     uploads: list[UploadedFile]
     fingerprint: str
     attempt: int

@@ -40,11 +40,17 @@ class ProblemKind(Enum):
     INVALID_REQUEST = ("invalid-request", 422, "The request is invalid")
     UPLOAD_TOO_LARGE = ("upload-too-large", 413, "The upload is too large")
     KEY_REUSED = ("idempotency-key-reused", 422, "The Idempotency-Key belongs to another request")
+    UNAUTHORIZED = ("unauthorized", 401, "A valid API key is needed")
+    FOREIGN_SITE = ("foreign-site", 403, "The request comes from another site")
+    RATE_LIMITED = ("rate-limited", 429, "The key has made too many requests")
+    QUEUE_FULL = ("queue-full", 429, "The key has too many queued conversions")
+    STORAGE_FULL = ("storage-full", 507, "The server has no room")
     NO_BUNDLE = ("no-bundle", 409, "The conversion has no bundle")
     ALREADY_FINISHED = ("already-finished", 409, "The conversion has finished")
     MODEL_REFUSED = ("model-refused", 422, "The model can't be converted")
     INVALID_INPUTS = ("invalid-inputs", 422, "The inputs or axis sizes don't fit the model")
     TIMED_OUT = ("timed-out", 422, "The conversion ran out of time")
+    OUT_OF_MEMORY = ("out-of-memory", 422, "The conversion ran out of memory")
     CRASHED = ("crashed", 500, "The conversion crashed")
 
     def __init__(self, slug: str, status: int, title: str) -> None:
@@ -77,6 +83,9 @@ class Conversion(BaseModel):
     reason: str | None = Field(description="Why the verdict is what it is.")
     error: Problem | None
     files: list[BundleFile]
+    reused_from: str | None = Field(
+        default=None, description="The earlier, identical conversion whose bundle this is."
+    )
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

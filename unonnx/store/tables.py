@@ -1,8 +1,10 @@
 """The database's tables. Every change here needs a revision in `migrations/versions`."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 
 
 class UtcDateTime(sa.TypeDecorator[datetime]):
@@ -20,18 +22,37 @@ class UtcDateTime(sa.TypeDecorator[datetime]):
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def upsert(
+    connection: sa.Connection, table: sa.Table, row: dict[str, Any], changes: dict[str, Any]
+) -> sa.Executable:
+    """Insert the row, or change the one that has its primary key."""
+    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    key = list(table.primary_key)
+    return insert(table).values(row).on_conflict_do_update(index_elements=key, set_=changes)
+
+
 metadata = sa.MetaData()
 
 conversions = sa.Table(
     "conversions",
     metadata,
     sa.Column("id", sa.String(32), primary_key=True),
+    # The id of its key. Empty, not null, without keys: nulls would slip through a unique index.
+    sa.Column("owner", sa.String(32), nullable=False),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("target", sa.String(32), nullable=False),
     sa.Column("options", sa.JSON, nullable=False),
     sa.Column("uploads", sa.JSON, nullable=False),
     sa.Column("fingerprint", sa.String(64), nullable=False),
     sa.Column("idempotency_key", sa.String(255)),
+    # The version of unonnx that made the bundle.
+    sa.Column("version", sa.Text),
+    sa.Column("reused_from", sa.String(32)),
+    sa.Column("queue", sa.String(16), nullable=False),
     sa.Column("status", sa.String(16), nullable=False),
     sa.Column("stage", sa.Text),
     # Rises with every claim. A worker's writes count only while it is the one it claimed.
@@ -47,7 +68,52 @@ conversions = sa.Table(
     sa.Column("created_at", UtcDateTime, nullable=False),
     sa.Column("started_at", UtcDateTime),
     sa.Column("finished_at", UtcDateTime),
-    sa.Index("conversions_by_age", "created_at", "id"),
+    sa.Index("conversions_by_age", "owner", "created_at", "id"),
     sa.Index("conversions_by_status", "status", "created_at"),
-    sa.Index("conversions_by_idempotency_key", "idempotency_key", unique=True),
+    sa.Index("conversions_by_end", "finished_at"),
+    sa.Index("conversions_by_fingerprint", "owner", "fingerprint"),
+    sa.Index("conversions_by_idempotency_key", "owner", "idempotency_key", unique=True),
+)
+
+api_keys = sa.Table(
+    "api_keys",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("name", sa.String(64), nullable=False),
+    sa.Column("digest", sa.String(64), nullable=False),
+    sa.Column("busy_until", sa.Double, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.Column("revoked_at", UtcDateTime),
+    sa.Index("api_keys_by_digest", "digest", unique=True),
+    sa.Index(
+        "active_api_keys_by_name",
+        "name",
+        unique=True,
+        sqlite_where=sa.text("revoked_at IS NULL"),
+        postgresql_where=sa.text("revoked_at IS NULL"),
+    ),
+)
+
+loose_folders = sa.Table(
+    "loose_folders",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    # Null once the folder is only waiting to be removed.
+    sa.Column("held_until", UtcDateTime),
+)
+
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("queues", sa.JSON, nullable=False),
+    sa.Column("missing_protections", sa.JSON, nullable=False),
+    sa.Column("seen_at", UtcDateTime, nullable=False),
+)
+
+totals = sa.Table(
+    "totals",
+    metadata,
+    sa.Column("series", sa.Text, primary_key=True),
+    sa.Column("value", sa.Double, nullable=False),
 )

@@ -1,9 +1,11 @@
 """Pack a bundle's folder into the one blob that stores it."""
 
 import hashlib
+import stat
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from unonnx.store.filenames import path_fault
 from unonnx.store.records import ArchivedFile
 
 
@@ -15,9 +17,12 @@ def pack(folder: Path, destination: Path) -> list[ArchivedFile]:
             # Generated code has run in this folder, and a link could name any file of the host.
             if path.is_symlink() or not path.is_file():
                 continue
-            entry = zipfile.ZipInfo.from_file(
-                path, path.relative_to(folder).as_posix(), strict_timestamps=False
-            )
+            name = PurePosixPath(path.relative_to(folder))
+            if fault := path_fault(name):
+                raise ValueError(f"the bundle's file {str(name)!r} {fault}")
+            entry = zipfile.ZipInfo.from_file(path, str(name), strict_timestamps=False)
+            # Whatever mode the job gave the file, it unpacks as a plain one.
+            entry.external_attr = (stat.S_IFREG | 0o644) << 16
             digest = hashlib.sha256()
             with path.open("rb") as source, archive.open(entry, "w") as member:
                 offset = output.tell()

@@ -1,20 +1,25 @@
-"""The job function, which both runners call."""
+"""The job function, which both runners call: claim a job, and record how its attempt ended."""
 
 import logging
-import tempfile
+import os
+import time
 from collections.abc import Callable
-from pathlib import Path
 
 from unonnx.errors import ConversionError, UsageError
-from unonnx.pipeline import Stopped, TimedOut, run_pipeline
-from unonnx.store.blobs import Blobs, bundle_key
-from unonnx.store.records import Bundle, Job
+from unonnx.pipeline import Crashed, Stopped, TimedOut
+from unonnx.store.blobs import NO_ROOM, StorageError, StorageFull
+from unonnx.store.logs import about
+from unonnx.store.records import Job
 from unonnx.store.schemas import Problem, ProblemKind
+from unonnx.store.settings import Settings
 from unonnx.store.state import Store
-from unonnx.worker.archive import pack
+from unonnx.worker.attempt import Attempt
 from unonnx.worker.lease import Lease
+from unonnx.worker.scratch import scratch_folder
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
+
+_STORAGE_PAUSE_SECONDS = 2
 
 
 def run_job(store: Store, id: str, shutting_down: Callable[[], bool] = lambda: False) -> None:
@@ -22,71 +27,64 @@ def run_job(store: Store, id: str, shutting_down: Callable[[], bool] = lambda: F
     job = store.jobs.claim(id)
     if job is None:
         return
-    log.info("conversion %s: attempt %d started", id, job.attempt)
+    log = about(_log, id)
+    log.info("attempt %d started", job.attempt)
     try:
-        with Lease(store.jobs, job) as lease, tempfile.TemporaryDirectory(prefix="unonnx-") as tmp:
-            _convert(store, job, Path(tmp), lease, shutting_down)
+        with Lease(store.jobs, job) as lease, scratch_folder() as folder:
+            Attempt(store, job, folder, lease, shutting_down).run()
     except Stopped:
-        log.info("conversion %s: stopped", id)
+        log.info("attempt %d stopped", job.attempt)
         store.jobs.hand_back(job)
-    except (ConversionError, UsageError, TimedOut) as error:
-        problem = _problem(error, store.settings.job_timeout)
-        log.info("conversion %s: failed: %s", id, problem.title)
+    except Exception as error:
+        _record_failure(store, job, error)
+
+
+def _record_failure(store: Store, job: Job, error: Exception) -> None:
+    log = about(_log, job.id)
+    if (problem := _lasting_problem(error, store.settings)) is not None:
+        log.info("failed: %s", problem.title)
         store.jobs.fail(job, problem)
-    except Exception:
-        # A killed child or a full disk may well be gone at the next attempt.
-        log.exception("conversion %s: attempt %d crashed", id, job.attempt)
-        store.jobs.record_crash(job)
-
-
-def _convert(
-    store: Store, job: Job, scratch: Path, lease: Lease, shutting_down: Callable[[], bool]
-) -> None:
-    model, inputs = _fetch_uploads(store.blobs, job, scratch)
-    out = scratch / "bundle"
-    out.mkdir()
-    report = run_pipeline(
-        model,
-        out,
-        job.conversion.target,
-        job.conversion.options,
-        inputs,
-        on_stage=lease.enter_stage,
-        should_stop=lambda: lease.lost or shutting_down(),
-        timeout=store.settings.job_timeout,
-    )
-
-    lease.enter_stage("store")
-    archive = scratch / "bundle.zip"
-    files = pack(out, archive)
-    bundle = Bundle(key=bundle_key(job.id, job.attempt), size=archive.stat().st_size, files=files)
-    store.blobs.upload(bundle.key, archive)
-    # Nothing leads to the blob until this write, so the bundle appears whole or not at all.
-    if store.jobs.succeed(job, bundle, report.verdict, report.reason):
-        log.info("conversion %s: succeeded with verdict %s", job.id, report.verdict)
+    elif isinstance(error, StorageError) and _is_down(store):
+        log.warning("the storage is unavailable, so the job waits: %s", error)
+        time.sleep(_STORAGE_PAUSE_SECONDS)
+        store.jobs.hand_back(job)
     else:
-        store.blobs.delete(bundle.key)
+        # A killed child or a full disk may well be gone at the next attempt.
+        log.error("attempt %d crashed", job.attempt, exc_info=error)
+        store.jobs.record_crash(job, _cause_for_users(error))
 
 
-def _fetch_uploads(blobs: Blobs, job: Job, scratch: Path) -> tuple[Path, list[Path]]:
-    """Lay the files out under their own names, which the API has checked."""
-    inputs = []
-    for number, file in enumerate(job.uploads):
-        if file.role == "inputs":
-            path = scratch / f"inputs-{number}" / file.name
-            inputs.append(path)
-        else:
-            path = scratch / "model" / file.name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        blobs.download(file.key, path)
-    return scratch / "model" / job.conversion.name, inputs
-
-
-def _problem(error: ConversionError | UsageError | TimedOut, timeout: float) -> Problem:
+def _lasting_problem(error: Exception, settings: Settings) -> Problem | None:
+    """The problem that another attempt would only run into again."""
     if isinstance(error, ConversionError):
         return ProblemKind.MODEL_REFUSED.problem(str(error), blockers=error.blockers)
     if isinstance(error, UsageError):
         return ProblemKind.INVALID_INPUTS.problem(str(error))
-    return ProblemKind.TIMED_OUT.problem(
-        f"The job was stopped after {timeout:g} seconds, the server's UNONNX_JOB_TIMEOUT."
-    )
+    if isinstance(error, TimedOut):
+        return ProblemKind.TIMED_OUT.problem(
+            f"The job was stopped after {settings.job_timeout:g} seconds, "
+            "the server's UNONNX_JOB_TIMEOUT."
+        )
+    if isinstance(error, Crashed) and "MemoryError" in str(error):
+        return ProblemKind.OUT_OF_MEMORY.problem(
+            f"The job needs more than {settings.job_memory_bytes} bytes, "
+            f"the server's UNONNX_JOB_MEMORY_BYTES. {error}"
+        )
+    return None
+
+
+def _is_down(store: Store) -> bool:
+    try:
+        store.blobs.check()
+    except StorageError as error:
+        return not isinstance(error, StorageFull)
+    return False
+
+
+def _cause_for_users(error: Exception) -> str:
+    if isinstance(error, StorageFull):
+        return "The server's storage is full."
+    if any(os.strerror(number) in str(error) for number in NO_ROOM):
+        return "The worker's disk is full."
+    # The child knows nothing of the service. The worker's own errors may name hosts and users.
+    return str(error) if isinstance(error, Crashed) else "The server's log has the cause."

@@ -5,6 +5,7 @@ import threading
 from typing import Self
 
 from unonnx.store.jobs import Jobs
+from unonnx.store.logs import about
 from unonnx.store.records import Job
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Lease:
         self._thread.join()
 
     def enter_stage(self, stage: str) -> None:
+        about(log, self._job.id).info("stage %s", stage)
         self._stage = stage
         self._beat()
 
@@ -48,4 +50,4 @@ class Lease:
                     self.lost = True
         except Exception as error:
             # The work goes on. If the lease runs out meanwhile, its result won't count.
-            log.warning("conversion %s: heartbeat failed: %s", self._job.id, error)
+            about(log, self._job.id).warning("heartbeat failed: %s", error)

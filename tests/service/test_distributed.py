@@ -1,0 +1,160 @@
+"""Two API processes and Celery workers on Redis, PostgreSQL and S3, with no folder in common."""
+
+import hashlib
+import itertools
+import sys
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import obstore.store
+import pytest
+import redis
+
+from tests.service import models, processes
+from tests.service.processes import eventually
+from tests.service.test_end_to_end import events
+from tests.service.test_faults import ROUTE, connect, outcome, skip_the_wait, submit
+from unonnx.store.jobs import MAX_CRASHES
+from unonnx.store.settings import Settings
+from unonnx.store.state import Store
+from unonnx.worker.distributed import CeleryRunner
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc"),
+    pytest.mark.xdist_group("distributed service"),
+]
+
+
+@pytest.fixture(scope="module")
+def s3_environment():
+    with processes.s3() as environment:
+        yield environment
+
+
+@pytest.fixture
+def cluster(s3_environment, postgresql_url, gate, tmp_path, monkeypatch):
+    """Starts the parts of one deployment, each with folders of its own. Redis is not yet up."""
+    port, numbers = processes.free_port(), itertools.count()
+    settings = {
+        "broker_url": f"redis://127.0.0.1:{port}/0",
+        "database_url": postgresql_url,
+        "storage_url": f"s3://unonnx/{tmp_path.name}",
+        "drain_timeout": processes.PATIENCE,
+        "requests_per_minute": 10**6,
+    }
+    env = s3_environment | gate.env | {"TMPDIR": str(tmp_path)}
+    for name, value in s3_environment.items():
+        monkeypatch.setenv(name, value)
+    store = Store.open(Settings(**settings))
+    key = {"Authorization": f"Bearer {store.keys.create('test')}"}
+
+    with ExitStack() as stack:
+
+        def api():
+            folder = tmp_path / f"api-{next(numbers)}"
+            server = stack.enter_context(processes.serve(folder, env, **settings))
+            return server, stack.enter_context(connect(server, headers=key))
+
+        def worker(*arguments):
+            folder = tmp_path / f"worker-{next(numbers)}"
+            started = stack.enter_context(processes.worker(folder, *arguments, env=env, **settings))
+            stack.callback(started.kill)
+            return started
+
+        yield SimpleNamespace(
+            store=store,
+            api=api,
+            worker=worker,
+            redis=lambda: stack.enter_context(processes.redis(port)),
+            bucket=obstore.store.from_url(settings["storage_url"]),
+        )
+    store.jobs.close()
+    assert not [*tmp_path.glob("api-*"), *tmp_path.glob("worker-*")]
+
+
+def test_a_job_crosses_machines_though_redis_was_down_and_its_api_is_killed(cluster, gate):
+    gate.open()
+    model = models.dense()
+    # Several parts of an S3 upload.
+    model.doc_string = "x" * 11 * 2**20
+    (first, receiving), (_, http) = cluster.api(), cluster.api()
+    id = submit(receiving, model=model, options="")
+    other_queue = submit(receiving, target="burn")
+    assert http.get("/readyz").json()["detail"] == "Unavailable: queue."
+    first.kill()
+
+    cluster.redis()
+    with http.stream("GET", f"{ROUTE}/{id}/events") as stream:
+        progress = events(stream)
+        assert next(progress)["status"] == "queued"
+        cluster.worker("--queue=cpu")
+        *running, last = progress
+    assert (last["status"], last["verdict"]) == ("succeeded", "match"), last
+    assert "generate" in [event["stage"] for event in running]
+    digest = hashlib.sha256(model.SerializeToString()).hexdigest()
+    assert http.get(f"{ROUTE}/{id}/report").json()["model_sha256"] == digest
+
+    assert "Jobs wait in the burn queue" in http.get("/readyz").json()["warnings"][-1]
+    cluster.worker("--queue=burn")
+    assert outcome(http, other_queue)["status"] == "succeeded"
+
+    again = submit(http, model=model, options="")
+    assert outcome(http, again)["reused_from"] == id
+    for gone in (id, other_queue):
+        http.delete(f"{ROUTE}/{gone}")
+    source = http.get(f"{ROUTE}/{again}/files/model.py").content
+    assert b"class Model" in source
+    tail = http.get(f"{ROUTE}/{again}/files/model.py", headers={"Range": "bytes=5-"})
+    assert tail.content == source[5:]
+    stored = [blob["path"] for blob in cluster.bucket.list("conversions").collect()]
+    assert stored == [cluster.store.jobs.get(again).bundle.key]
+
+
+def test_each_job_runs_once_through_duplicates_an_emptied_redis_and_a_drain(cluster, gate):
+    jobs, broker = cluster.store.jobs, cluster.redis()
+    _, http = cluster.api()
+    busy = cluster.worker()
+    running = submit(http, "running.onnx")
+    gate.holding(busy)
+    waiting = submit(http, "waiting.onnx")
+
+    broker.kill()
+    broker.wait()
+    cluster.redis()
+    messages = redis.Redis.from_url(cluster.store.settings.broker_url)
+    for _ in range(2):
+        CeleryRunner(cluster.store).submit(jobs.get(running))
+    gate.open()
+    assert [outcome(http, id)["status"] for id in (running, waiting)] == ["succeeded"] * 2
+    eventually(lambda: messages.llen("unonnx.cpu") == 0)
+    messages.close()
+
+    gate.shut()
+    draining, left = submit(http, "draining.onnx"), submit(http, "left.onnx")
+    gate.holding(busy)
+    busy.terminate()
+    eventually(lambda: "Warm shutdown" in busy.log())
+    gate.open()
+    assert busy.wait(processes.PATIENCE) == 0
+    assert outcome(http, draining)["status"] == "succeeded"
+    assert [jobs.get(id).attempt for id in (running, waiting, draining, left)] == [1, 1, 1, 0]
+    assert 'unonnx_jobs_finished_total{status="succeeded",target="pytorch"} 3.0' in (
+        http.get("/metrics").text
+    )
+
+
+def test_a_killed_workers_job_starts_again_until_its_tries_are_spent(cluster, gate):
+    cluster.redis()
+    _, http = cluster.api()
+    deadly = submit(http, "deadly.onnx")
+    for attempt in range(1, MAX_CRASHES + 1):
+        worker = cluster.worker()
+        tree = gate.holding(worker)
+        assert cluster.store.jobs.get(deadly).attempt == attempt
+        worker.kill()
+        eventually(lambda tree=tree: processes.all_dead(tree))
+        # The first time, the lease runs out by itself.
+        if attempt > 1:
+            skip_the_wait(cluster.store)
+    error = outcome(http, deadly)["error"]
+    assert error["type"] == "urn:unonnx:crashed" and "worker was killed" in error["detail"]

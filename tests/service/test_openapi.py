@@ -1,0 +1,35 @@
+"""Schemathesis holds a real server to its own OpenAPI document."""
+
+import subprocess
+import sys
+
+from tests.service import processes
+from tests.service.test_faults import connect, outcome, submit
+
+# A document can't say that a file needs a name, or that a cursor must come from an earlier page.
+_CONFIG = """
+[checks.positive_data_acceptance]
+expected-statuses = ["2xx", "404", "409", "422"]
+
+[[operations]]
+include-path-regex = "/(report|files/.*|bundle.zip|events)$"
+parameters = {{ "path.id" = "{id}" }}
+"""
+
+
+def test_schemathesis_finds_no_fault(store, tmp_path):
+    key = f"Bearer {store.keys.create('fuzz')}"
+    roomy = {"requests_per_minute": 10**6, "max_queued_per_key": 10**6, "drain_timeout": 0}
+    with processes.serve(store.settings.data_dir, **roomy) as server:
+        with connect(server, headers={"Authorization": key}) as http:
+            id = submit(http)
+            assert outcome(http, id)["status"] == "succeeded"
+        (tmp_path / "schemathesis.toml").write_text(_CONFIG.format(id=id))
+        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+        command += [f"--header=Authorization: {key}", "--checks=all", "--max-examples=15"]
+        command += ["--phases=examples,coverage,fuzzing", "--generation-deterministic"]
+        command += ["--suppress-health-check=all", f"--request-timeout={processes.PATIENCE}"]
+        # Deleting comes last, since the other routes need the finished conversion.
+        for methods in ("--exclude-method=DELETE", "--include-method=DELETE"):
+            done = subprocess.run([*command, methods], cwd=tmp_path, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr

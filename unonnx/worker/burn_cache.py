@@ -1,0 +1,65 @@
+"""Burn's dependencies are built once, outside the sandbox. Jobs can use but not change them."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from unonnx.pipeline import cargo
+from unonnx.pipeline.process import die_with_parent, read_child_lines
+
+_BUILDER = [sys.executable, "-P", "-m", "unonnx.worker.burn_cache"]
+_built: set[Path] = set()
+
+
+def is_built() -> bool:
+    return cargo.target_dir() in _built and cargo.target_dir().is_dir()
+
+
+def build(should_stop: Callable[[], bool], timeout: float) -> str | None:
+    """Bring the shared build up to date, or say why not. It may download, but sees no upload."""
+    with closing(read_child_lines(_BUILDER, b"", should_stop, timeout)) as lines:
+        failure = next(lines).decode()
+    if not failure:
+        _built.add(cargo.target_dir())
+    return failure or None
+
+
+def mirror(cache_dir: Path) -> None:
+    """Fill a job's own cache so that Cargo finds every dependency fresh there.
+
+    Cargo insists on writing to its target folder. So the job gets copies of the small records, and
+    links to the compiled files, whose targets the sandbox keeps read-only.
+    """
+    shared = cargo.target_dir()
+    private = cache_dir / shared.relative_to(cargo.cache_dir())
+    for folder, _, names in os.walk(shared):
+        relative = Path(folder).relative_to(shared)
+        (private / relative).mkdir(parents=True, exist_ok=True)
+        compiled = not {"deps", "build"}.isdisjoint(relative.parts)
+        for name in names:
+            source, destination = shared / relative / name, private / relative / name
+            if compiled:
+                destination.symlink_to(source)
+            else:
+                # A local `unonnx convert` may be cleaning its own crate away.
+                with suppress(FileNotFoundError):
+                    shutil.copy2(source, destination)
+
+
+def _main() -> None:
+    input()
+    die_with_parent()
+    try:
+        cargo.rust_version()
+        cargo.build_dependencies()
+    except cargo.ToolchainError as error:
+        print(" ".join(str(error).split()), flush=True)
+    else:
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,6 +1,5 @@
 """Element-wise operators."""
 
-from unonnx.codegen.burn.operators.layout import may_be_empty
 from unonnx.codegen.burn.syntax import dtype_name, literal
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.emit.code import Code, code, infix
@@ -50,6 +49,12 @@ _METHODS = {
     "shift_left": ("bitwise_left_shift", "bitwise_left_shift_scalar"),
     "shift_right": ("bitwise_right_shift", "bitwise_right_shift_scalar"),
 }
+# Clippy takes these for mistakes when they are written with an operator.
+_POINTLESS = {
+    ("mul", 0): "mul_scalar",
+    ("mod", 1): "remainder_scalar",
+    ("mod", -1): "remainder_scalar",
+}
 _MIRRORED = {
     **{op: op for op in ("add", "mul", "min", "max", "equal", "not_equal", "and", "or", "xor")},
     "less": "greater",
@@ -57,14 +62,6 @@ _MIRRORED = {
     "less_equal": "greater_equal",
     "greater_equal": "less_equal",
 }
-
-
-@EMITTERS.lowers(*ops.BINARY, "where", "matmul")
-def align_empty_operands(node: Node) -> Replacement:
-    """`unsqueeze` would misread an empty axis, so such an operand gets a reshape of its own."""
-    rank = node.output.rank
-    inputs = [ops.with_rank(x, rank) if may_be_empty(x) else x for x in node.operands]
-    return None if inputs == node.operands else ops.like(node, inputs, node.output.dtype)
 
 
 @EMITTERS.emits("and", "or", "xor", "min", "max", when=is_bool)
@@ -87,6 +84,8 @@ def binary(w: BurnWriter, node: Node) -> Code:
     operands = [w.aligned(a, node.output), number or w.aligned(b, node.output)]
     if op in ("min", "max") and is_float(node) and not number:
         return code(f"{op}imum({{}}, {{}})", *operands)
+    if number and (method := _POINTLESS.get((op, b.scalar))):
+        return code(f"{{}}.{method}({{}})", *operands)
     if op in _INFIX:
         return infix(_INFIX[op], operands)
     return code(f"{{}}.{_METHODS[op][bool(number)]}({{}})", *operands)

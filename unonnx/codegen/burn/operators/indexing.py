@@ -23,6 +23,11 @@ def take_by_vector(node: Node) -> Replacement:
     return ops.reshape(ops.take(x, ops.flatten(indices), node.attrs["axis"]), node.output.shape)
 
 
+@EMITTERS.emits("wrap_indices")
+def wrap_indices(w: BurnWriter, node: Node) -> Code:
+    return code("wrap_indices({}, {})", w.use(node.operands[0]), w.size(node.attrs["size"]))
+
+
 @EMITTERS.emits("take")
 def take(w: BurnWriter, node: Node) -> Code:
     x, indices = node.operands

@@ -93,7 +93,11 @@ def power(base: Value, exponent: Value) -> Value:
     if base.dtype in INTEGERS and exponent.dtype in FLOATS:
         result = ops.binary("pow", ops.cast(base, FLOAT64), ops.cast(exponent, FLOAT64))
         return ops.cast(result, base.dtype)
-    return ops.binary("pow", base, ops.cast(exponent, base.dtype))
+    if base.dtype in FLOATS or ops.is_nonnegative(exponent):
+        return ops.binary("pow", base, ops.cast(exponent, base.dtype))
+    # A negative power of an integer is a fraction, and so zero, unless the base is 1 or -1.
+    result = ops.binary("pow", base, ops.cast(ops.unary("abs", exponent), base.dtype))
+    return ops.where((exponent < 0) & (ops.unary("abs", base) > 1), 0, result)
 
 
 @operator("BitShift")

@@ -15,9 +15,9 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> V
     count = ops.read_int(ops.cast(depth, INT64), 0, dims.MAX_SIZE)
     chosen = ops.unsqueeze(ops.wrap_indices(indices, count), axis)
     is_hot = ops.equal(chosen, ops.along(ops.arange(0, count), axis, chosen.rank))
-    off, on = (ops.index(ops.flatten(values), 0, position) for position in (0, 1))
-    if (off.scalar, on.scalar) == (0, 1):
+    if values.constant and values.constant.load().tolist() == [0, 1]:
         return ops.cast(is_hot, values.dtype)
+    off, on = (ops.index(ops.flatten(values), 0, position) for position in (0, 1))
     return ops.where(is_hot, on, off)
 
 
@@ -95,7 +95,11 @@ def tf_idf(
                 counts = ops.scatter_rows(counts, ops.constant(places, INT64), found, "add")
     counts = ops.reshape(ops.transpose(counts, [1, 0]), [*tokens.shape[:-1], width])
     counts = ops.minimum(counts, 1) if mode == "IDF" else counts
-    return counts * ops.constant(weights, FLOAT32) if weights and mode != "TF" else counts
+    if not weights or mode == "TF":
+        return counts
+    scales = np.zeros(width, FLOAT32)
+    scales[list(ngram_indexes)] = weights
+    return counts * ops.constant(scales)
 
 
 def _count_grams(rows: Value, grams: Value, length: int, stride: int) -> Value:

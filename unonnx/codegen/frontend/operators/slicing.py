@@ -20,8 +20,9 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
     start, end = (dims.wrap(dims.clamp(n, -_FAR, _FAR), size) for n in (start, end))
 
     def forwards() -> list[Value]:
-        stop = dims.clamp(end, 0, size)
-        return [ops.slice(x, axis, dims.clamp(start, 0, stop), stop, dims.maximum(step, 1))]
+        stop = dims.maximum(dims.minimum(end, size), 0)
+        stride = dims.clamp(step, 1, dims.MAX_SIZE)
+        return [ops.slice(x, axis, dims.clamp(start, 0, stop), stop, stride)]
 
     def backwards() -> list[Value]:
         # The same walk, forwards along the flipped axis.

@@ -8,7 +8,7 @@ from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit, from_sizes, host_array
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64, UNSIGNED, Array
-from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, cast, same_type, where
 from unonnx.codegen.ir.ops.layout import axis_of, index, reshape, with_size
 
@@ -136,7 +136,7 @@ def read_ints(x: Value, low: int = -(2**63), high: int = 2**63 - 1) -> list[Dim]
         return [int(element) for element in x.constant.load().flat]
     count = x.size
     if not isinstance(count, int):
-        raise Invalid("the length of an operand that gives sizes or axes is known only at run time")
+        raise Unsupported("the length of its list of sizes or axes is known only at run time")
     if x.dtype == BOOL:
         low, high = 0, 1
     numbers: list[Dim] = [dims.unknown_int(low, high) for _ in range(count)]

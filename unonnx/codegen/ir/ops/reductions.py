@@ -76,8 +76,8 @@ def arg_reduce(op: str, x: Value, axis: int, keep: bool = True) -> Value:
 def cumulative(op: str, x: Value, axis: int) -> Value:
     """`op` is "cumsum", "cumprod" or "logcumsumexp"."""
     axis = axis_of(axis, x.rank)
-    running = {"cumsum": np.cumsum, "cumprod": np.cumprod}.get(op)
-    fold = running and partial(running, axis=axis)
+    running: dict[str, Fold] = {"cumsum": np.cumsum, "cumprod": np.cumprod}
+    fold = partial(running[op], axis=axis) if op in running else None
     return emit(op, [x], x.dtype, x.shape, fold=fold, axis=axis)
 
 

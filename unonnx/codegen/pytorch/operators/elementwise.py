@@ -6,6 +6,7 @@ from unonnx.codegen.emit.code import Code, code, infix
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.syntax import call, dtype_name, literal
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
@@ -54,11 +55,19 @@ def binary(w: TorchWriter, node: Node) -> Code:
     a, b = node.operands
     if node.op == "pow" and w.scalar(b, a) and b.scalar in (2, 3):
         return infix("**", [w.use(a), int(b.scalar)])
-    # Linters object to `x == x` and `x == True`, which mean something for tensors.
+    # Linters object to `x == x`, `x == True` and `x < nan`, which mean something for tensors.
     is_odd = node.op in ("equal", "not_equal") and (a.dtype == BOOL or a.is_free)
-    if node.op in ops.COMPARISONS and (is_odd or a is b):
+    is_odd |= a is b or any(math.isnan(x.scalar or 0) for x in (a, b))
+    if node.op in ops.COMPARISONS and is_odd:
         return call("torch.eq" if node.op == "equal" else f"torch.{node.op}", w.use(a), w.use(b))
     return infix(_INFIX[node.op], w.operands(a, b))
+
+
+@EMITTERS.lowers("neg")
+def negated_twice(node: Node) -> Replacement:
+    """Linters take `--x` for an attempt to decrement."""
+    inner = made_by(node.operands[0], "neg")
+    return inner.operands[0] if inner else None
 
 
 @EMITTERS.emits("div")

@@ -20,6 +20,12 @@ def negative_indices(node: Node) -> Replacement:
     return ops.like(node, [x, wrapped.operands[0]], x.dtype) if wrapped else None
 
 
+@EMITTERS.emits("wrap_indices")
+def wrap_indices(w: TorchWriter, node: Node) -> Code:
+    indices, size = w.use(node.operands[0]), w.size(node.attrs["size"])
+    return code("torch.where({0} < 0, {0} + {1}, {0})", indices, size)
+
+
 @EMITTERS.emits("take")
 def take(w: TorchWriter, node: Node) -> Code:
     x, indices = node.operands

@@ -84,12 +84,13 @@ def slice_axis(w: TorchWriter, node: Node) -> Code:
     (x,), (axis, start, stop, step) = node.operands, node.attrs.values()
     size = x.shape[axis]
 
-    def bound(position: dims.Dim) -> Argument:
+    def bound(position: dims.Dim, limit: dims.Dim) -> Argument:
         """Python clamps a bound and counts a negative one from the end, so leave that to it."""
         atom = dims.as_atom(position)
-        if atom and atom.kind == "min" and size in atom.args:
-            other = atom.args[atom.args[0] == size]
+        if atom and atom.kind == "min" and limit in atom.args:
+            other = atom.args[atom.args[0] == limit]
             position = other if dims.is_nonnegative(other) else position
+            atom = dims.as_atom(position)
         from_end = (
             atom.args[0] if atom and atom.kind == "max" and atom.args[1] == 0 else position
         ) - size
@@ -97,7 +98,7 @@ def slice_axis(w: TorchWriter, node: Node) -> Code:
             return from_end
         return w.size(position)
 
-    parts = ["" if start == 0 else bound(start), "" if stop == size else bound(stop)]
+    parts = ["" if start == 0 else bound(start, stop), "" if stop == size else bound(stop, size)]
     return subscript(w, x, axis, joined([*parts, *([w.size(step)] if step != 1 else [])], ":"))
 
 

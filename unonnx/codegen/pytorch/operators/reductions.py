@@ -2,7 +2,7 @@
 
 from unonnx.codegen.emit.code import Code, code
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import FLOATS, INT64
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.operators.layout import axis_text
@@ -10,6 +10,7 @@ from unonnx.codegen.pytorch.syntax import call, dtype_name, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
 
 _METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
+_BOOL_METHODS = {"reduce_max": "any", "reduce_min": "all"}
 
 EMITTERS.rows({"matmul": "{} @ {}", "determinant": "torch.linalg.det({})"})
 
@@ -33,7 +34,8 @@ def one_axis_at_a_time(node: Node) -> Replacement:
 @EMITTERS.emits("sum", "mean", "prod", "reduce_max", "reduce_min", "logsumexp")
 def reduce(w: TorchWriter, node: Node) -> Code:
     (x,), (axes, keep) = node.operands, node.attrs.values()
-    method = code(f"{{}}.{_METHODS.get(node.op, node.op)}", w.use(x))
+    names = _BOOL_METHODS if x.dtype == BOOL else _METHODS
+    method = code(f"{{}}.{names.get(node.op, node.op)}", w.use(x))
     over = axis_text(axes[0], x) if len(axes) == 1 else tuple_of(axes)
     dim = None if len(axes) == x.rank and not keep and node.op != "logsumexp" else over
     return call(method, dim=dim, keepdim="True" if keep else None, dtype=_kept_dtype(node))

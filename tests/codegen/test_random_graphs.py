@@ -1,0 +1,36 @@
+"""Random models against onnxruntime. Set RANDOM_GRAPHS to multiply how many are tried."""
+
+import os
+import tempfile
+from pathlib import Path
+from random import Random
+
+import onnx
+from hypothesis import HealthCheck, given, note, settings
+from hypothesis import strategies as st
+
+from tests.codegen.harness import Suite, convert, pytorch
+from tests.codegen.random_graphs import random_case
+
+SCALE = int(os.environ.get("RANDOM_GRAPHS", "1"))
+
+
+@settings(
+    max_examples=60 * SCALE,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.randoms(use_true_random=False))
+def test_pytorch_agrees_with_onnxruntime(random):
+    case = random_case("drawn", random)
+    note(onnx.printer.to_text(case.model))
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = convert(case.model, Path(folder), "pytorch", **case.options)
+        note((bundle / "model.py").read_text())
+        case.verify(pytorch.run(case, bundle))
+
+
+class TestSeededBatch(Suite):
+    cases = tuple(random_case(f"seed_{seed}", Random(seed)) for seed in range(16 * SCALE))

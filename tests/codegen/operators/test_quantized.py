@@ -168,6 +168,7 @@ class TestQuantized(Suite):
             opset=29,
         ),
         gguf("q4_0", 32, 18),
+        on_codes("where", "QLinearWhere(c, x, s, z, x, ys, z, ys, yz)", c=codes(u8, 6) > 128),
     )
 
 
@@ -263,7 +264,6 @@ class TestQuantizedVariations(Suite):
         on_codes("signed_add", "QLinearAdd(x, s, z, x, ys, yz, ys, z)", dtype=i8),
         on_codes("mul", "QLinearMul(x, s, z, b, s, z, ys, yz)", b=codes(u8, 4, 1, 1)),
         on_codes("leaky_relu", "QLinearLeakyRelu(x, s, z, ys, yz)", dtype=i8),
-        on_codes("where", "QLinearWhere(c, x, s, z, x, ys, z, ys, yz)", c=codes(u8, 6) > 128),
         on_codes(
             "mean_channels_last", "QLinearGlobalAveragePool<channels_last=1>(x, s, z, ys, yz)"
         ),

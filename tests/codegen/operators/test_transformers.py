@@ -123,6 +123,30 @@ class TestTransformers(Suite):
             {"at": [2]},
             **TABLES,
         ),
+        fused(
+            "quantized_attention",
+            "uint8[B,S,8] x",
+            "y",
+            'QAttention<num_heads=2, unidirectional=1>(x, w, b, s, ws, "", z)',
+            w=_random.integers(-60, 60, (8, 24), np.int8),
+            b=(24,),
+            s=np.float32(0.1),
+            ws=np.float32(0.02),
+            z=np.uint8(4),
+        ),
+        fused(
+            "quantized_embeddings",
+            "int32[2,3] ids",
+            "y, lengths",
+            "QEmbedLayerNormalization(ids, ids, a, b, c, g, h, ids, s, t, s, t, s, z, z, n, z, n)",
+            {"ids": [[1, 1, 0], [1, 0, 0]]},
+            **{name: _random.integers(0, 256, (4, 8), np.uint8) for name in "abc"},
+            **{name: _random.integers(0, 256, 8, np.uint8) for name in "gh"},
+            s=np.float32(0.01),
+            t=np.float32(0.02),
+            z=np.uint8(120),
+            n=np.uint8(99),
+        ),
     )
 
 
@@ -175,19 +199,6 @@ class TestTransformerVariations(Suite):
             g=(8,),
             shift=(8,),
         ),
-        fused(
-            "quantized_embeddings",
-            "int32[2,3] ids",
-            "y, lengths",
-            "QEmbedLayerNormalization(ids, ids, a, b, c, g, h, ids, s, t, s, t, s, z, z, n, z, n)",
-            {"ids": [[1, 1, 0], [1, 0, 0]]},
-            **{name: _random.integers(0, 256, (4, 8), np.uint8) for name in "abc"},
-            **{name: _random.integers(0, 256, 8, np.uint8) for name in "gh"},
-            s=np.float32(0.01),
-            t=np.float32(0.02),
-            z=np.uint8(120),
-            n=np.uint8(99),
-        ),
         fused("fast_gelu_bias", "float[N,4] x", "y", "FastGelu(x, b)", b=(4,)),
         fused(
             "moved_batch_axes",
@@ -220,17 +231,6 @@ class TestTransformerVariations(Suite):
             "float[B,S,8] x, float[2,B,2,P,4] past",
             '<num_heads=2, unidirectional=1>(x, w, b, "", past)',
             outputs="y, present",
-        ),
-        fused(
-            "quantized_attention",
-            "uint8[B,S,8] x",
-            "y",
-            'QAttention<num_heads=2, unidirectional=1>(x, w, b, s, ws, "", z)',
-            w=_random.integers(-60, 60, (8, 24), np.int8),
-            b=(24,),
-            s=np.float32(0.1),
-            ws=np.float32(0.02),
-            z=np.uint8(4),
         ),
         fused(
             "heads_with_bias_mask_and_past",
@@ -290,6 +290,19 @@ def test_fused_operators_print_as_layers():
     assert "scaled_dot_product_attention" in source_of(CACHED.model)
     source = source_of(SKIP_NORM.model)
     assert "nn.Linear(8, 8)" in source and "nn.LayerNorm(8" in source
+
+
+@pytest.mark.parametrize("name", ["Attention_0", "/block/mixer/Attention"])
+def test_fused_attention_without_a_scope_joins_its_projection(name):
+    model = model_of(
+        """(float[B,S,8] x) => (y) {
+            h = com.microsoft.Attention<num_heads=2>(x, w, b)  y = MatMul(h, out) }""",
+        weights={"w": (8, 24), "b": (24,), "out": (8, 8)},
+    )
+    model.graph.node[0].name, model.graph.node[1].name = name, "/block/attn/proj/MatMul"
+    classes = source_of(model).split("\nclass ")
+    (home,) = (text for text in classes if "scaled_dot_product_attention" in text)
+    assert home.startswith("Attn(") == (name == "Attention_0")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.pipeline.models import DENSE, DOUBLE, UNSUPPORTED, save_model, save_torch_bundle
+from tests.pipeline.models import (
+    DENSE,
+    DOUBLE,
+    UNSUPPORTED,
+    edit,
+    generate_beside,
+    save_model,
+    save_torch_bundle,
+)
 
 COMMAND = Path(sys.executable).with_name("unonnx")
 
@@ -54,12 +62,22 @@ def test_convert_then_edit_then_validate(unonnx, tmp_path):
     assert report == json.loads((tmp_path / "out" / "report.json").read_text())
 
 
+def test_a_mismatch_shows_its_node_and_line_unless_the_tolerance_allows_it(unonnx, tmp_path):
+    bundle = generate_beside(tmp_path / "model.onnx")
+    line = edit(bundle, "torch.tanh(", "torch.atan(")
+    result = unonnx("validate model.onnx --bundle pytorch")
+    assert result.returncode == 1
+    assert "First difference: node 'y' (Tanh)" in result.stdout
+    assert f"pytorch/model.py:{line}" in result.stdout
+    assert unonnx("validate model.onnx --bundle pytorch --atol 1 --device cpu").returncode == 0
+
+
 def test_no_validate_succeeds_and_force_is_needed_to_repeat(unonnx, tmp_path):
     command = "convert model.onnx --out out --no-validate --no-simplify --json"
     result = unonnx(command)
     report = json.loads(result.stdout)
     assert (result.returncode, report["verdict"]) == (0, "not_run")
-    assert report["options"] == {"validate": False, "simplify": False, "dims": {}}
+    assert report["options"].items() >= {"validate": False, "simplify": False}.items()
 
     source = tmp_path / "out" / "model.py"
     source.write_text("my edits")

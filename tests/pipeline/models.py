@@ -1,8 +1,10 @@
-"""Small ONNX files, and bundles for them that don't come from the compiler."""
+"""Small ONNX files, and bundles for them."""
 
 import textwrap
 
 import onnx
+
+import unonnx
 
 DENSE = """
     dense (float[batch, 3] x) => (float[batch, 2] y)
@@ -29,6 +31,26 @@ def save_torch_bundle(folder, forward):
     """Write a bundle whose model is the function `forward`, given as source."""
     bundle = folder / "bundle"
     bundle.mkdir(exist_ok=True)
-    source = f"import torch\n{textwrap.dedent(forward)}\ndef load():\n    return forward\n"
+    source = (
+        f"import torch\n{textwrap.dedent(forward)}\ndef load(device=None):\n    return forward\n"
+    )
     (bundle / "model.py").write_text(source)
     return bundle
+
+
+def generate_beside(model, target="pytorch"):
+    """The compiler's bundle for a model."""
+    unonnx.generate(model, model.parent / target, target)
+    return model.parent / target
+
+
+def source_of(bundle):
+    return bundle / ("model.py" if (bundle / "model.py").exists() else "src/lib.rs")
+
+
+def edit(bundle, old, new):
+    """Replace text that occurs once in the bundle's source, and return its line."""
+    source = source_of(bundle).read_text()
+    assert source.count(old) == 1, source
+    source_of(bundle).write_text(source.replace(old, new))
+    return source[: source.index(old)].count("\n") + 1

@@ -85,6 +85,8 @@ def test_a_refusal_lists_every_blocker_and_leaves_nothing(tmp_path, out, functio
     [
         ({"target": "jax"}, "pytorch or burn"),
         ({"dims": {"batch": -1}}, r"dims\.batch"),
+        ({"rtol": -1}, "rtol"),
+        ({"device": "tpu"}, "device"),
         ({"inputs": "absent.npz"}, r"absent\.npz"),
         ({"inputs": [b"bytes"]}, "path of a file"),
     ],

@@ -14,7 +14,7 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
-def verdict(*runs, is_random=False):
+def verdict(*runs):
     """Each run maps an output's name to its expected and actual values."""
     results = [
         InputSetResult(
@@ -22,7 +22,7 @@ def verdict(*runs, is_random=False):
         )
         for run in runs
     ]
-    return decide(results, is_random=is_random)
+    return decide(results)
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
@@ -116,6 +116,22 @@ def test_an_empty_output_beside_a_proved_one_is_named():
     assert "'nothing'" in reason
 
 
-def test_random_draws_excuse_values_but_not_shapes():
-    assert verdict({"a": WRONG}, is_random=True)[0] == "inconclusive"
-    assert verdict({"a": WRONG, "b": (floats(1), floats(1, 2))}, is_random=True)[0] == "mismatch"
+def test_the_histogram_counts_errors_by_decade():
+    errors = compare("y", floats(1, 1, 1, 1), floats(1, 1.002, 1.003, 1.5)).errors
+    counts = {bucket.up_to: bucket.count for bucket in errors.histogram}
+    assert counts == {0: 1, 0.01: 2, 0.1: 0, 1: 1}
+    assert (errors.max_relative, errors.share_out_of_tolerance) == (0.25, 0.75)
+
+
+def test_nan_and_inf_are_counted_and_placed():
+    result = compare("y", floats(1, 2, 3), floats(1, NAN, -INF))
+    assert result.expected_nonfinite is None
+    assert result.actual_nonfinite.model_dump() == {"nan": 1, "inf": 1, "first_indices": [[1], [2]]}
+
+
+@pytest.mark.parametrize(
+    ("rtol", "atol", "expected"),
+    [(0.1, None, "match"), (None, 0.2, "match"), (0, 0.05, "mismatch"), (0, 0, "mismatch")],
+)
+def test_users_can_set_the_tolerance(rtol, atol, expected):
+    assert compare("y", floats(0, 2), floats(0, 2.1), rtol, atol).verdict == expected

@@ -9,19 +9,21 @@ from tests.pipeline.models import DOUBLE, save_model, save_torch_bundle
 
 
 @pytest.fixture
-def validate(tmp_path):
-    return lambda graph, forward: unonnx.validate(
+def validate(check, tmp_path):
+    return lambda graph, forward: check(
         save_model(tmp_path, graph), save_torch_bundle(tmp_path, forward)
     )
 
 
-def test_awkward_names_ranks_and_types_survive_the_trip(validate, tmp_path):
-    report = validate(
+def test_awkward_names_ranks_and_types_survive_the_trip(tmp_path):
+    model = save_model(
+        tmp_path,
         """g (bfloat16[2, 3] "self", float16 "07", bool[n] "a/b:0", int64 file)
         => (bfloat16[3, 2] "10", float16 "9", bool[n] "return", int64 file, int64 file)
         { "10" = Transpose("self")  "9" = Identity("07")  "return" = Not("a/b:0") }""",
-        "def forward(a, b, c, d): return a.T, b, ~c, d, d",
     )
+    bundle = save_torch_bundle(tmp_path, "def forward(a, b, c, d): return a.T, b, ~c, d, d")
+    report = unonnx.validate(model, bundle, device="cpu")
     assert report.verdict == "match", report.reason
     assert [str(output.actual) for output in report.input_sets[0].outputs] == [
         "bfloat16[3, 2]",
@@ -32,6 +34,7 @@ def test_awkward_names_ranks_and_types_survive_the_trip(validate, tmp_path):
     assert (report.device, report.reference) == ("cpu", "onnxruntime")
     assert report.model_sha256 == hashlib.sha256((tmp_path / "model.onnx").read_bytes()).hexdigest()
     assert {"unonnx", "onnxruntime", "torch"} <= set(report.versions)
+    assert report.input_sets[0].latency.bundle > 0
     assert list(report.timings) == ["reference", "run", "compare"]
     assert unonnx.Report.read(tmp_path / "bundle") == report
     assert {path.name for path in (tmp_path / "bundle").iterdir()} == {"model.py", "report.json"}
@@ -56,13 +59,10 @@ def test_a_bundle_that_dies_is_a_mismatch(validate):
     assert "status 7" in report.reason
 
 
-def test_random_draws_are_inconclusive(validate):
-    report = validate(
-        "g () => (float[9] y) { y = RandomUniform<shape = [9]>() }",
-        "def forward(): return torch.rand(9)",
-    )
-    assert report.verdict == "inconclusive"
-    assert "random" in report.reason
+def test_a_rewritten_source_still_gets_its_verdict_and_node(validate):
+    report = validate(DOUBLE, "def forward(x):\n    print('Hello')\n    return 3 * x")
+    assert (report.verdict, report.divergence.operator) == ("mismatch", "Add")
+    assert report.divergence.line == 2
 
 
 def test_a_model_that_no_reference_loads_is_not_run(validate):

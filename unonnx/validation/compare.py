@@ -102,8 +102,8 @@ def _measure_integers(expected: Array, actual: Array) -> tuple[Tolerance, Errors
         nonfinite_mismatches=0,
         worst_index=_worst_index(error, shape),
     )
-    error, expected, actual = (array.astype(np.float64) for array in (error, expected, actual))
-    _add_figures(errors, error, expected, actual, _rms(expected))
+    expected, actual = expected.astype(np.float64), actual.astype(np.float64)
+    _add_figures(errors, error.astype(np.float64), expected, actual, _rms(expected))
     return Tolerance(relative=0, absolute=0), errors
 
 

@@ -37,7 +37,8 @@ def nudged(values: Array, seed: int, sign: int) -> Array:
     choices = (bits.astype(np.uint64) * factor) >> np.uint64(62)
     sizes = [-2, -1, 1, 2] if flat.itemsize > 2 else [-1, -1, 1, 1]
     moved = (bits + sign * np.array(sizes, bits.dtype)[choices]).view(flat.dtype)
-    is_round = bits & ((1 << ml_dtypes.finfo(flat.dtype).nmant // 2) - 1) == 0
+    mantissa_bits = ml_dtypes.finfo(flat.dtype).nmant  # type: ignore[no-untyped-call]
+    is_round = bits % (1 << mantissa_bits // 2) == 0
     with np.errstate(invalid="ignore"):
         stays = is_round | ~np.isfinite(moved) | ~np.isfinite(flat)
     return np.where(stays, flat, moved).reshape(values.shape)

@@ -117,9 +117,7 @@ def _check(
         examiner = Examiner(model, bundle, report, reference, runner)
         for case in doubtful:
             examiner.examine(*case)
-        for input_set in sets:
-            examiner.draw_more(input_set)
-        examiner.check_draws()
+        examiner.check_draws(sets)
     report.verdict, report.reason = decide(report.input_sets, report.draws)
     if report.verdict == "match":
         by_layer = any(result.method == "layer_by_layer" for result in report.input_sets)

@@ -33,7 +33,7 @@ def find_sites(marked: str, delivered: str, target: Target) -> dict[int, Site]:
     if len(kept) < _MIN_SHARE_KEPT * len(old.tokens):
         return {}
     starts, anchors = [token.start for token in old.tokens], sorted(kept)
-    sites = {}
+    sites: dict[int, Site] = {}
     for mark, (start, stop) in spans.items():
         first, last = bisect_left(starts, start), bisect_left(starts, stop) - 1
         # Whatever now lies between the nearest surviving tokens outside the expression.

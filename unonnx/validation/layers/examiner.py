@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,19 +16,21 @@ from unonnx.validation.input_sets import InputSet
 from unonnx.validation.layers.draws import check_uniformity
 from unonnx.validation.layers.journal import Journal, read_journal
 from unonnx.validation.layers.probed import ProbedSource
-from unonnx.validation.layers.replay import Original, Replay, Step
+from unonnx.validation.layers.replay import Original, Replay, Taking
 from unonnx.validation.reference import Reference
 from unonnx.validation.running import BundleFailed, Run, Runner
 from unonnx.validation.tensors import Array, Tensors
 
-_WANTED_DRAWS = 2000
-_MAX_EXTRA_RUNS = 32
+_WANTED_DRAWS = 500
+_MAX_EXTRA_RUNS = 64
 
 
 @dataclass(frozen=True)
 class _Finding:
     verdict: Outcome
     reason: str
+    place: Place | None = None
+    reason_at_place: str = "is where rounding errors exceed your tolerance"
 
 
 class Examiner:
@@ -62,19 +64,15 @@ class Examiner:
             if result.error or self._report.options.layers or differs(result):
                 self._check_layers(input_set, journal, outputs, result)
 
-    def draw_more(self, input_set: InputSet) -> None:
-        """Run again, for the nodes that make too few draws at a time to test them."""
-        for _ in range(_MAX_EXTRA_RUNS):
-            before = self._draw_counts()
-            with_few = [key for key, count in before.items() if 0 < count < _WANTED_DRAWS]
-            if not with_few:
+    def check_draws(self, sets: Sequence[InputSet]) -> None:
+        """Nodes that make few draws at a time get more runs first."""
+        for _ in range(_MAX_EXTRA_RUNS // len(sets)):
+            scarce = self._scarce_draws()
+            for input_set in sets if scarce else ():
+                with self._recorded(input_set, Run()) as (_, journal):
+                    self._keep_draws(self._replay(input_set, journal, "draws"))
+            if self._scarce_draws() == scarce:
                 break
-            with self._recorded(input_set, Run()) as (_, journal):
-                self._keep_draws(self._replay(input_set, journal, draws_only=True))
-            if all(self._draw_counts()[key] == before[key] for key in with_few):
-                break
-
-    def check_draws(self) -> None:
         for (node, operator), values in self._quantiles.items():
             if result := check_uniformity(node, operator, np.concatenate(values)):
                 self._report.draws.append(result)
@@ -92,13 +90,14 @@ class Examiner:
                 self._report.notes.append(f"A run with probes failed. {run.error}")
             yield delivered, Journal()
 
-    def _replay(self, input_set: InputSet, journal: Journal, *, draws_only: bool) -> Replay:
-        replay = Replay(self._original, self._source, journal)
-        replay.follow(input_set.inputs, draws_only=draws_only)
+    def _replay(self, input_set: InputSet, journal: Journal, taking: Taking) -> Replay:
+        replay = Replay(self._original, self._source, journal, taking)
+        replay.follow(input_set.inputs)
         return replay
 
-    def _draw_counts(self) -> dict[tuple[str, str], int]:
-        return {key: sum(map(len, values)) for key, values in self._quantiles.items()}
+    def _scarce_draws(self) -> dict[tuple[str, str], int]:
+        counts = {key: sum(map(len, values)) for key, values in self._quantiles.items()}
+        return {key: count for key, count in counts.items() if 0 < count < _WANTED_DRAWS}
 
     def _keep_draws(self, replay: Replay) -> None:
         self._draw_places |= replay.draw_places
@@ -108,7 +107,7 @@ class Examiner:
     def _share_draws(
         self, input_set: InputSet, journal: Journal, outputs: Tensors, result: InputSetResult
     ) -> None:
-        replay = self._replay(input_set, journal, draws_only=True)
+        replay = self._replay(input_set, journal, "draws")
         expected = replay.outputs()
         if expected is not None and all(step.result.verdict == "match" for step in replay.steps):
             self._keep_draws(replay)
@@ -125,40 +124,63 @@ class Examiner:
     def _check_layers(
         self, input_set: InputSet, journal: Journal, outputs: Tensors | None, result: InputSetResult
     ) -> None:
-        replay = self._replay(input_set, journal, draws_only=False)
-        is_complete = outputs is not None and outputs.keys() >= input_set.expected.keys()
-        if outputs is not None and is_complete:
-            replay.check_outputs(outputs)
+        if outputs is not None and not outputs.keys() >= input_set.expected.keys():
+            outputs = None
+        replay = self._replay(input_set, journal, "everything")
+        replay.check_outputs(outputs or {})
+        if outputs and replay.wrong_steps and self._may_be_right(result):
+            # An edit can change a value and undo that later, as moving a factor does.
+            second = self._replay(input_set, journal, "what matches")
+            second.check_outputs(outputs)
+            if not second.failure and all(s.result.verdict == "match" for s in second.steps):
+                replay = second
         result.layers = [step.result for step in replay.steps]
         # Draws that were shared already aren't counted twice.
         if not replay.quantiles.keys() <= self._quantiles.keys():
             self._keep_draws(replay)
-        differing = [output for output in result.outputs if output.verdict == "mismatch"]
-        if not differing and result.error is None:
+        if not differs(result) and result.error is None:
             return
+        if not self._blame_a_step(replay, journal, result.name) and outputs and not result.error:
+            self._revise_outputs(replay, outputs, result)
 
-        wrong = [step for step in replay.steps if step.result.verdict == "mismatch"]
+    def _may_be_right(self, result: InputSetResult) -> bool:
+        noises = (output.reference_noise for output in result.outputs)
+        return bool(self._report.is_random) or any(n and n.exceeds_tolerance for n in noises)
+
+    def _blame_a_step(self, replay: Replay, journal: Journal, input_set: str) -> bool:
+        wrong = replay.wrong_steps
         first = next((step for step in wrong if not step.is_within_tolerance), None)
         if not first and (crash := self._source.crash_site(journal)):
-            self._blame(crash[0], result.name, "fails to run", [crash[0].node], crash[1].fusions)
-        elif step := first or max(wrong, key=_error_of, default=None):
+            place, probe = crash
+            self._blame(place, input_set, "fails to run", (), probe.fusions)
+            return True
+        if step := first or max(wrong, key=lambda s: s.result.rms_relative or 0, default=None):
             reason = step.result.reason or ""
-            self._blame(step.result, result.name, reason, step.covered_nodes, step.fusions)
-        elif is_complete and result.error is None:
-            finding = self._without_a_wrong_layer(replay, result)
-            if finding.verdict == "match":
-                result.method = "layer_by_layer"
-            for output in differing:
-                output.verdict = finding.verdict
-                output.reason = f"{output.reason}, {finding.reason}"
-                assert outputs is not None
-                if finding.verdict == "match" and not np.isfinite(outputs[output.name]).any():
-                    output.verdict, output.reason = "inconclusive", "has no finite value"
-            if finding.verdict == "mismatch":
-                place = replay.place_of_output(differing[0].name)
-                self._blame(place, result.name, "is where rounding errors exceed your tolerance")
+            self._blame(step.result, input_set, reason, step.covered_nodes, step.fusions)
+        return step is not None
+
+    def _revise_outputs(self, replay: Replay, outputs: Tensors, result: InputSetResult) -> None:
+        finding = self._without_a_wrong_layer(replay, result)
+        differing = [output for output in result.outputs if output.verdict == "mismatch"]
+        if finding.verdict == "match":
+            result.method = "layer_by_layer"
+        elif finding.verdict == "mismatch":
+            place = finding.place or replay.place_of_output(differing[0].name)
+            self._blame(place, result.name, finding.reason_at_place)
+        for output in differing:
+            output.verdict, output.reason = finding.verdict, f"{output.reason}, {finding.reason}"
+            if finding.verdict == "match" and not np.isfinite(outputs[output.name]).any():
+                output.verdict, output.reason = "inconclusive", "has no finite value"
 
     def _without_a_wrong_layer(self, replay: Replay, result: InputSetResult) -> _Finding:
+        for output in result.outputs:
+            # However rounding led there, a bundle that gives NaN for numbers is of no use.
+            if output.actual_nonfinite and not output.expected_nonfinite:
+                place = replay.first_nan.result if replay.first_nan else None
+                reason = "is where rounding errors turn into NaN or Inf"
+                return _Finding("mismatch", "as a result of rounding", place, reason)
+            if output.errors and output.errors.nonfinite_mismatches:
+                return _Finding("inconclusive", "and the reference gives NaN or Inf itself")
         if replay.failure is not None:
             return _Finding("inconclusive", f"and the layers can't be checked: {replay.failure}")
         for step in replay.steps:
@@ -179,21 +201,17 @@ class Examiner:
         place: Place,
         input_set: str,
         reason: str,
-        covered_nodes: list[str] | None = None,
-        fusions: list[str] | tuple[str, ...] = (),
+        covered_nodes: Sequence[str] = (),
+        fusions: Sequence[str] = (),
     ) -> None:
         self._report.divergence = self._report.divergence or Divergence(
             **place.model_dump(include=set(Place.model_fields)),
             input_set=input_set,
             reason=reason,
-            covered_nodes=covered_nodes or [place.node],
+            covered_nodes=list(covered_nodes) or [place.node],
             fusions=list(dict.fromkeys(fusions)),
         )
 
 
 def differs(result: InputSetResult) -> bool:
     return any(output.verdict == "mismatch" for output in result.outputs)
-
-
-def _error_of(step: Step) -> float:
-    return step.result.rms_relative or 0

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -27,6 +28,12 @@ from unonnx.validation.signature import RANDOM_OPERATORS
 from unonnx.validation.tensors import Array, Tensors, is_float, type_of
 
 _NUDGE_PAIRS = 4
+# A difference that is still there after this many steps isn't going to cancel out.
+_MAX_SKIPPED = 12
+
+Taking = Literal["draws", "everything", "what matches"]
+"""Which recorded values the reference takes over. With "everything" it takes wrong ones too, so
+that later steps show their own errors alone. With "what matches" it passes over those."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +53,27 @@ class Original:
 
 
 class Replay:
-    def __init__(self, original: Original, source: ProbedSource, journal: Journal) -> None:
-        self._model, self._source = original.model, source
+    def __init__(
+        self, original: Original, source: ProbedSource, journal: Journal, taking: Taking
+    ) -> None:
+        self._model, self._source, self._taking = original.model, source, taking
         self._flat = FlatGraph(original.model, original.folder, original.reference)
         self._sightings = source.sightings(journal)
         self._drawing: set[int] = set()
+        self._skipped: set[int] = set()
         self._outputs: dict[str, str] = {}
         self.steps: list[Step] = []
         self.quantiles: dict[tuple[str, str], list[Array]] = defaultdict(list)
         self.draw_places: dict[str, Place] = {}
+        self.first_nan: Step | None = None
         self.failure: str | None = None
         """Why the reference couldn't follow the run to its end."""
 
-    def follow(self, inputs: Tensors, *, draws_only: bool) -> None:
+    @property
+    def wrong_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.result.verdict == "mismatch"]
+
+    def follow(self, inputs: Tensors) -> None:
         for name, array in inputs.items():
             self._flat.know_array(name, array)
         graph = self._model.graph
@@ -68,7 +83,7 @@ class Replay:
                 node = next(nodes)
                 if self._draws(node):
                     self._drawing.add(node.position)
-                if node.position in self._drawing or not draws_only:
+                if node.position in self._drawing or self._taking != "draws":
                     self._check_node(node)
         except StopIteration as end:
             self._outputs = dict(zip((out.name for out in graph.output), end.value, strict=True))
@@ -88,7 +103,7 @@ class Replay:
 
     def check_outputs(self, outputs: Tensors) -> None:
         try:
-            for name, flat in self._outputs.items():
+            for name, flat in self._outputs.items() if outputs else ():
                 part = self._flat.part([flat])
                 expected = part.run(part.inputs)[flat]
                 judgement = self._judge(part, flat, expected, outputs[name], _variants(part))
@@ -130,6 +145,8 @@ class Replay:
         if not seen:
             return
         part = self._flat.part(list(seen))
+        if sum(other.position in self._skipped for other in part.nodes) > _MAX_SKIPPED:
+            raise ReferenceFailed("too many values in a row differ")
         expected = part.run(part.inputs)
         loaders = {
             flat: partial(
@@ -147,10 +164,14 @@ class Replay:
                 probe, sighting.mark, sighting.pass_number, sighting.pass_count
             )
             judgement = of_draw or self._judge(part, flat, expected[flat], actual[flat], variants)
+            if self._taking == "what matches" and judgement.verdict != "match":
+                self._skipped.add(node.position)
+                continue
             self._add_step(name, place, part, judgement, probe.fusions)
+            if self.first_nan is None and np.isnan(actual[flat]).any():
+                self.first_nan = self.steps[-1]
             if is_draw:
                 self.draw_places[node.name] = place
-            # A wrong value is taken over too, so that later steps show their own errors alone.
             self._flat.know(flat, loaders[flat])
 
     def _judge_draw(self, node: FlatNode, actual: Tensors) -> Judgement:

@@ -54,6 +54,31 @@ def test_rounding_is_no_excuse_for_nan(check, tmp_path):
     assert (report.verdict, report.divergence.node) == ("mismatch", "root")
 
 
+def test_a_nan_that_the_model_relies_on_must_be_there(check, tmp_path):
+    model = save_model(
+        tmp_path,
+        """g (float[n] x) => (bool[n] y) { a = Relu(x)  [share] b = Div(a, a)  y = IsNaN(b) }""",
+    )
+    bundle = generate_beside(model)
+    edit(bundle, "x / x", "x / x.clamp(min=1e-9)")
+    report = check(model, bundle)
+    assert (report.verdict, report.divergence.node) == ("mismatch", "share")
+
+
+def test_a_guard_against_a_nan_that_only_rounding_causes_is_no_fault(check, tmp_path):
+    # The reference's gap is a speck where x is positive, and the edited bundle's is zero.
+    model = save_model(
+        tmp_path,
+        """g (float[n] x) => (float[n] y) <float nearly_one = {0.999999}>
+        { size = Abs(x)  less = Mul(x, nearly_one)  gap = Sub(size, less)  y = Div(gap, gap) }""",
+    )
+    bundle = generate_beside(model)
+    edit(bundle, "0.999999", "1.0")
+    edit(bundle, "x / x", "x / x.clamp(min=1e-9)")
+    report = check(model, bundle)
+    assert (report.verdict, report.method) == ("match", "layer_by_layer"), report.reason
+
+
 def test_code_after_the_last_probe_is_checked_too(check, model):
     bundle = generate_beside(model)
     edit(bundle, "return model.to(device).eval()", "return lambda x: model(x).flip(0)")

@@ -32,7 +32,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     """Yield a function to call with each stage as it starts."""
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield lambda stage: console.print(_text(_STAGES.get(stage, stage)), soft_wrap=True)
+        yield lambda stage: console.print(plain_text(_STAGES.get(stage, stage)), soft_wrap=True)
         return
     columns = (
         SpinnerColumn(finished_text="·"),
@@ -59,10 +59,10 @@ def show_report(report: Report, bundle: Path) -> None:
     console = Console()
     if any(run.outputs for run in report.input_sets):
         console.print(_table(report))
-    verdict = _text(f"{report.verdict}: ", f"bold {_COLOURS[report.verdict]}")
-    console.print(Text.assemble(verdict, _text(report.reason)), soft_wrap=True)
+    verdict = plain_text(f"{report.verdict}: ", f"bold {_COLOURS[report.verdict]}")
+    console.print(Text.assemble(verdict, plain_text(report.reason)), soft_wrap=True)
     for line in _details(report, bundle):
-        console.print(_text(line), soft_wrap=True)
+        console.print(plain_text(line), soft_wrap=True)
 
 
 def _details(report: Report, bundle: Path) -> Iterator[str]:
@@ -104,7 +104,7 @@ def show_refusal(error: ConversionError) -> None:
 
 
 def show_error(message: str) -> None:
-    line = Text.assemble(_text("error: ", "bold red"), _text(message))
+    line = Text.assemble(plain_text("error: ", "bold red"), plain_text(message))
     Console(stderr=True).print(line, soft_wrap=True)
 
 
@@ -120,7 +120,7 @@ def _table(report: Report) -> Table:
         is_indirect = output.verdict == "match" and output.reason is not None
         result = "match by layers" if is_indirect else output.verdict
         cells = (name, output.name, str(output.expected), _max_error(output))
-        table.add_row(*map(_text, cells), _text(result, _COLOURS[output.verdict]))
+        table.add_row(*map(plain_text, cells), plain_text(result, _COLOURS[output.verdict]))
     return table
 
 
@@ -130,7 +130,7 @@ def _max_error(output: OutputResult) -> str:
     return f"{output.errors.max_absolute:.2g}"
 
 
-def _text(text: str, style: str = "") -> Text:
+def plain_text(text: str, style: str = "") -> Text:
     """Names come from the model, so neither Rich nor the terminal may take them as commands."""
     shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
     return Text("".join(shown), style=style)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from unonnx.cli.conversion import Model
-from unonnx.cli.display import _text as plain_text
+from unonnx.cli.display import plain_text
 from unonnx.cli.exit_codes import ExitCode
 from unonnx.errors import UsageError
 

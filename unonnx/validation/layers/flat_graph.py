@@ -1,6 +1,6 @@
 """A growing list of ONNX nodes, any part of which the reference can run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,12 +60,15 @@ class FlatGraph:
     def know_array(self, name: str, array: Array) -> None:
         self.know(name, partial(array.view))
 
-    def value(self, name: str) -> Array:
-        part = self.part([name])
+    def value(self, name: str, redoing: Collection[str] = ()) -> Array:
+        part = self.part([name], redoing)
         return part.run(part.inputs)[name]
 
-    def part(self, wanted: list[str]) -> Part:
-        """Raises ReferenceFailed, as running the part does."""
+    def part(self, wanted: list[str], redoing: Collection[str] = ()) -> Part:
+        """Raises ReferenceFailed, as running the part does.
+
+        The values in `redoing` are computed even though they are known.
+        """
         nodes: dict[int, FlatNode] = {}
         graph = onnx.GraphProto(name="part")
         inputs: Tensors = {}
@@ -74,7 +77,7 @@ class FlatGraph:
             if (name := pending.pop()) in seen:
                 continue
             seen.add(name)
-            if name in self._known:
+            if name in self._known and name not in redoing:
                 inputs[name] = self._known[name]()
             elif name in self._constants:
                 self._include_constant(name, graph, inputs)

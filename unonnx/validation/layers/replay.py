@@ -61,6 +61,7 @@ class Replay:
         self._sightings = source.sightings(journal)
         self._drawing: set[int] = set()
         self._skipped: set[int] = set()
+        self._computed_by_bundle: set[str] = set()
         self._outputs: dict[str, str] = {}
         self.steps: list[Step] = []
         self.quantiles: dict[tuple[str, str], list[Array]] = defaultdict(list)
@@ -172,6 +173,8 @@ class Replay:
                 self.first_nan = self.steps[-1]
             if is_draw:
                 self.draw_places[node.name] = place
+            else:
+                self._computed_by_bundle.add(flat)
             self._flat.know(flat, loaders[flat])
 
     def _judge_draw(self, node: FlatNode, actual: Tensors) -> Judgement:
@@ -201,7 +204,22 @@ class Replay:
             if expected.shape == actual.shape or not is_last:
                 reason = f"depends on the random draws of {draw.name!r}, which can't be shared"
                 return Judgement("inconclusive", reason)
+        if type_of(expected) == type_of(actual):
+            expected = self._without_chance_nan(name, expected, actual)
         return judge(expected, actual, lambda: [variant[name] for variant in variants()])
+
+    def _without_chance_nan(self, name: str, expected: Array, actual: Array) -> Array:
+        """Rounding can leave the bundle with an exact 0 / 0 where the reference has two specks.
+
+        Their quotient is arbitrary, so any number will do there. That holds only if the
+        reference's own run has no NaN in this value, and if other elements are left to check.
+        """
+        is_undefined = np.isnan(expected) & np.isfinite(actual)
+        if not is_undefined.any() or is_undefined.all():
+            return expected
+        if np.isnan(self._flat.value(name, redoing=self._computed_by_bundle)).any():
+            return expected
+        return np.where(is_undefined, actual, expected)
 
     def _add_step(
         self, value: str, place: Place, part: Part, judgement: Judgement, fusions: tuple[str, ...]

@@ -66,13 +66,11 @@ class BurnRunner:
         return finished_run(destination, float(timing[1]) / 1000 if timing else None)
 
     def _probed_crate(self, source: str) -> Path:
-        def copy(original: str, duplicate: str) -> object:
-            # The weights are large, and only read.
-            return (os.symlink if original.endswith(".bpk") else shutil.copy)(original, duplicate)
-
         crate = self._scratch / "probed"
-        ignore = shutil.ignore_patterns("target", ".*")
-        shutil.copytree(self._bundle, crate, ignore=ignore, copy_function=copy)
+        # The weights are large, and are read from the bundle unless the source embeds them.
+        weights = [] if "include_bytes!" in source else ["*.bpk"]
+        ignore = shutil.ignore_patterns("target", ".*", *weights)
+        shutil.copytree(self._bundle, crate, ignore=ignore, copy_function=shutil.copyfile)
         library = f"{source}\n{_PROBES.read_text(encoding='utf-8')}"
         (crate / "src" / "lib.rs").write_text(library, encoding="utf-8")
         return crate

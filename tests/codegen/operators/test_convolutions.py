@@ -134,8 +134,8 @@ class TestPadding(Suite):
         _pad("negative", "constant", [0, 0, -1, 2, 0, 0, 1, -2]),
         case(
             "to_a_multiple",
-            """(float[N,L] x) => (y) <int64[1] four = {4}, int64[1] zero = {0}, int64[1] last = {-1},
-                    float fill = {-1.5}> {
+            """(float[N,L] x) => (y) <int64[1] four = {4}, int64[1] zero = {0},
+                    int64[1] last = {-1}, float fill = {-1.5}> {
                 length = Shape<start=1>(x)  minus = Neg(length)  missing = Mod(minus, four)
                 pads = Concat<axis=0>(zero, missing)  y = Pad(x, pads, fill, last) }""",
         ),
@@ -180,7 +180,8 @@ class TestMorePadding(Suite):
         ),
         case(
             "all_at_run_time",
-            "(float[3,4] x, int64[2] pads, float fill, int64[1] axes) => (y) { y = Pad(x, pads, fill, axes) }",
+            """(float[3,4] x, int64[2] pads, float fill, int64[1] axes) => (y) {
+                y = Pad(x, pads, fill, axes) }""",
             inputs=[{"pads": [1, -2], "axes": [-1]}, {"pads": [-1, 3], "axes": [0]}],
         ),
         case(

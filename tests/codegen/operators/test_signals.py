@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.codegen.harness import Suite, case, model_of, source_of
+from tests.codegen.harness import Suite, case, convert, model_of, pytorch, source_of
 from unonnx.errors import ConversionError
 
 
@@ -82,3 +82,21 @@ class TestMoreSignals(Suite):
 def test_refusals(shape, node, reason):
     with pytest.raises(ConversionError, match=reason):
         source_of(model_of(f"(float[{shape}] x) => (y) {{ y = {node} }}", opset=17))
+
+
+def _phase(spectrum):
+    text = f"""(float[1,8,2] x) => (y) <int64 zero = {{0}}, int64 one = {{1}}> {{
+        z = {spectrum}(x)  real = Gather<axis=2>(z, zero)  imaginary = Gather<axis=2>(z, one)
+        ratio = Div(imaginary, real)  y = Atan(ratio) }}"""
+    return case("phase", text, inputs={"x": np.tile([1, 1], (1, 8, 1))})
+
+
+def test_the_phase_of_an_empty_bin_is_finite(tmp_path):
+    steady = _phase("DFT")
+    [[angles]] = pytorch.run(steady, convert(steady.model, tmp_path, "pytorch"))
+    np.testing.assert_allclose(angles, [[np.pi / 4, *[0] * 7]], atol=1e-6)
+
+
+def test_other_quotients_are_not_guarded():
+    assert "where" in source_of(_phase("DFT").model)
+    assert "where" not in source_of(_phase("Relu").model)

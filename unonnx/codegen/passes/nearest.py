@@ -41,4 +41,5 @@ def rounds_alike(node: Node, precision: str) -> bool:
 
 def is_nearest_by_sizes(node: Node) -> bool:
     """Whether an "interpolate" node picks elements by no more than the ratios of its sizes."""
-    return node.attrs["mode"] == "nearest" and min(node.attrs["factors"] or [1]) >= 1
+    factors = node.attrs["factors"] or ()
+    return node.attrs["mode"] == "nearest" and all(factor >= 1 for factor in factors)

@@ -125,6 +125,11 @@ def test_an_index_must_be_one_that_the_reference_can_give():
     assert judge(expected, np.array([1, 5, 5, 5]), lambda: [other]).verdict == "mismatch"
 
 
+def test_a_single_chaotic_number_proves_nothing():
+    results = np.float32([[-1], [1]])
+    assert judge(np.float32([0.1]), np.float32([0.7]), lambda: results).verdict == "inconclusive"
+
+
 def test_nudges_are_tiny_and_keep_exact_ties():
     moved = nudged(VALUES, 0, 1)
     assert np.count_nonzero(moved != VALUES) > 990

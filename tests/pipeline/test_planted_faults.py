@@ -1,5 +1,7 @@
 """No miss: every planted fault gives `mismatch`, at the node and the line that hold it."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from tests.pipeline.models import edit, generate_beside, source_of
 from tests.pipeline.network import BLOCKS, build_network
 from tests.support import require_program
+from unonnx import codegen
 
 CONVS = ["/stem/Conv", "/refine/Conv"]
 LINEARS = [f"/blocks.{at}/{name}/MatMul" for at in range(BLOCKS) for name in ("mix", "up", "down")]
@@ -96,6 +99,19 @@ def test_a_wrong_line_is_found_after_lines_have_moved(check, tmp_path, old, new,
         assert f"{edited.split()[0]}(" in blamed_line(report, bundle)
     else:
         assert report.divergence.line == line
+
+
+def test_instances_that_run_in_another_order_are_not_blamed(check, tmp_path, monkeypatch):
+    def reversed_trace(*arguments, **keywords):
+        found = trace(*arguments, **keywords)
+        return replace(found, probes=[instances[::-1] for instances in found.probes])
+
+    model, bundle = convert(tmp_path, 0)
+    trace = codegen.trace
+    monkeypatch.setattr(codegen, "trace", reversed_trace)
+    layers = check(model, bundle, layers=True).input_sets[0].layers
+    assert {layer.verdict for layer in layers} == {"match"}
+    assert [layer.pass_number for layer in layers if layer.node in NORMS] == [1, 2, 3, 4]
 
 
 def test_two_percent_is_found_in_float16(check, tmp_path):

@@ -32,7 +32,7 @@ def judge(expected: Array, actual: Array, vary: Callable[[], Sequence[Array]]) -
         return Judgement("match", None, result.errors)
     variants = vary()
     noises = [compare("", expected, variant) for variant in variants]
-    is_steady = all(_is_steady(noise, expected.size) for noise in noises)
+    is_steady = all(_is_steady(noise, expected) for noise in noises)
     alike = [a for a in (expected, *variants) if (a.shape, a.dtype) == (actual.shape, actual.dtype)]
     is_explained = bool(alike) and _fault(compare("", _nearest(actual, alike), actual)) is None
     if is_explained and is_steady:
@@ -52,10 +52,12 @@ def _fault(result: OutputResult) -> str | None:
     return None
 
 
-def _is_steady(noise: OutputResult, size: int) -> bool:
+def _is_steady(noise: OutputResult, expected: Array) -> bool:
     if noise.errors is None:
         return noise.verdict != "mismatch"
-    return noise.errors.elements_out_of_tolerance <= max(2, _MAX_TIE_SHARE * size)
+    # One tie swaps two indices, however few there are.
+    allowed = max(0 if is_float(expected.dtype) else 2, _MAX_TIE_SHARE * expected.size)
+    return noise.errors.elements_out_of_tolerance <= allowed
 
 
 def _nearest(actual: Array, results: list[Array]) -> Array:

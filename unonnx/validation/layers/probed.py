@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,21 @@ class Sighting:
     mark: int
     pass_number: int
     pass_count: int
+    passes: list["Sighting"]
+    """This result in every pass, this one included."""
     is_taken: bool = False
+
+    def trade_for(self, fits: Callable[[Recorded], bool]) -> None:
+        """Swap records with another pass, if its record fits and this one's doesn't.
+
+        Independent instances of a class may run in another order than the compiler lists them in.
+        """
+        others = [other for other in self.passes if not other.is_taken]
+        if not others or fits(self.tensor):
+            return
+        if other := next((other for other in others if fits(other.tensor)), None):
+            self.tensor, other.tensor = other.tensor, self.tensor
+            self.pass_number, other.pass_number = other.pass_number, self.pass_number
 
 
 class ProbedSource:
@@ -63,6 +78,7 @@ class ProbedSource:
         found: dict[str, deque[tuple[Sighting, Probe]]] = defaultdict(deque)
         totals = Counter(mark for mark, _ in journal.calls)
         passes: Counter[int] = Counter()
+        alike: dict[tuple[int, int], list[Sighting]] = defaultdict(list)
         for mark, results in journal.calls:
             passes[mark] += 1
             probes = self._probes[mark]
@@ -72,7 +88,10 @@ class ProbedSource:
                 continue  # Neither a count nor a name can tell which instance this was.
             for position, tensor in enumerate(results):
                 if tensor is not None:
-                    sighting = Sighting(tensor, mark, passes[mark], totals[mark])
+                    sighting = Sighting(
+                        tensor, mark, passes[mark], totals[mark], alike[mark, position]
+                    )
+                    sighting.passes.append(sighting)
                     for probe in probes:
                         for name in filter(None, probe.values[position : position + 1]):
                             found[name].append((sighting, probe))

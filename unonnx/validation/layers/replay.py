@@ -4,6 +4,7 @@ A recorded value replaces the reference's only once it has been checked. The out
 last in the same way, so code without probes is covered by whichever check comes after it.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import onnx
 
 from unonnx.codegen.emit.tracing import Probe
 from unonnx.report import LayerResult, Place
+from unonnx.validation.compare import compare
 from unonnx.validation.layers.draws import ImpossibleDraw, quantiles
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
 from unonnx.validation.layers.journal import Journal, Recorded
@@ -88,7 +90,8 @@ class Replay:
                     self._check_node(node)
         except StopIteration as end:
             self._outputs = dict(zip((out.name for out in graph.output), end.value, strict=True))
-        except ReferenceFailed as error:
+        except (ReferenceFailed, ValueError) as error:
+            # After a value of the wrong shape, a condition or a loop's results may not fit.
             self.failure = str(error)
 
     def outputs(self) -> Tensors | None:
@@ -149,6 +152,9 @@ class Replay:
         if sum(other.position in self._skipped for other in part.nodes) > _MAX_SKIPPED:
             raise ReferenceFailed("too many values in a row differ")
         expected = part.run(part.inputs)
+        if not self._unseen_draw(part):
+            for flat, (_, sighting, _) in seen.items():
+                sighting.trade_for(partial(_is_close, expected[flat]))
         loaders = {
             flat: partial(
                 _as_onnx_has_it, sighting.tensor, expected[flat].dtype, expected[flat].ndim
@@ -245,6 +251,13 @@ class Replay:
 
 def _variants(part: Part) -> Callable[[], list[Tensors]]:
     return cache(lambda: list(nudged_runs(part.run, part.inputs, _NUDGE_PAIRS)))
+
+
+def _is_close(expected: Array, tensor: Recorded) -> bool:
+    if math.prod(tensor.shape) != expected.size:
+        return False
+    actual = _as_onnx_has_it(tensor, expected.dtype, expected.ndim)
+    return compare("", expected, actual).verdict != "mismatch"
 
 
 def _as_onnx_has_it(tensor: Recorded, dtype: np.dtype[np.generic], rank: int) -> Array:

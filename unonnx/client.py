@@ -14,7 +14,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from unonnx.errors import ConversionError, UsageError
-from unonnx.options import Options, Target
+from unonnx.options import Device, Options, Target
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
 from unonnx.store.schemas import (
@@ -79,6 +79,10 @@ class Client:
         data: StrPath | Iterable[StrPath] = (),
         inputs: StrPath | Iterable[StrPath] = (),
         dims: Mapping[str, int] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        device: Device = "auto",
+        layers: bool = False,
         validate: bool = True,
         simplify: bool = True,
         force: bool = False,
@@ -94,6 +98,10 @@ class Client:
                 data=data,
                 inputs=inputs,
                 dims=dims,
+                rtol=rtol,
+                atol=atol,
+                device=device,
+                layers=layers,
                 validate=validate,
                 simplify=simplify,
             )
@@ -108,6 +116,10 @@ class Client:
         data: StrPath | Iterable[StrPath] = (),
         inputs: StrPath | Iterable[StrPath] = (),
         dims: Mapping[str, int] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        device: Device = "auto",
+        layers: bool = False,
         validate: bool = True,
         simplify: bool = True,
         idempotency_key: str | None = None,
@@ -116,7 +128,15 @@ class Client:
         model = Path(model)
         try:
             options = Options.model_validate(
-                {"validate": validate, "simplify": simplify, "dims": dims or {}}
+                {
+                    "validate": validate,
+                    "simplify": simplify,
+                    "dims": dims or {},
+                    "rtol": rtol,
+                    "atol": atol,
+                    "device": device,
+                    "layers": layers,
+                }
             )
         except ValidationError as error:
             raise UsageError(str(error)) from None

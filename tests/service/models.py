@@ -24,15 +24,17 @@ def unsupported():
 
 
 def endless():
-    """A Loop with no trip count, whose condition stays true."""
+    """A Loop with no trip count, whose condition depends on the data and stays true."""
     return onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 17]>
         endless (float[4] x) => (float[4] y) {
             yes = Constant<value = bool {1}>()
             y = Loop("", yes, x) <body = step (int64 i, bool go, float[4] a)
                                         => (bool on, float[4] b) {
-                on = Identity(go)
                 b = Sin(a)
+                top = ReduceMax<keepdims = 0>(b)
+                two = Constant<value = float {2}>()
+                on = Less(top, two)
             }>
         }
     """)

@@ -92,7 +92,14 @@ def test_the_client_sends_external_data_and_inputs(server, tmp_path):
     model, data = models.save_with_external_data(tmp_path)
     np.savez(tmp_path / "mine.npz", x=np.linspace(-2, 2, 28, dtype=np.float32).reshape(7, 4))
     with unonnx.Client(server.url) as client:
-        report = client.convert(model, tmp_path / "out", data=[data], inputs=tmp_path / "mine.npz")
+        report = client.convert(
+            model,
+            tmp_path / "out",
+            data=[data],
+            inputs=tmp_path / "mine.npz",
+            rtol=0.01,
+            device="cpu",
+        )
         conversion = next(client.conversions("succeeded"))
         assert client.report(conversion.id) == report
         client.delete(conversion.id)
@@ -100,6 +107,7 @@ def test_the_client_sends_external_data_and_inputs(server, tmp_path):
             client.get(conversion.id)
     assert gone.value.problem.status == 404
     assert report.verdict == "match"
+    assert (report.options.rtol, report.options.device) == (0.01, "cpu")
     assert [7, 4] in [run.inputs["x"].shape for run in report.input_sets]
     assert (tmp_path / "out" / "model.py").is_file()
 

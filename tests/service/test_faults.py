@@ -32,7 +32,9 @@ def connect(server, **how):
 
 def submit(http, name="m.onnx", model=None, **form):
     """Give each job a name of its own, or it gets an earlier one's result."""
-    files = {"model": (name, (model or models.dense()).SerializeToString())}
+    model = model or models.dense()
+    model.producer_name = name
+    files = {"model": (name, model.SerializeToString())}
     response = http.post(ROUTE, files=files, data={"options": '{"validate": false}'} | form)
     assert response.status_code == 202, response.text
     return response.json()["id"]

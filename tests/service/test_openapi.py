@@ -6,10 +6,11 @@ import sys
 from tests.service import processes
 from tests.service.test_faults import connect, outcome, submit
 
-# A document can't say that a file needs a name, or that a cursor must come from an earlier page.
+# A schema can't say that files need distinct names, or that an Idempotency-Key binds a request.
 _CONFIG = """
-[checks.positive_data_acceptance]
-expected-statuses = ["2xx", "404", "409", "422"]
+[[operations]]
+include-name = "POST /v1/conversions"
+checks.positive_data_acceptance.expected-statuses = ["202", "422"]
 
 [[operations]]
 include-path-regex = "/(report|files/.*|bundle.zip|events)$"

@@ -13,7 +13,7 @@ from unonnx.worker.housekeeping import tidy
 
 def test_a_repeated_request_gets_the_result_and_can_outlive_the_first(http, finish, stored_files):
     first = http.get(f"{ROUTE}/{finish(submit(http).json()['id'])}").json()
-    response = submit(http)
+    response = submit(http, ("model", ("renamed.onnx", b"model")))
     second = response.json()
     assert (response.status_code, second["reused_from"]) == (202, first["id"])
     assert all(second[name] == first[name] for name in ("status", "verdict", "reason", "files"))

@@ -108,3 +108,10 @@ def test_a_confined_child_can_do_only_its_work():
 
 def test_it_is_the_sandbox_that_refuses():
     assert try_each(confined=False) == dict.fromkeys(ALLOWED | REFUSED, True)
+
+
+def test_a_data_folder_that_jobs_could_read_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    assert missing_protections(tmp_path / "data") == []
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    assert "data folder" in missing_protections(tmp_path / "data")[0]

@@ -1,7 +1,6 @@
 """Routes that start, show and end conversions."""
 
 import logging
-import re
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -11,7 +10,7 @@ from fastapi.sse import EventSourceResponse
 
 from unonnx.app.access import ID_PATTERN, Owner, TheJob, find_job
 from unonnx.app.intake import take_in
-from unonnx.app.problems import ProblemError, invalid_request
+from unonnx.app.problems import ProblemError
 from unonnx.app.service import TheService
 from unonnx.app.submission import FORM_SCHEMA
 from unonnx.app.waiting import Waiter
@@ -25,6 +24,7 @@ router = APIRouter(prefix="/v1/conversions", tags=["conversions"])
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_CURSOR = f"^[0-9]{{1,17}}-{ID_PATTERN}$"
 
 IdempotencyKey = Annotated[
     str | None,
@@ -64,7 +64,9 @@ def list_conversions(
     service: TheService,
     owner: Owner,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
-    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+    cursor: Annotated[
+        str | None, Query(pattern=_CURSOR, description="The `next` of the page before.")
+    ] = None,
     status: Status | None = None,
 ) -> ConversionPage:
     """List the key's conversions, newest first."""
@@ -120,7 +122,5 @@ def _cursor(last: Conversion) -> str:
 
 
 def _parse_cursor(cursor: str) -> tuple[datetime, str]:
-    match = re.fullmatch(f"([0-9]{{1,17}})-({ID_PATTERN})", cursor)
-    if match is None:
-        raise invalid_request("The cursor is not the `next` of an earlier page.")
-    return _EPOCH + int(match[1]) * _MICROSECOND, match[2]
+    microseconds, _, id = cursor.partition("-")
+    return _EPOCH + int(microseconds) * _MICROSECOND, id

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from http import HTTPMethod
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,6 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from unonnx.store.blobs import StorageError, StorageFull
 from unonnx.store.schemas import Problem, ProblemKind
@@ -49,7 +51,9 @@ def add_problem_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def plain(request: Request, error: HTTPException) -> Response:
-        return _respond(Problem.of_status(error.status_code, error.detail), error.headers)
+        # Starlette names only the methods of the first route that has the path.
+        headers = {"Allow": _methods_of(request)} if error.status_code == 405 else error.headers
+        return _respond(Problem.of_status(error.status_code, error.detail), headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -79,6 +83,17 @@ def add_problem_handlers(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def unexpected(request: Request, error: Exception) -> Response:
         return _respond(Problem.of_status(500, "The server's log has the cause."))
+
+
+def _methods_of(request: Request) -> str:
+    return ", ".join(
+        method
+        for method in HTTPMethod
+        if any(
+            route.matches({**request.scope, "method": method})[0] == Match.FULL
+            for route in request.app.routes
+        )
+    )
 
 
 def _respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

@@ -77,7 +77,7 @@ def _apply_setting(submission: Submission, name: str, text: str) -> None:
         if name == "target":
             submission.target = TypeAdapter(Target).validate_python(text)
         elif text:
-            submission.options = Options.model_validate_json(text)
+            submission.options = Options.model_validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
         raise invalid_request(describe_faults(error.errors(), name)) from None
 

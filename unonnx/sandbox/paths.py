@@ -49,11 +49,17 @@ def installed_software() -> list[tuple[str, int]]:
         *filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)),
     ]
     rules = [(str(path), landlock.READ) for path in readable]
-    for entry in sys.path:
+    # A job's Python runs with -P, which leaves out the script's or the working folder.
+    for entry in sys.path if sys.flags.safe_path else sys.path[1:]:
         # An editable install puts the checkout here, and the data folder is often inside that.
         is_checkout = Path(entry, "pyproject.toml").exists()
         rules.append((entry, landlock.LIST if is_checkout else landlock.READ))
     return [*rules, ("/dev/null", landlock.OVERWRITE)]
+
+
+def is_readable(folder: Path) -> bool:
+    readable = (Path(path) for path, access in installed_software() if access == landlock.READ)
+    return any(folder.resolve().is_relative_to(path.resolve()) for path in readable)
 
 
 def gpu_devices() -> list[tuple[str, int]]:

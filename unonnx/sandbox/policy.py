@@ -86,7 +86,7 @@ def current_sandbox() -> Sandbox | None:
     return _current.get()
 
 
-def missing_protections() -> list[str]:
+def missing_protections(data_dir: Path | None = None) -> list[str]:
     """What a job can do on this system, although it shouldn't."""
     version = landlock.version()
     needs = {
@@ -100,5 +100,8 @@ def missing_protections() -> list[str]:
             seccomp.available()
         ),
         "Jobs have no memory limit: that needs Linux.": sys.platform == "linux",
+        "Jobs can read the data folder: it lies among installed software or on PYTHONPATH.": (
+            data_dir is None or not data_dir.exists() or not paths.is_readable(data_dir)
+        ),
     }
     return [gap for gap, met in needs.items() if not met]

@@ -43,10 +43,12 @@ class Submission:
     def fingerprint(self) -> str:
         # Inputs keep their order, because the report lists them in it.
         inputs = [(file.name, file.sha256) for file in self.uploads if file.role == "inputs"]
-        others = sorted((f.role, f.name, f.sha256) for f in self.uploads if f.role != "inputs")
+        data = sorted((file.name, file.sha256) for file in self.uploads if file.role == "data")
+        # What the model's own file is called changes nothing in the bundle.
+        model = [file.sha256 for file in self.uploads if file.role == "model"]
         # Without defaults, so that a new option doesn't change the fingerprints already stored.
         chosen = self.options.model_dump(mode="json", exclude_defaults=True)
-        request = json.dumps([self.target, chosen, inputs, others], sort_keys=True)
+        request = json.dumps([self.target, chosen, model, data, inputs], sort_keys=True)
         return hashlib.sha256(request.encode()).hexdigest()
 
 

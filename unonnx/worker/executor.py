@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from unonnx.errors import UsageError
 from unonnx.sandbox import missing_protections
 from unonnx.store.records import Queue
+from unonnx.store.settings import Settings
 from unonnx.store.state import Store
 from unonnx.store.workers import Worker
 from unonnx.worker import scratch
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 class Executor:
     def __init__(self, store: Store, queues: Sequence[Queue]) -> None:
         self._store = store
-        self._worker = Worker(uuid.uuid4().hex, queues, _check_sandbox(store.settings.sandbox))
+        self._worker = Worker(uuid.uuid4().hex, queues, _check_sandbox(store.settings))
         self._presence = Repeater("announce this worker", self._announce)
         self._deadline = math.inf
 
@@ -56,10 +57,10 @@ class Executor:
         self._store.workers.announce(self._worker)
 
 
-def _check_sandbox(setting: str) -> list[str]:
+def _check_sandbox(settings: Settings) -> list[str]:
     off = ["Jobs are not confined: UNONNX_SANDBOX is off."]
-    missing = off if setting == "off" else missing_protections()
-    if missing and setting == "required":
+    missing = off if settings.sandbox == "off" else missing_protections(settings.data_dir)
+    if missing and settings.sandbox == "required":
         raise UsageError(" ".join(["UNONNX_SANDBOX is `required`, but:", *missing]))
     for gap in missing:
         log.warning("%s", gap)

@@ -1,11 +1,12 @@
 """How Rust and Burn spell numbers, types and names."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from unonnx.codegen.emit.code import Code, code, infix, text_of
+from unonnx.codegen.emit.code import Code, code, infix, text_of, variables
 from unonnx.codegen.emit.integers import IntegerSyntax, Number
 from unonnx.codegen.emit.numbers import float_text
 from unonnx.codegen.emit.support import support_functions
@@ -120,6 +121,13 @@ def string_literal(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
+def _receiver(number: Code, signed: bool = False) -> Code:
+    """Rust can't call a method on a literal whose type it doesn't know."""
+    text = text_of(number)
+    is_literal = re.fullmatch(r"-?\d+", text) and not any(variables(number))
+    return code("{}", f"{text}_{'i64' if signed else 'usize'}") if is_literal else number
+
+
 class RustIntegers(IntegerSyntax):
     conjunction, disjunction = "&&", "||"
 
@@ -131,7 +139,7 @@ class RustIntegers(IntegerSyntax):
     def apply(self, atom: Atom, operands: list[Code], signed: bool) -> Code:
         a, b = operands
         if atom.kind in ("min", "max"):
-            return code(f"{{}}.{atom.kind}({{}})", a, b)
+            return code(f"{{}}.{atom.kind}({{}})", _receiver(a, signed), b)
         if not signed:
             return infix("/" if atom.kind == "//" else "%", operands)
         divisor = atom.args[1]
@@ -155,7 +163,8 @@ class RustIntegers(IntegerSyntax):
         return code("{}.clamp({}, {})", number, low, high)
 
     def ceil_divide(self, dividend: Code, divisor: Code) -> Code:
-        return code("{}.div_ceil({})", dividend, divisor)
+        return code("{}.div_ceil({})", _receiver(dividend), divisor)
 
     def divides(self, dividend: Code, divisor: Code, holds: bool) -> Code:
-        return code(f"{'' if holds else '!'}{{}}", code("{}.is_multiple_of({})", dividend, divisor))
+        is_multiple = code("{}.is_multiple_of({})", _receiver(dividend), divisor)
+        return is_multiple if holds else code("!{}", is_multiple)

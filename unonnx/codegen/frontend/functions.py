@@ -10,6 +10,14 @@ from unonnx.codegen.ir.graph import Unsupported, Value
 
 Attributes = dict[str, AttributeProto]
 
+_WHY_NOT = {
+    "ImageDecoder": "neither target decodes image files; give the model the decoded pixels",
+    **dict.fromkeys(
+        ["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"],
+        "neither target has tensors of strings; do this step before the model",
+    ),
+}
+
 
 def attributes_of(node: onnx.NodeProto, caller: Attributes) -> Attributes:
     """The node's attributes, with those that refer to the calling node's filled in."""
@@ -30,7 +38,7 @@ def standard_schema(name: str, domain: str, opset: int) -> onnx.defs.OpSchema:
         raise Unsupported(f"no such operator is known in {where}")
     schema = onnx.defs.get_schema(name, opset, domain)
     if not has_standard_body(schema):
-        raise Unsupported("the operator is not supported")
+        raise Unsupported(_WHY_NOT.get(name, "the operator is not supported"))
     return schema
 
 

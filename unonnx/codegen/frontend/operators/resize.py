@@ -34,7 +34,7 @@ def _elements(vector: Value) -> list[Value]:
     if vector.producer and vector.producer.op == "concat":
         return [element for part in vector.producer.operands for element in _elements(part)]
     if not isinstance(count := vector.size, int):
-        raise Invalid("the length of its scales or its region is known only at run time")
+        raise Unsupported("the length of its scales or its region is known only at run time")
     return [ops.index(ops.cast(vector, FLOAT32), 0, at) for at in range(count)]
 
 

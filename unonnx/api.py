@@ -12,6 +12,7 @@ from unonnx.errors import UsageError
 from unonnx.options import Device, Options, Target
 from unonnx.pipeline import run_pipeline, validate_again
 from unonnx.pipeline.bundle import generate_bundle
+from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
 
@@ -37,6 +38,7 @@ def generate(
         start = time.monotonic()
         report = generate_bundle(model, bundle, target, options)
         report.timings = {"generate": round(time.monotonic() - start, 3)}
+        report.files = bundle_digests(bundle)
         report.write(bundle)
     return report
 

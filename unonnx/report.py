@@ -171,6 +171,7 @@ class Report(BaseModel):
     operators_after: dict[str, int] | None = None
     is_random: bool | None = None
     disabled_fusions: list[str] = Field(default=[], description="Left out after a mismatch.")
+    files: dict[str, str] = Field(default={}, description="Each file's SHA-256, as generated.")
 
     reference: Literal["onnxruntime", "onnx.reference"] | None = None
     device: str | None = Field(default=None, description="Where the bundle really ran.")

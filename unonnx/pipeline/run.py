@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from unonnx.errors import ConversionError, UsageError
 from unonnx.options import Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_target
+from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.process import Crashed, read_child_lines
 from unonnx.report import Report
@@ -65,6 +66,8 @@ def validate_again(
         earlier = None
     target = find_target(bundle, preferred=earlier.target if earlier else None)
     report = blank_report(model, target, _with_default_device(options))
+    # Not taken anew, so that edits still show as edits after they have been validated.
+    report.files = earlier.files if earlier else {}
     if earlier and (earlier.model_sha256, earlier.target) == (report.model_sha256, target):
         kept = {"simplify": earlier.options.simplify, "dims": earlier.options.dims | options.dims}
         report.options = report.options.model_copy(update=kept)
@@ -124,6 +127,8 @@ def _run(
         report.reason = f"Validation broke off in its {stages.current} stage. {crash}"
     assert report is not None
     report.timings = stages.timings()
+    if job.report is None:
+        report.files = bundle_digests(job.bundle)
     report.write(job.bundle)
     return report
 

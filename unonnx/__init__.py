@@ -7,13 +7,19 @@ if TYPE_CHECKING:
     from unonnx.api import convert, generate, validate
     from unonnx.client import Client
     from unonnx.errors import Blocker, ConversionError, UsageError
+    from unonnx.remote.errors import ServerError
     from unonnx.report import Report
+    from unonnx.store.schemas import BundleFile, Conversion, Problem
 
 __all__ = [
     "Blocker",
+    "BundleFile",
     "Client",
+    "Conversion",
     "ConversionError",
+    "Problem",
     "Report",
+    "ServerError",
     "UsageError",
     "convert",
     "generate",
@@ -23,9 +29,13 @@ __all__ = [
 # Each name is imported on first use, so that no process pays for a part it doesn't need.
 _MODULES = {
     "Blocker": "errors",
+    "BundleFile": "store.schemas",
     "Client": "client",
+    "Conversion": "store.schemas",
     "ConversionError": "errors",
+    "Problem": "store.schemas",
     "Report": "report",
+    "ServerError": "remote.errors",
     "UsageError": "errors",
     "convert": "api",
     "generate": "api",

@@ -1,65 +1,69 @@
 """A typed client for the REST API. It imports neither torch nor onnx, so it starts fast."""
 
-import hashlib
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path, PureWindowsPath
-from typing import Any, Self, TypeVar
-from urllib.parse import quote
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack, get_args
 
-import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from unonnx.errors import ConversionError, UsageError
+from unonnx.errors import UsageError
 from unonnx.options import Device, Options, Target
 from unonnx.pipeline.staging import staged
-from unonnx.report import Report
-from unonnx.store.schemas import (
-    BundleFile,
-    Conversion,
-    ConversionPage,
-    Problem,
-    ProblemKind,
-    Status,
-)
-
-__all__ = ["BundleFile", "Client", "Conversion", "Problem", "ServerError"]
+from unonnx.remote.connection import CONVERSIONS, Connection, parse, route_of
+from unonnx.remote.download import fetch_bundle
+from unonnx.remote.errors import ServerError
+from unonnx.remote.external_data import external_data_files
+from unonnx.remote.stages import announce_stages
+from unonnx.remote.upload import Upload, form_files, readable_file
+from unonnx.report import REPORT_FILE, Report
+from unonnx.store.schemas import Conversion, ConversionPage, Status, WebhookSecret
 
 StrPath = str | os.PathLike[str]
-_Document = TypeVar("_Document", bound=BaseModel)
+# Called with "upload" or "download", the bytes that are done, and the total.
+OnTransfer = Callable[[str, int, int], None]
 
-_ROUTE = "v1/conversions"
 # Under the 60 s after which common proxies close an idle connection.
 _LONG_POLL_SECONDS = 30
+_LARGE_UPLOAD_BYTES = 16 * 2**20
 
 
-class ServerError(Exception):
-    """The server was unreachable or didn't do what was asked. `problem` is its answer, if any."""
+class Choices(TypedDict, total=False):
+    """The keyword arguments that a conversion takes, here and in `unonnx.convert` alike.
 
-    def __init__(self, message: str, problem: Problem | None = None) -> None:
-        super().__init__(message)
-        self.problem = problem
+    Those in _FILE_FIELDS are uploaded. The rest are the fields of `Options`.
+    """
+
+    inputs: StrPath | Iterable[StrPath]
+    dims: Mapping[str, int] | None
+    rtol: float | None
+    atol: float | None
+    device: Device
+    layers: bool
+    validate: bool
+    simplify: bool
+
+
+_FILE_FIELDS = ("inputs",)
+
+
+def _ignore(*news: object) -> None:
+    pass
 
 
 class Client:
-    """A connection to an unonnx server. `api_key` defaults to UNONNX_API_KEY."""
+    """A connection to an unonnx server. `api_key` defaults to UNONNX_API_KEY.
+
+    A request is repeated after a dropped connection, and while the server is busy or restarting.
+    """
 
     def __init__(self, url: str, api_key: str | None = None) -> None:
-        try:
-            base = httpx.URL(url)
-        except httpx.InvalidURL as error:
-            raise UsageError(f"{url!r} is not a URL: {error}") from None
-        if base.scheme not in ("http", "https") or not base.host:
-            raise UsageError(f"{url!r} is not a server's URL, such as http://127.0.0.1:8000.")
-        api_key = api_key or os.environ.get("UNONNX_API_KEY")
-        self._http = httpx.Client(
-            base_url=base,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            timeout=httpx.Timeout(4 * _LONG_POLL_SECONDS, connect=10),
-        )
+        self._connection = Connection(url, api_key or os.environ.get("UNONNX_API_KEY"))
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +72,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._connection.http.close()
 
     def convert(
         self,
@@ -76,94 +80,60 @@ class Client:
         out: StrPath,
         target: Target = "pytorch",
         *,
-        data: StrPath | Iterable[StrPath] = (),
-        inputs: StrPath | Iterable[StrPath] = (),
-        dims: Mapping[str, int] | None = None,
-        rtol: float | None = None,
-        atol: float | None = None,
-        device: Device = "auto",
-        layers: bool = False,
-        validate: bool = True,
-        simplify: bool = True,
         force: bool = False,
+        on_stage: Callable[[str], None] = _ignore,
+        on_transfer: OnTransfer = _ignore,
+        **choices: Unpack[Choices],
     ) -> Report:
         """Upload a model, wait, and write its bundle to the folder `out`, whatever the verdict.
 
-        Raises ConversionError if the model is refused, and UsageError for an unusable argument.
+        Raises ConversionError if the model is refused, UsageError for an unusable argument, and
+        otherwise ServerError. An interruption such as Ctrl-C cancels the conversion.
         """
         with staged(Path(out), force=force) as folder:
-            submitted = self.submit(
-                model,
-                target,
-                data=data,
-                inputs=inputs,
-                dims=dims,
-                rtol=rtol,
-                atol=atol,
-                device=device,
-                layers=layers,
-                validate=validate,
-                simplify=simplify,
-            )
-            self._fetch_bundle(self.wait(submitted.id), folder)
-            return Report.read(folder)
+            conversion = self.submit(model, target, on_transfer=on_transfer, **choices)
+            try:
+                if not conversion.finished:
+                    announce_stages(self._connection, conversion.id, on_stage)
+                    conversion = self.wait(conversion.id)
+            except (KeyboardInterrupt, SystemExit):
+                on_stage("cancel")
+                self._abandon(conversion.id)
+                raise
+            fetch_bundle(self._connection, conversion, folder, partial(on_transfer, "download"))
+            return parse(Report, (folder / REPORT_FILE).read_bytes())
 
     def submit(
         self,
         model: StrPath,
         target: Target = "pytorch",
         *,
-        data: StrPath | Iterable[StrPath] = (),
-        inputs: StrPath | Iterable[StrPath] = (),
-        dims: Mapping[str, int] | None = None,
-        rtol: float | None = None,
-        atol: float | None = None,
-        device: Device = "auto",
-        layers: bool = False,
-        validate: bool = True,
-        simplify: bool = True,
+        webhook: str | None = None,
         idempotency_key: str | None = None,
+        on_transfer: OnTransfer = _ignore,
+        **choices: Unpack[Choices],
     ) -> Conversion:
-        """Queue a conversion. `data` lists the model's external data files, which lie beside it."""
-        model = Path(model)
-        try:
-            options = Options.model_validate(
-                {
-                    "validate": validate,
-                    "simplify": simplify,
-                    "dims": dims or {},
-                    "rtol": rtol,
-                    "atol": atol,
-                    "device": device,
-                    "layers": layers,
-                }
-            )
-        except ValidationError as error:
-            raise UsageError(str(error)) from None
-        parts = [
-            ("model", model.name, model),
-            *(("data", _location(path, model), path) for path in _paths(data)),
-            *(("inputs", path.name, path) for path in _paths(inputs)),
-        ]
-        with ExitStack() as stack:
-            try:
-                files = [
-                    (field, (name, stack.enter_context(path.open("rb"))))
-                    for field, name, path in parts
-                ]
-            except OSError as error:
-                raise UsageError(f"Can't read {error.filename}: {error.strerror}.") from None
-            return self._call(
-                Conversion,
-                "POST",
-                _ROUTE,
-                data={"target": target, "options": options.model_dump_json(exclude_defaults=True)},
-                files=files,
-                headers={"Idempotency-Key": idempotency_key} if idempotency_key else {},
-            )
+        """Upload a model with its external data, and queue its conversion."""
+        if target not in get_args(Target):
+            raise UsageError(f"Unknown target {target!r}. Choose {' or '.join(get_args(Target))}.")
+        fields = {"target": target, "options": _options_json(choices)}
+        uploads = _uploads(readable_file(model), choices)
+        files = form_files(uploads, partial(on_transfer, "upload"))
+        if sum(upload.path.stat().st_size for upload in uploads) > _LARGE_UPLOAD_BYTES:
+            # A wrong key or URL would otherwise show only once everything has been sent.
+            self._connection.call(ConversionPage, "GET", CONVERSIONS, params={"limit": 1})
+        return self._connection.call(
+            Conversion,
+            "POST",
+            CONVERSIONS,
+            data=fields | ({"webhook": webhook} if webhook else {}),
+            files=files,
+            # With it, a retry whose first try did arrive starts no second job.
+            headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
+        )
 
     def get(self, id: str) -> Conversion:
-        return self._call(Conversion, "GET", _route(id))
+        return self._connection.call(Conversion, "GET", route_of(id))
 
     def wait(self, id: str, timeout: float | None = None) -> Conversion:
         """The conversion once it has finished. After a TimeoutError it goes on running."""
@@ -171,7 +141,7 @@ class Client:
         while True:
             seconds = math.ceil(min(max(deadline - time.monotonic(), 0), _LONG_POLL_SECONDS))
             prefer = {"Prefer": f"wait={seconds}"}
-            conversion = self._call(Conversion, "GET", _route(id), headers=prefer)
+            conversion = self._connection.call(Conversion, "GET", route_of(id), headers=prefer)
             if conversion.finished:
                 return conversion
             if time.monotonic() >= deadline:
@@ -183,105 +153,58 @@ class Client:
         """Every conversion, newest first."""
         query: dict[str, str] = {"status": status} if status else {}
         while True:
-            page = self._call(ConversionPage, "GET", _ROUTE, params=query)
+            page = self._connection.call(ConversionPage, "GET", CONVERSIONS, params=query)
             yield from page.items
             if page.next is None:
                 return
             query["cursor"] = page.next
 
     def report(self, id: str) -> Report:
-        return self._call(Report, "GET", f"{_route(id)}/report")
+        return self._connection.call(Report, "GET", f"{route_of(id)}/report")
 
-    def download(self, id: str, out: StrPath, *, force: bool = False) -> None:
+    def download(
+        self, id: str, out: StrPath, *, force: bool = False, on_transfer: OnTransfer = _ignore
+    ) -> None:
         """Write the bundle to the folder `out`, once every file has its listed SHA-256."""
         with staged(Path(out), force=force) as folder:
-            self._fetch_bundle(self.get(id), folder)
+            fetch_bundle(self._connection, self.get(id), folder, partial(on_transfer, "download"))
 
     def cancel(self, id: str) -> Conversion:
-        return self._call(Conversion, "POST", f"{_route(id)}/cancel")
+        return self._connection.call(Conversion, "POST", f"{route_of(id)}/cancel")
 
     def delete(self, id: str) -> None:
-        with self._request("DELETE", _route(id)):
+        self._connection.read("DELETE", route_of(id))
+
+    def webhook_secret(self) -> str:
+        """The secret that signs this key's webhooks."""
+        return self._connection.call(WebhookSecret, "GET", "v1/webhook-secret").secret
+
+    def _abandon(self, id: str) -> None:
+        """One short try, since whoever interrupted is waiting."""
+        route = f"{route_of(id)}/cancel"
+        with suppress(ServerError), self._connection.open("POST", route, timeout=5):
             pass
 
-    def _fetch_bundle(self, conversion: Conversion, folder: Path) -> None:
-        if conversion.status != "succeeded":
-            raise _why_no_bundle(conversion)
-        for file in conversion.files:
-            # Windows paths take either slash and a drive, so this covers every system.
-            path = PureWindowsPath(file.path)
-            if path.anchor or ".." in path.parts:
-                raise ServerError(f"The server lists a file outside the bundle: {file.path!r}.")
-            destination = folder.joinpath(*path.parts)
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            digest = hashlib.sha256()
-            route = f"{_route(conversion.id)}/files/{quote(file.path)}"
-            with self._request("GET", route) as response, destination.open("wb") as output:
-                for chunk in response.iter_bytes():
-                    digest.update(chunk)
-                    output.write(chunk)
-            if digest.hexdigest() != file.sha256:
-                raise ServerError(f"{file.path} arrived damaged: its SHA-256 is not as listed.")
 
-    def _call(self, document: type[_Document], method: str, route: str, **how: Any) -> _Document:
-        with self._request(method, route, **how) as response:
-            try:
-                return document.model_validate_json(response.read())
-            except ValidationError as error:
-                raise ServerError(f"The answer is not an unonnx {document.__name__}.") from error
-
-    @contextmanager
-    def _request(self, method: str, route: str, **how: Any) -> Iterator[httpx.Response]:
-        try:
-            while True:
-                with self._http.stream(method, route, **how) as response:
-                    if response.is_success:
-                        yield response
-                        return
-                    refusal = _refusal(response)
-                pause = response.headers.get("Retry-After", "")
-                limited = refusal.problem and refusal.problem.type == ProblemKind.RATE_LIMITED.uri
-                if not (limited and pause.isdecimal()):
-                    raise refusal
-                # A key's allowance comes back by itself, and a job may be waiting to be fetched.
-                time.sleep(int(pause))
-        except httpx.RequestError as error:
-            server = self._http.base_url.netloc.decode()
-            raise ServerError(f"The connection to {server} failed: {error}") from error
-
-
-def _route(id: str) -> str:
-    # Dots too, or `..` would be resolved as a path.
-    return f"{_ROUTE}/{quote(id, safe='').replace('.', '%2E')}"
-
-
-def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
-
-
-def _location(data: Path, model: Path) -> str:
-    """The name by which a model refers to one of its external data files."""
-    folder = Path(os.path.abspath(model.parent))
+def _options_json(choices: Mapping[str, Any]) -> str:
+    given = {
+        name: value
+        for name, value in choices.items()
+        if name not in _FILE_FIELDS and value is not None
+    }
     try:
-        return Path(os.path.abspath(data)).relative_to(folder).as_posix()
-    except ValueError:
-        raise UsageError(f"External data must lie in or below {folder}, unlike {data}.") from None
+        # Without defaults, so that an older server isn't sent options that it doesn't know.
+        return Options.model_validate(given).model_dump_json(exclude_defaults=True)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+        raise UsageError(" ".join(faults)) from None
 
 
-def _refusal(response: httpx.Response) -> ServerError:
-    try:
-        problem = Problem.model_validate_json(response.read())
-    except ValidationError:
-        return ServerError(f"The server answered {response.status_code} {response.reason_phrase}.")
-    return ServerError(f"{problem.title}. {problem.detail}", problem)
-
-
-def _why_no_bundle(conversion: Conversion) -> Exception:
-    problem = conversion.error
-    if problem is None:
-        return ServerError(f"Conversion {conversion.id} has no bundle: it is {conversion.status}.")
-    if problem.type == ProblemKind.MODEL_REFUSED.uri:
-        return ConversionError(problem.blockers)
-    if problem.type == ProblemKind.INVALID_INPUTS.uri:
-        return UsageError(problem.detail)
-    return ServerError(f"{problem.title}. {problem.detail}", problem)
+def _uploads(model: Path, choices: Mapping[str, Any]) -> list[Upload]:
+    uploads = [Upload("model", model.name, model)]
+    uploads += (Upload("data", name, path) for name, path in external_data_files(model).items())
+    for field in _FILE_FIELDS:
+        given = choices.get(field) or ()
+        paths = map(Path, [given] if isinstance(given, str | os.PathLike) else given)
+        uploads += (Upload(field, path.name, path) for path in paths)
+    return uploads

@@ -55,11 +55,13 @@ def test_convert_then_edit_then_validate(unonnx, tmp_path):
     weights = tmp_path / "out" / "weights.safetensors"
     save_file({name: array * 1.02 for name, array in load_file(weights).items()}, weights)
     np.savez(tmp_path / "mine.npz", x=np.full((1, 3), 0.1))
-    result = unonnx("validate model.onnx --bundle out --inputs mine.npz --json")
+    result = unonnx("validate model.onnx --bundle out --inputs mine.npz --json --junit junit.xml")
     report = json.loads(result.stdout)
     assert (result.returncode, report["verdict"]) == (1, "mismatch")
     assert [run["name"] for run in report["input_sets"]] == ["mine.npz"]
     assert report == json.loads((tmp_path / "out" / "report.json").read_text())
+    assert 'failures="2"' in (tmp_path / "junit.xml").read_text()
+    assert "edits in weights.safetensors" in unonnx("convert model.onnx --out out").stderr
 
 
 def test_a_mismatch_shows_its_node_and_line_unless_the_tolerance_allows_it(unonnx, tmp_path):
@@ -72,12 +74,13 @@ def test_a_mismatch_shows_its_node_and_line_unless_the_tolerance_allows_it(unonn
     assert unonnx("validate model.onnx --bundle pytorch --atol 1 --device cpu").returncode == 0
 
 
-def test_no_validate_succeeds_and_force_is_needed_to_repeat(unonnx, tmp_path):
+def test_no_validate_succeeds_and_force_is_needed_after_edits(unonnx, tmp_path):
     command = "convert model.onnx --out out --no-validate --no-simplify --json"
     result = unonnx(command)
     report = json.loads(result.stdout)
     assert (result.returncode, report["verdict"]) == (0, "not_run")
     assert report["options"].items() >= {"validate": False, "simplify": False}.items()
+    assert unonnx(command).returncode == 0
 
     source = tmp_path / "out" / "model.py"
     source.write_text("my edits")
@@ -97,8 +100,9 @@ def test_without_rust_the_crate_is_delivered_unproved(unonnx, tmp_path):
 
 def test_a_refusal_lists_blockers_as_plain_text(unonnx, tmp_path):
     save_model(tmp_path, UNSUPPORTED.replace("[first]", '["[/bold]\x1b[2J"]'))
-    result = unonnx("convert model.onnx --out out")
+    result = unonnx("convert model.onnx --out out --junit /dev/stdout")
     assert result.returncode == 3
+    assert '<failure type="refused"' in result.stdout and "Defrobnicate" in result.stdout
     assert all(part in result.stderr for part in ("Frobnicate", "[/bold]", "Defrobnicate"))
     assert "\x1b[2J" not in result.stderr
     assert os.listdir(tmp_path) == ["model.onnx"]

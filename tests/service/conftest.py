@@ -10,6 +10,8 @@ from tests.service import processes
 from unonnx.app.api import create_app
 from unonnx.app.service import Service
 from unonnx.store.blobs import bundle_key
+from unonnx.store.database import open_database
+from unonnx.store.keys import Keys
 from unonnx.store.records import Bundle
 from unonnx.store.settings import Settings
 from unonnx.store.state import Store
@@ -94,3 +96,15 @@ def gate(tmp_path):
 @pytest.fixture
 def stored_files(store):
     return lambda: list((store.settings.data_dir / "blobs").glob("conversions/*/*"))
+
+
+@pytest.fixture(scope="package")
+def team_server(tmp_path_factory):
+    """A real server with `url` and a `key`. Its tests belong in the xdist group "team server"."""
+    data = tmp_path_factory.mktemp("team")
+    engine = open_database(Settings(data_dir=data, database_url=None))
+    key = Keys(engine).create("ci")
+    engine.dispose()
+    with processes.serve(data, webhook_allowed_networks="127.0.0.1/32") as server:
+        server.key = key
+        yield server

@@ -103,7 +103,7 @@ def environment(**settings):
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name == "UNONNX_CACHE_DIR" or not name.startswith(("UNONNX_", "AWS_"))
+        if name == "UNONNX_CACHE_DIR" or not name.startswith(("UNONNX_", "AWS_", "GITHUB_"))
     }
     return kept | {f"UNONNX_{name.upper()}": str(value) for name, value in settings.items()}
 

@@ -118,11 +118,11 @@ def test_the_client_waits_out_a_rate_limit(api, ann, clock, monkeypatch):
     def sleep(seconds):
         clock.now += seconds
 
-    monkeypatch.setattr("unonnx.client.time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr("unonnx.remote.connection.time", SimpleNamespace(sleep=sleep))
     client = unonnx.Client("http://127.0.0.1")
     client.close()
-    client._http = api(requests_per_minute=1)
-    client._http.headers.update(ann)
+    client._connection.http = api(requests_per_minute=1)
+    client._connection.http.headers.update(ann)
     assert [list(client.conversions()) for _ in range(2)] == [[], []]
     assert clock.now == 1e9 + 60
 

@@ -1,15 +1,16 @@
 """Routes that deliver a conversion's bundle."""
 
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from unonnx.app.access import TheJob
 from unonnx.app.problems import ProblemError
 from unonnx.app.ranges import Download, respond
+from unonnx.app.reports import MEDIA_TYPES, ReportFormat, accepted_format, rendered_report
 from unonnx.app.service import TheService
-from unonnx.report import Report
+from unonnx.report import REPORT_FILE, Report
 from unonnx.store.records import Bundle, Job
 from unonnx.store.schemas import ProblemKind
 
@@ -31,10 +32,25 @@ def _returns(*media_types: str) -> dict[int | str, dict[str, Any]]:
 
 
 @router.head("/report", include_in_schema=False)
-@router.get("/report", response_model=Report, responses=_returns("application/json"))
-async def get_report(request: Request, job: TheJob, service: TheService) -> Response:
-    """Download `report.json`."""
-    return await get_file(request, job, service, "report.json")
+@router.get("/report", response_model=Report, responses=_returns(*MEDIA_TYPES.values()))
+async def get_report(
+    request: Request,
+    job: TheJob,
+    service: TheService,
+    format: Annotated[
+        ReportFormat | None, Query(description="Takes precedence over `Accept`.")
+    ] = None,
+) -> Response:
+    """Download `report.json`, or the outcome of any finished conversion in another format."""
+    format = format or accepted_format(request.headers.getlist("accept"))
+    if format == "json":
+        response = await get_file(request, job, service, REPORT_FILE)
+    elif job.conversion.finished:
+        response = await rendered_report(job, service.store.blobs, format)
+    else:
+        raise _no_bundle(job)
+    response.headers["Vary"] = "Accept"
+    return response
 
 
 @router.head("/files/{path:path}", include_in_schema=False)
@@ -68,6 +84,10 @@ async def get_bundle(request: Request, job: TheJob, service: TheService) -> Resp
 
 def _bundle_of(job: Job) -> Bundle:
     if job.bundle is None:
-        detail = f"Its status is {job.conversion.status!r}, and a bundle comes with 'succeeded'."
-        raise ProblemError(ProblemKind.NO_BUNDLE.problem(detail))
+        raise _no_bundle(job)
     return job.bundle
+
+
+def _no_bundle(job: Job) -> ProblemError:
+    detail = f"Its status is {job.conversion.status!r}, and a bundle comes with 'succeeded'."
+    return ProblemError(ProblemKind.NO_BUNDLE.problem(detail))

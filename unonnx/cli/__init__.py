@@ -9,9 +9,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from unonnx.cli import conversion, display, inspection, keys, service
-from unonnx.cli.exit_codes import ExitCode
+from unonnx.cli.exit_codes import ExitCode, exit_code_of_server_error
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline import Crashed
+from unonnx.remote.errors import ServerError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(conversion.convert)
@@ -50,6 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except ConversionError as error:
         display.show_refusal(error)
         sys.exit(ExitCode.REFUSED)
+    except ServerError as error:
+        display.show_error(str(error))
+        sys.exit(exit_code_of_server_error(error))
     except Exception as error:
         cause = str(error) if isinstance(error, Crashed) else f"{type(error).__name__}: {error}"
         display.show_error(f"Internal error. {cause}")

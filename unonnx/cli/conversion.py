@@ -1,16 +1,24 @@
 """`unonnx convert` and `unonnx validate`."""
 
+from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from unonnx import api
 from unonnx.cli import display
 from unonnx.cli.exit_codes import exit_code
+from unonnx.cli.progress import Watcher, progress
+from unonnx.cli.report_files import ReportFiles
 from unonnx.errors import UsageError
 from unonnx.options import Device, Target
+from unonnx.rendering import Summary
 from unonnx.report import Report
+
+if TYPE_CHECKING:
+    from unonnx.client import Choices
 
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="The ONNX file. External data is found beside it.")
@@ -40,6 +48,9 @@ Layers = Annotated[
     bool, typer.Option("--layers", help="Measure each layer's error even if the outputs match.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print report.json instead of the table.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the result as JUnit XML.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report as one page.")]
 
 
 def convert(
@@ -58,29 +69,51 @@ def convert(
     no_simplify: Annotated[
         bool, typer.Option("--no-simplify", help="Don't fold constants or recover layers.")
     ] = False,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Convert on this server, with the key in UNONNX_API_KEY."),
+    ] = None,
     as_json: AsJson = False,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Overwrite the bundle's files if DIR is not empty.")
+        bool, typer.Option("--force", help="Overwrite an edited bundle, or other files in DIR.")
     ] = False,
 ) -> None:
     """Write source and weights for a model, and prove them against it."""
-    with display.progress() as on_stage:
-        report = api.convert(
-            model,
-            out,
-            target,
-            inputs=inputs or (),
-            dims=_parse_dims(dims),
-            rtol=rtol,
-            atol=atol,
-            device=device,
-            layers=layers,
-            validate=not no_validate,
-            simplify=not no_simplify,
-            force=force,
-            on_stage=on_stage,
-        )
-    _finish(report, out, as_json)
+
+    def work(watcher: Watcher) -> Report:
+        choices: Choices = {
+            "inputs": inputs or (),
+            "dims": _parse_dims(dims),
+            "rtol": rtol,
+            "atol": atol,
+            "device": device,
+            "layers": layers,
+            "validate": not no_validate,
+            "simplify": not no_simplify,
+        }
+        on_stage, on_transfer = watcher.on_stage, watcher.on_transfer
+        if server is None:
+            _require_the_compiler()
+            return api.convert(model, out, target, force=force, on_stage=on_stage, **choices)
+        # Imported late, so that the other commands start without httpx.
+        from unonnx.client import Client
+
+        with Client(server) as client:
+            return client.convert(
+                model,
+                out,
+                target,
+                force=force,
+                on_stage=on_stage,
+                on_transfer=on_transfer,
+                **choices,
+            )
+
+    files = ReportFiles([model, *(inputs or ())], junit=junit, markdown=markdown, html=html)
+    _finish(_report_on(work, model, target, files), out, as_json)
 
 
 def validate(
@@ -93,10 +126,15 @@ def validate(
     device: OnDevice = "auto",
     layers: Layers = False,
     as_json: AsJson = False,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
 ) -> None:
     """Check a bundle again, after edits too. Runs its code and rewrites its report.json."""
-    with display.progress() as on_stage:
-        report = api.validate(
+
+    def work(watcher: Watcher) -> Report:
+        _require_the_compiler()
+        return api.validate(
             model,
             bundle,
             inputs=inputs or (),
@@ -105,9 +143,33 @@ def validate(
             atol=atol,
             device=device,
             layers=layers,
-            on_stage=on_stage,
+            on_stage=watcher.on_stage,
         )
-    _finish(report, bundle, as_json)
+
+    files = ReportFiles([model, *(inputs or ())], junit=junit, markdown=markdown, html=html)
+    _finish(_report_on(work, model, None, files), bundle, as_json)
+
+
+def _require_the_compiler() -> None:
+    if find_spec("onnx") is None:
+        raise UsageError(
+            "Only unonnx's client is installed here. Use `unonnx convert --server URL`, "
+            "or install unonnx with its dependencies."
+        )
+
+
+def _report_on(
+    work: Callable[[Watcher], Report], model: Path, target: Target | None, files: ReportFiles
+) -> Report:
+    """Do the work, and write the report files however it ends."""
+    try:
+        with progress() as watcher:
+            report = work(watcher)
+    except Exception as error:
+        files.write(Summary.of_error(model.name, target, error))
+        raise
+    files.write(Summary.of_report(model.name, report))
+    return report
 
 
 def _parse_dims(pins: list[str] | None) -> dict[str, int]:

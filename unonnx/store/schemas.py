@@ -98,3 +98,7 @@ class Conversion(BaseModel):
 class ConversionPage(BaseModel):
     items: list[Conversion]
     next: str | None = Field(description="Pass it as `cursor` to get the next page.")
+
+
+class WebhookSecret(BaseModel):
+    secret: str = Field(description="`whsec_` and base64, as Standard Webhooks libraries take it.")

@@ -1,0 +1,125 @@
+"""Find a model's external data files by walking its protobuf wire format.
+
+The protobuf library can only parse a whole file into memory. This steps over the weights.
+"""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from unonnx.errors import Blocker, ConversionError
+
+# From onnx.proto: in each message, the numbers of the fields that can lead to a tensor.
+_LEADS_TO = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+}
+_EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, 1
+_KEY, _VALUE = 1, 2
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_LONGEST_TEXT = 4096
+
+
+class _NotProtobuf(Exception):
+    pass
+
+
+def external_data_files(model: Path) -> dict[str, Path]:
+    """Each file by the name that the model has for it. All are in or below the model's folder."""
+    folder = model.parent.resolve()
+    files, faults = {}, []
+    for location in sorted(_locations(model)):
+        name = PurePosixPath(location)
+        try:
+            file = (folder / name).resolve()
+            if name.is_absolute() or not file.is_relative_to(folder):
+                faults.append(f"{location!r} is outside the model's folder")
+            elif ".." in name.parts:
+                faults.append(f"{location!r} has `..` in its name, which a server refuses")
+            elif not file.is_file():
+                faults.append(f"{location!r} is missing beside the model")
+            elif str(name) != model.name:
+                files[str(name)] = file
+        except (OSError, RuntimeError, ValueError) as error:
+            faults.append(f"{location!r} can't be opened: {error}")
+    if faults:
+        raise ConversionError(Blocker(f"The external data file {fault}.") for fault in faults)
+    return files
+
+
+def _locations(model: Path) -> set[str]:
+    if model.stat().st_size == 0:
+        return set()
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            return {name for tensor in _tensors(data) for name in _location_of(data, tensor)}
+        except _NotProtobuf:
+            # The server says what the file is instead, or unpacks it if it is a zip.
+            return set()
+
+
+def _tensors(data: mmap.mmap) -> Iterator[range]:
+    pending = [("model", range(len(data)))]
+    while pending:
+        kind, message = pending.pop()
+        if kind == "tensor":
+            yield message
+            continue
+        for number, value in _fields(data, message):
+            if isinstance(value, range) and number in _LEADS_TO[kind]:
+                pending.append((_LEADS_TO[kind][number], value))
+
+
+def _location_of(data: mmap.mmap, tensor: range) -> list[str]:
+    """Empty for a tensor that is stored in the model itself."""
+    is_external, location = False, b""
+    for number, value in _fields(data, tensor):
+        if number == _DATA_LOCATION:
+            is_external = value == _EXTERNAL
+        elif number == _EXTERNAL_DATA and isinstance(value, range):
+            entry = {
+                field: data[text.start : min(text.stop, text.start + _LONGEST_TEXT)]
+                for field, text in _fields(data, value)
+                if isinstance(text, range)
+            }
+            if entry.get(_KEY) == b"location":
+                location = entry.get(_VALUE, b"")
+    return [location.decode(errors="replace")] if is_external else []
+
+
+def _fields(data: mmap.mmap, message: range) -> Iterator[tuple[int, int | range]]:
+    """Each field's number, with its integer or the place of its bytes."""
+    position = message.start
+    while position < message.stop:
+        tag, position = _varint(data, position, message.stop)
+        number, wire_type = divmod(tag, 8)
+        if number == 0:
+            raise _NotProtobuf
+        if wire_type in _FIXED_SIZES:
+            position += _FIXED_SIZES[wire_type]
+            continue
+        value, position = _varint(data, position, message.stop)
+        if wire_type == _VARINT:
+            yield number, value
+        elif wire_type == _DELIMITED and position + value <= message.stop:
+            yield number, range(position, position + value)
+            position += value
+        else:
+            raise _NotProtobuf
+
+
+def _varint(data: mmap.mmap, start: int, stop: int) -> tuple[int, int]:
+    """The number, and the position after it."""
+    value = 0
+    for position in range(start, min(start + 10, stop)):
+        byte = data[position]
+        value |= (byte & 0x7F) << 7 * (position - start)
+        if byte < 0x80:
+            return value, position + 1
+    raise _NotProtobuf

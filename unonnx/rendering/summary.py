@@ -1,0 +1,69 @@
+"""What every format says about a conversion, whether or not it gave a bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from unonnx.errors import Blocker, ConversionError
+from unonnx.options import Target
+from unonnx.report import InputSetResult, OutputResult, Report, Verdict
+
+# `skipped` is a `not_run` that was asked for.
+State = Verdict | Literal["skipped", "refused", "error"]
+
+_HEADLINES: dict[State, str] = {
+    "match": "The generated code matches the model",
+    "mismatch": "The generated code differs from the model",
+    "inconclusive": "Converted, but the run proves nothing",
+    "not_run": "Converted, but it could not be validated",
+    "skipped": "Converted without validation",
+    "refused": "The model can't be converted",
+    "error": "The conversion did not finish",
+}
+_TARGETS: dict[Target, str] = {"pytorch": "PyTorch", "burn": "Burn"}
+
+
+@dataclass(frozen=True)
+class Summary:
+    model: str
+    target: Target | None
+    state: State
+    reason: str
+    report: Report | None = None
+    blockers: Sequence[Blocker] = ()
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of_report(cls, model: str, report: Report) -> Self:
+        state = report.verdict if report.options.run_validation else "skipped"
+        return cls(model, report.target, state, report.reason, report, notes=report.notes)
+
+    @classmethod
+    def of_error(cls, model: str, target: Target | None, error: Exception) -> Self:
+        if not isinstance(error, ConversionError):
+            return cls(model, target, "error", str(error) or type(error).__name__)
+        count = len(error.blockers)
+        reason = "It has one blocker." if count == 1 else f"It has {count} blockers."
+        return cls(model, target, "refused", reason, blockers=error.blockers)
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.state]
+
+    @property
+    def label(self) -> str:
+        """The state by the name that the command and the REST API have for it."""
+        return "not_run" if self.state == "skipped" else self.state
+
+    @property
+    def framework(self) -> str | None:
+        return _TARGETS[self.target] if self.target else None
+
+    @property
+    def runs(self) -> list[InputSetResult]:
+        return self.report.input_sets if self.report else []
+
+    def outputs(self) -> list[tuple[InputSetResult, OutputResult]]:
+        """Those that differ come first, so that a table that is cut short still shows them."""
+        rows = [(run, output) for run in self.runs for output in run.outputs]
+        return sorted(rows, key=lambda row: row[1].verdict != "mismatch")

@@ -6,12 +6,12 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import RedirectResponse
 
 from unonnx.app import conversions, downloads, metrics, operators, probes
 from unonnx.app.access import refuse_foreign_sites
 from unonnx.app.problems import PROBLEM_RESPONSES, add_problem_handlers
 from unonnx.app.service import Service
+from unonnx.app.ui import add_ui
 
 
 def create_app(service: Service) -> FastAPI:
@@ -28,6 +28,7 @@ def create_app(service: Service) -> FastAPI:
         summary="Turn an ONNX model into PyTorch or Burn source, with numeric proof.",
         version=version("unonnx"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         dependencies=[Depends(refuse_foreign_sites)],
         responses=PROBLEM_RESPONSES,
@@ -37,9 +38,5 @@ def create_app(service: Service) -> FastAPI:
     add_problem_handlers(app)
     for routes in (conversions, downloads, operators, probes, metrics):
         app.include_router(routes.router)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
+    add_ui(app)
     return app

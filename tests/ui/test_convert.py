@@ -1,0 +1,155 @@
+"""From the form to an outcome."""
+
+import json
+import re
+
+import httpx
+import numpy as np
+import onnx
+from playwright.sync_api import expect
+
+from tests.service import models
+from tests.ui.actions import ONE_PROCESS, button, choose, convert, section
+from tests.ui.make_sample import SAMPLE, sample
+
+pytestmark = ONE_PROCESS
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def shown_conversion(page, site):
+    page.wait_for_url(re.compile("#/conversions/"))
+    return httpx.get(f"{site.url}/v1/conversions/{page.url.rpartition('/')[2]}").json()
+
+
+def test_the_sample_is_what_its_script_makes():
+    assert onnx.load(SAMPLE) == sample()
+
+
+def test_the_sample_takes_one_click(page, site, match):
+    page.goto(site.url)
+    button(page, "Try a sample").click()
+    expect(section(page, "Outcome")).to_contain_text("The PyTorch code matches the original")
+    expect(page).to_have_title(f"Match: {SAMPLE.name} · unonnx")
+
+
+def test_external_data_and_inputs_with_markup_in_their_names(page, site, tmp_path):
+    model = models.dense()
+    model.graph.node[1].name = model.graph.node[1].output[0] = model.graph.output[0].name = MARKUP
+    (tmp_path / "weights").mkdir()
+    external = {"save_as_external_data": True, "location": "weights/w.bin", "size_threshold": 0}
+    onnx.save(model, tmp_path / f"{MARKUP}.onnx", **external)
+    np.savez(tmp_path / f"{MARKUP}.npz", x=np.ones((5, 4), np.float32))
+
+    page.goto(site.url)
+    choose(page, *tmp_path.glob("*.*"), tmp_path / "weights" / "w.bin")
+    page.get_by_label("Path of w.bin").fill("weights/w.bin")
+    page.get_by_text("Options").click()
+    page.locator("#option-layers").check()
+    button(page, "Convert").click()
+
+    expect(section(page, "Outcome")).to_contain_text("matches")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP}.onnx")
+    expect(section(page, "Outputs").get_by_role("cell").first).to_have_text(MARKUP)
+    expect(section(page, "Outputs")).to_contain_text("x float32[5, 4]")
+    expect(section(page, "Error histogram")).to_contain_text(MARKUP)
+    expect(section(page, "How to run it")).to_contain_text("onerror")
+    expect(page.locator("main img")).to_have_count(0)
+
+
+def test_a_refusal_lists_every_blocker(page, site):
+    model = models.unsupported()
+    model.graph.node[0].name = MARKUP
+    page.goto(site.url)
+    convert(page, model)
+    expect(section(page, "Outcome")).to_contain_text("The model can't be converted")
+    page.reload()
+    rows = section(page, "Blockers").locator("tbody tr")
+    expect(rows).to_contain_text(["Frobnicate", "Twiddle"])
+    expect(rows.first).to_contain_text(MARKUP)
+    expect(page.locator("main img")).to_have_count(0)
+
+
+def test_stages_are_live_and_cancel_stops_them(page, site):
+    page.goto(site.url)
+    convert(page, models.endless())
+    present = page.locator("[aria-current=step]")
+    expect(present).to_have_text("Running the original model")
+    expect(page.locator(".stages .done").last).to_have_text("Generating source and weights")
+
+    page.may_fail_with.append("ERR_FAILED")
+    page.route("**/events", lambda route: route.abort(), times=1)
+    page.reload()
+    expect(page.get_by_text("The connection to the server is lost")).to_be_visible()
+    expect(present).to_have_text("Running the original model")
+    button(page, "Cancel").click()
+    expect(section(page, "Outcome")).to_contain_text("canceled")
+
+
+def test_options_reach_the_server(page, site):
+    page.goto(site.url)
+    page.get_by_text("Options").click()
+    page.locator("#option-rtol").fill("1e-5")
+    page.locator("#option-simplify").uncheck()
+    page.locator("#option-device").select_option("cpu")
+    button(page, "Add").click()
+    page.get_by_label("Name", exact=True).fill("batch")
+    page.get_by_label("Value", exact=True).fill("3")
+    expect(page.get_by_text("4 changed")).to_be_visible()
+    convert(page, models.unsupported())
+    chosen = {"rtol": 1e-5, "simplify": False, "device": "cpu", "dims": {"batch": 3}}
+    assert shown_conversion(page, site)["options"].items() >= chosen.items()
+
+
+def test_the_form_follows_the_published_schema(page, site):
+    description = httpx.get(f"{site.url}/openapi.json").json()
+    options = description["components"]["schemas"]["Options"]["properties"]
+    options["flavour"] = {"title": "Flavour", "enum": ["sweet", "sour"], "x-target": "burn"}
+    page.route("**/openapi.json", lambda route: route.fulfill(body=json.dumps(description)))
+    page.goto(site.url)
+    page.get_by_text("Options").click()
+    flavour = page.get_by_label("Flavour")
+    expect(flavour).to_be_hidden()
+
+    page.get_by_role("radio", name="Burn").check()
+    expect(page.locator(".options .label:visible")).to_have_count(len(options))
+    flavour.select_option("sour")
+    page.may_fail_with.append("422")
+    convert(page, models.unsupported())
+    expect(page.get_by_role("alert")).to_contain_text("options.flavour")
+
+    page.get_by_role("radio", name="PyTorch").check()
+    button(page, "Convert").click()
+    assert shown_conversion(page, site)["target"] == "pytorch"
+
+
+def test_a_dropped_folder_keeps_the_paths_of_its_external_data(page, site, tmp_path):
+    models.save_with_external_data(tmp_path)
+    page.goto(site.url)
+    button(page, "Convert").click()
+    expect(page.get_by_role("alert")).to_contain_text("Choose a model first")
+
+    box = page.locator(".drop-zone").bounding_box()
+    drag = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    devtools = page.context.new_cdp_session(page)
+    for step in ("dragEnter", "dragOver", "drop"):
+        where = {"x": box["x"] + 20, "y": box["y"] + 20}
+        devtools.send("Input.dispatchDragEvent", {"type": step, "data": drag, **where})
+    expect(page.get_by_label("Role of dense.onnx")).to_have_value("model")
+    expect(page.get_by_label("Path of w.bin")).to_have_value("weights/w.bin")
+
+
+def test_an_upload_shows_its_progress_and_can_be_canceled(page, site, tmp_path):
+    (tmp_path / "large.onnx").write_bytes(bytes(20_000_000))
+    page.goto(site.url)
+    choose(page, tmp_path / "large.onnx")
+    devtools = page.context.new_cdp_session(page)
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 100_000}
+    devtools.send("Network.enable")
+    devtools.send("Network.emulateNetworkConditions", slow)
+    button(page, "Convert").click()
+    expect(page.get_by_text(re.compile("Uploading: .+ of 20 MB"))).to_be_visible()
+    button(page, "Cancel the upload").click()
+    expect(page.get_by_text("Upload canceled.")).to_be_visible()
+    expect(button(page, "Convert")).to_be_focused()
+    assert "large.onnx" not in httpx.get(f"{site.url}/v1/conversions").text

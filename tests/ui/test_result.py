@@ -1,0 +1,109 @@
+"""The page of a conversion that made a bundle."""
+
+import re
+import zipfile
+
+from playwright.sync_api import expect
+
+from tests.ui.actions import ONE_PROCESS, button, clipboard, download, section, selected_lines
+from tests.ui.seeding import FAULTY_MODULE, LONG_LINES
+
+pytestmark = ONE_PROCESS
+
+
+def test_a_match_shows_its_evidence(page, match):
+    page.goto(match)
+    expect(section(page, "How to run it")).to_contain_text("from model import load")
+    rows = section(page, "Outputs").locator("tbody tr")
+    expect(rows).to_contain_text(["logits", "hidden_states"] * 2)
+    expect(rows.first).to_contain_text("Match")
+    expect(section(page, "Latency").locator(".bar")).to_have_count(4)
+
+    histogram = section(page, "Error histogram")
+    histogram.get_by_label("Output").select_option("logits · generated 1")
+    assert sum(map(int, histogram.locator(".bar").all_inner_texts())) == 2 * 4
+
+    plot = section(page, "Error by layer")
+    plot.locator("circle").first.click(force=True)
+    expect(plot.locator(".readout")).to_contain_text("embedding")
+    page.keyboard.press("ArrowRight")
+    plot.get_by_role("link").click()
+    expect(selected_lines(page)).to_contain_text("self.attention_norm(x)")
+
+
+def test_the_bundle_downloads_and_its_source_copies(page, match):
+    page.goto(match)
+    saved = download(page, page.get_by_role("link", name="Download the bundle"))
+    assert saved.suggested_filename.endswith(".zip")
+    button(page, "Copy the file").click()
+    with zipfile.ZipFile(saved.path()) as bundle:
+        assert clipboard(page) == bundle.read("model.py").decode()
+
+
+def test_a_block_shows_its_code(page, match):
+    page.goto(match)
+    modules = page.get_by_role("list", name="Modules")
+    attention = modules.get_by_role("link", name=re.compile(r"^attention ?Attention"))
+    expect(modules.get_by_role("link", name="layers.1")).to_contain_text("[batch, sequence, 32]")
+    expect(attention).to_have_count(0)
+    button(modules, "Parts of layers.1").press("Enter")
+    attention.click()
+    expect(selected_lines(page)).to_have_text("class Attention(nn.Module):")
+    expect(selected_lines(page)).to_be_in_viewport()
+    expect(selected_lines(page).locator("[data-token=keyword]")).to_have_text("class")
+    button(modules, "Parts of layers.1").click()
+    expect(attention).to_be_hidden()
+
+
+def test_files_and_lines_survive_a_reload(page, match):
+    page.goto(match)
+    files = page.get_by_role("navigation", name="Files")
+    files.get_by_text("weights.safetensors").click()
+    expect(page.get_by_text("A binary file")).to_be_visible()
+    files.get_by_text("report.json").click()
+    expect(section(page, "Source code")).to_contain_text("schema_version")
+    page.locator("[data-line='2']").click()
+    page.locator("[data-line='4']").click(modifiers=["Shift"])
+    assert page.url == f"{match}?file=report.json&line=2-4"
+    page.reload()
+    expect(selected_lines(page)).to_contain_text(["schema_version", "target", "verdict"])
+    page.go_back()
+    expect(page.get_by_text("A binary file")).to_be_visible()
+
+
+def test_one_click_goes_to_the_line_that_diverges(page, site):
+    page.goto(site.faulty)
+    outcome = section(page, "Outcome")
+    expect(outcome).to_contain_text("The PyTorch code does not match the original")
+    expect(outcome).to_contain_text(FAULTY_MODULE)
+    expect(outcome).to_contain_text("pass 2 of 3")
+    expect(section(page, "Error by layer").locator(".readout")).to_contain_text(FAULTY_MODULE)
+    # The second click leaves the address as it is.
+    for _ in range(2):
+        outcome.get_by_role("link", name="Go to the line that diverges").click()
+        expect(selected_lines(page)).to_contain_text("self.up(x)")
+        expect(selected_lines(page)).to_be_in_viewport()
+        expect(section(page, "Source code")).to_be_focused()
+        section(page, "Source code").evaluate("listing => listing.scrollTo(0, 1e6)")
+
+
+def test_a_long_source_is_all_there_but_built_as_it_is_seen(page, site):
+    page.goto(site.long)
+    expect(section(page, "Outcome")).to_contain_text("was not checked")
+    expect(section(page, "Source code")).to_contain_text(f"# {LONG_LINES}")
+    page.get_by_label("Go to line").fill("4321")
+    page.keyboard.press("Enter")
+    expect(selected_lines(page)).to_contain_text("# 4321")
+    expect(selected_lines(page)).to_be_in_viewport()
+    assert page.locator(".line").count() < LONG_LINES / 10
+
+
+def test_functions_to_write_lead_to_their_lines(page, site):
+    def add_function(route):
+        function = {"name": "twiddle", "operator": "Twiddle", "file": "model.py", "line": 7}
+        route.fulfill(json=route.fetch().json() | {"custom_functions": [function]})
+
+    page.route("**/report", add_function)
+    page.goto(site.long)
+    section(page, "Functions for you to write").get_by_role("link", name="model.py:7").click()
+    expect(selected_lines(page)).to_contain_text("# 7")

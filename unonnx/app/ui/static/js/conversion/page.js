@@ -1,0 +1,74 @@
+// One conversion: its progress while it runs, and then its result.
+
+import { follow, isFinished } from "../api/events.js";
+import { conversionUrl, getJson } from "../api/http.js";
+import { el, fill } from "../dom.js";
+import { dateTime, targetName } from "../format.js";
+import { resultView } from "../result/view.js";
+import { href, setTitle } from "../router.js";
+import { OUTCOMES, outcomeOf } from "../widgets/badges.js";
+import { icon } from "../widgets/icons.js";
+import { emptyState, load } from "../widgets/states.js";
+import { deleteConversion } from "./delete.js";
+import { failureView } from "./failure.js";
+import { progressView } from "./progress.js";
+
+export async function conversionPage(context) {
+  const { id, signal } = context;
+  setTitle("Conversion");
+  const first = await getJson(conversionUrl(id), signal).catch(nullIfMissing);
+  if (first === null) return missing();
+  const body = el("div.stack");
+
+  async function outcome() {
+    const conversion = isFinished(first) ? first : await watch(first, body, signal);
+    if (conversion === null) return missing();
+    showTitle(conversion);
+    const view = conversion.status === "succeeded" ? resultView : failureView;
+    return view(conversion, context);
+  }
+
+  load(body, outcome, signal);
+  return el("div.page", header(first), body);
+}
+
+function watch(conversion, body, signal) {
+  const progress = progressView(conversion, signal);
+  fill(body, progress.element);
+
+  function onChange(conversion) {
+    showTitle(conversion);
+    progress.show(conversion);
+  }
+
+  onChange(conversion);
+  const listeners = { onChange, onConnectionLost: progress.showConnectionLost, signal };
+  return follow(conversion.id, listeners).catch(nullIfMissing);
+}
+
+function showTitle(conversion) {
+  setTitle(`${OUTCOMES[outcomeOf(conversion)].label}: ${conversion.name}`);
+}
+
+function header(conversion) {
+  const { name, target, created_at } = conversion;
+  const onclick = () => deleteConversion(conversion, () => (location.hash = href("/history")));
+  return el(
+    "header.page-header.single-row",
+    el("div", el("h1", name), el("p.muted", `To ${targetName(target)} · ${dateTime(created_at)}`)),
+    el("button.button.quiet", { onclick }, icon("trash"), "Delete"),
+  );
+}
+
+function nullIfMissing(error) {
+  if (error.status !== 404) throw error;
+  return null;
+}
+
+function missing() {
+  return emptyState(
+    "No such conversion",
+    "It was deleted, it has expired, or it was made with another key.",
+    el("a.button", { href: href("/history") }, "Open the history"),
+  );
+}

@@ -1,0 +1,63 @@
+// The table of every output on every input set.
+
+import { el } from "../dom.js";
+import { integer, scientific, tensorType } from "../format.js";
+import { badge } from "../widgets/badges.js";
+import { card, table } from "../widgets/layout.js";
+
+const ORDER = ["mismatch", "inconclusive", "match"];
+
+const errorColumn = (title, field, format) => ({
+  title,
+  kind: "number",
+  cell: ({ errors }) => (errors?.[field] == null ? "–" : format(errors[field])),
+});
+
+const COLUMNS = [
+  { title: "Output", kind: "lead", cell: ({ name }) => name },
+  { title: "Input set", cell: ({ inputSet }) => inputSet },
+  { title: "Type", kind: "name", cell: typeCell },
+  errorColumn("Max error", "max_absolute", scientific),
+  errorColumn("Max relative", "max_relative", scientific),
+  errorColumn("Cosine", "cosine", (cosine) => cosine.toFixed(6)),
+  { title: "Tolerance", kind: "number", cell: toleranceCell },
+  errorColumn("Beyond it", "elements_out_of_tolerance", integer),
+  { title: "Result", cell: resultCell },
+];
+
+/** Each output with the name of its `inputSet`. Those that differ come first. */
+export function allOutputs(report) {
+  return report.input_sets
+    .flatMap((run) => run.outputs.map((output) => ({ ...output, inputSet: run.name })))
+    .sort((a, b) => ORDER.indexOf(a.verdict) - ORDER.indexOf(b.verdict));
+}
+
+export function outputsCard(report) {
+  const outputs = allOutputs(report);
+  if (!outputs.length) return null;
+  return card("Outputs", [
+    table(COLUMNS, outputs, { limit: 12 }),
+    el("ul.input-sets.hint", report.input_sets.map(inputSetItem)),
+  ]);
+}
+
+function typeCell({ expected, actual }) {
+  const [wanted, got] = [tensorType(expected), actual ? tensorType(actual) : "nothing"];
+  return [wanted, got !== wanted && el("div.hint", `got ${got}`)];
+}
+
+function toleranceCell({ tolerance }) {
+  if (!tolerance) return "–";
+  const { absolute, relative } = tolerance;
+  return absolute || relative ? `${scientific(absolute)} + ${scientific(relative)}·|x|` : "exact";
+}
+
+function resultCell({ verdict, reason }) {
+  return [badge(verdict), reason && el("div.hint.reason", reason)];
+}
+
+function inputSetItem({ name, inputs, error }) {
+  const types = Object.entries(inputs).map(([input, type]) => `${input} ${tensorType(type)}`);
+  const failure = error && " (the code failed on it)";
+  return el("li", el("strong", name), failure, ": ", types.join(", ") || "no inputs");
+}

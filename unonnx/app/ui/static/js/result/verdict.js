@@ -1,0 +1,66 @@
+// The verdict, the download, and where a mismatch begins.
+
+import { conversionUrl } from "../api/http.js";
+import { banner } from "../conversion/banner.js";
+import { el } from "../dom.js";
+import { bytes, compact, integer, scientific, sum, targetName } from "../format.js";
+import { placeHref } from "../source/places.js";
+import { downloadLink } from "../widgets/buttons.js";
+import { facts } from "../widgets/layout.js";
+
+export function verdictBanner(conversion, report) {
+  const { verdict, reason, divergence } = report;
+  const actions = [
+    divergence &&
+      el(
+        "a.button.primary.large",
+        { href: placeHref(conversion.id, divergence) },
+        "Go to the line that diverges",
+      ),
+    bundleLink(conversion, divergence ? "a.button.large" : "a.button.primary.large"),
+  ];
+  const footer = divergence ? firstDifference(divergence) : figures(report);
+  return banner(verdict, { headline: headline(report), reason, actions, footer });
+}
+
+function headline({ verdict, target, method }) {
+  const code = `The ${targetName(target)} code`;
+  const how = method === "layer_by_layer" ? ", layer by layer" : "";
+  return {
+    match: `${code} matches the original${how}`,
+    mismatch: `${code} does not match the original`,
+    inconclusive: `${code} ran, but that proves nothing`,
+    not_run: `${code} is written, but was not checked`,
+  }[verdict];
+}
+
+function bundleLink({ id, name, target, files }, selector) {
+  const file = {
+    url: conversionUrl(id, "bundle.zip"),
+    name: `${name.replace(/\.(onnx|zip)$/i, "")}-${target}.zip`,
+    size: sum(files.map((file) => file.size)),
+  };
+  return downloadLink(selector, file, "Download the bundle", el("span.size", bytes(file.size)));
+}
+
+function firstDifference(divergence) {
+  const { node, operator, module, file, line, pass_number, pass_count, reason } = divergence;
+  const pass = pass_count > 1 ? `, pass ${pass_number} of ${pass_count}` : "";
+  return facts("dl.figures.wordy", [
+    ["First node that differs", operator ? `${node} (${operator})` : node],
+    ["Module", module],
+    ["Line", `${file}:${line}${pass}`],
+    ["Its value", reason],
+  ]);
+}
+
+function figures({ input_sets, parameter_count, operators_before, device, reference }) {
+  const outputs = input_sets.flatMap((run) => run.outputs);
+  const errors = outputs.map(({ errors }) => errors?.max_absolute).filter((error) => error != null);
+  return facts("dl.figures", [
+    ["Largest error", errors.length && scientific(Math.max(...errors))],
+    ["Parameters", parameter_count !== null && compact(parameter_count)],
+    ["ONNX nodes", operators_before && integer(sum(Object.values(operators_before)))],
+    ["Checked against", device && reference],
+  ]);
+}

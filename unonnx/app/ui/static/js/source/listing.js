@@ -1,0 +1,88 @@
+// Numbered, highlighted lines.
+//
+// All the text is in the page, so the browser can search and select it. It is held in blocks of a
+// known height, which get their numbers and colours, and are laid out, only when they come near.
+
+import { el, fill } from "../dom.js";
+import { colored, tokenizeLines } from "./highlight.js";
+
+const BLOCK_LINES = 100;
+const LINES_ABOVE_SELECTION = 3;
+
+/** `linkTo` gives the address of a line, and `onPick` hears of the lines that the user clicks. */
+export function listing(text, language, { linkTo, onPick, faultyLine }) {
+  const source = text.replace(/\n$/, "");
+  const lines = source.split("\n");
+  const blocks = [];
+  const rows = new Map();
+  let tokens = null;
+  let selection = { line: 0, lastLine: 0 };
+
+  for (let start = 0; start < lines.length; start += BLOCK_LINES) {
+    const part = lines.slice(start, start + BLOCK_LINES);
+    const style = { height: `calc(${part.length} * var(--line-height))` };
+    blocks.push(el("div.block.plain", { style }, part.join("\n") + "\n"));
+  }
+  const longest = lines.reduce((longest, line) => Math.max(longest, columnsOf(line)), 0);
+  const sheet = el("div.sheet", { style: { width: `calc(${longest}ch + 6rem)` } }, blocks);
+  const region = { role: "region", "aria-label": "Source code", tabindex: 0 };
+  const element = el("div.listing", { ...region, onclick }, sheet);
+
+  const nearby = new IntersectionObserver(
+    (entries) => entries.forEach((entry) => entry.isIntersecting && decorate(entry.target)),
+    { root: element, rootMargin: "1000px" },
+  );
+  for (const block of blocks) nearby.observe(block);
+
+  function decorate(block) {
+    if (!block.classList.contains("plain")) return;
+    nearby.unobserve(block);
+    tokens ??= tokenizeLines(source, language);
+    const start = blocks.indexOf(block) * BLOCK_LINES;
+    const part = tokens.slice(start, start + BLOCK_LINES);
+    fill(
+      block,
+      part.map((pieces, index) => row(start + index + 1, pieces)),
+    );
+    block.classList.remove("plain");
+  }
+
+  function row(number, pieces) {
+    const link = { href: linkTo(number), tabindex: -1, "aria-hidden": "true", "data-line": number };
+    const element = el("div.line", el("a", link), colored(pieces), "\n");
+    element.classList.toggle("faulty", number === faultyLine);
+    element.classList.toggle("selected", isSelected(number));
+    rows.set(number, element);
+    return element;
+  }
+
+  function isSelected(number) {
+    return selection.line <= number && number <= selection.lastLine;
+  }
+
+  function select(range) {
+    selection = range;
+    for (const [number, row] of rows) row.classList.toggle("selected", isSelected(number));
+  }
+
+  function scrollToLine(number) {
+    const lineHeight = blocks[0].offsetHeight / Math.min(lines.length, BLOCK_LINES);
+    element.scrollTo(0, (number - 1 - LINES_ABOVE_SELECTION) * lineHeight);
+  }
+
+  function onclick(event) {
+    const number = Number(event.target.dataset.line);
+    if (!number || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    const anchor = (event.shiftKey && selection.line) || number;
+    select({ line: Math.min(anchor, number), lastLine: Math.max(anchor, number) });
+    onPick(selection);
+  }
+
+  return { element, lineCount: lines.length, select, scrollToLine };
+}
+
+/** At least as many as the line fills: a character beyond ASCII may be twice as wide. */
+function columnsOf(line) {
+  return line.replace(/[^ -~]/g, "..").length;
+}

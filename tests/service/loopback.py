@@ -11,7 +11,7 @@ from tests.service.processes import PATIENCE
 
 
 @contextmanager
-def listening(handle):
+def listening(handle, tls=None):
     """Yields the URL of a server that passes each request to `handle`."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -32,10 +32,12 @@ def listening(handle):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
             thread.join()

@@ -20,6 +20,7 @@ from unonnx.store.records import Bundle, Submission, UploadedFile
 from unonnx.store.schemas import ProblemKind
 from unonnx.store.settings import Settings
 from unonnx.store.tables import metadata
+from unonnx.store.webhooks import LEASE, Webhooks
 
 UPLOADS = [UploadedFile(role="model", name="m.onnx", key="k", size=1, sha256="0" * 64)]
 BUNDLE = Bundle(key="bundle", size=0, files=[])
@@ -202,3 +203,20 @@ def test_paging_separates_jobs_of_the_same_instant(jobs, monkeypatch):
     last = jobs.newest(2)[-1].conversion
     assert last.created_at.isoformat() == instant.isoformat()
     assert [job.id for job in jobs.newest(9, (last.created_at, last.id))] == ids[2:]
+
+
+def test_a_webhook_has_one_sender_until_its_lease_runs_out(engine, jobs, monkeypatch):
+    outbox, id = Webhooks(engine), uuid.uuid4().hex
+    LooseFolders(engine).hold(id)
+    jobs.create(id, Submission(uploads=UPLOADS, webhook="http://receiver.test/"))
+    jobs.succeed(jobs.claim(id), BUNDLE, "match", "A name with \0.")
+    with ThreadPoolExecutor(8) as pool:
+        (first,) = (one for some in pool.map(outbox.claim_due, [5] * 8) for one in some)
+        assert len(set(pool.map(outbox.secret, ["owner"] * 8))) == 1
+
+    monkeypatch.setattr("unonnx.store.webhooks.now", lambda: datetime.now(UTC) + LEASE)
+    (second,) = outbox.claim_due(5)
+    outbox.record(second, "delivered", "Done.")
+    outbox.record(first, "pending", "Too late.", datetime.now(UTC))
+    outbox.forget_orphans()
+    assert (outbox.delivery(id).status, outbox.claim_due(5)) == ("delivered", [])

@@ -21,7 +21,8 @@ parameters = {{ "path.id" = "{id}" }}
 def test_schemathesis_finds_no_fault(store, tmp_path):
     key = f"Bearer {store.keys.create('fuzz')}"
     roomy = {"requests_per_minute": 10**6, "max_queued_per_key": 10**6, "drain_timeout": 0}
-    with processes.serve(store.settings.data_dir, **roomy) as server:
+    # A URL that the fuzzer makes up must never be called.
+    with processes.serve(store.settings.data_dir, webhook_networks="none", **roomy) as server:
         with connect(server, headers={"Authorization": key}) as http:
             id = submit(http)
             assert outcome(http, id)["status"] == "succeeded"

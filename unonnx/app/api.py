@@ -7,7 +7,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.concurrency import run_in_threadpool
 
-from unonnx.app import conversions, downloads, metrics, operators, probes
+from unonnx.app import conversions, downloads, metrics, operators, probes, webhooks
 from unonnx.app.access import refuse_foreign_sites
 from unonnx.app.problems import PROBLEM_RESPONSES, add_problem_handlers
 from unonnx.app.service import Service
@@ -36,7 +36,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     add_problem_handlers(app)
-    for routes in (conversions, downloads, operators, probes, metrics):
+    for routes in (conversions, downloads, webhooks, operators, probes, metrics):
         app.include_router(routes.router)
     add_ui(app)
     return app

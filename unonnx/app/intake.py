@@ -37,7 +37,7 @@ async def take_in(
     try:
         try:
             parts = read_parts(request, store.settings.max_upload_bytes)
-            submission = await receive(parts, store.blobs, id)
+            submission = await receive(parts, store.blobs, id, store.settings.webhook_networks)
         except BaseException:
             await run_in_threadpool(_discard, store, id)
             raise
@@ -117,7 +117,7 @@ def _explain(store: Store, refusal: Exception) -> Exception:
     if isinstance(refusal, QueueFull):
         return _queue_full(store)
     if isinstance(refusal, IdempotencyKeyReused):
-        detail = "This key was first sent with other files, options or another target."
+        detail = "This key was first sent with other files or fields."
         return ProblemError(ProblemKind.KEY_REUSED.problem(detail))
     return HTTPException(503, "The server stalled during the upload. Send it again.")
 

@@ -10,9 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from unonnx.app.multipart import Part
 from unonnx.app.problems import describe_faults, invalid_request
+from unonnx.app.webhooks.targets import MAX_URL_LENGTH, RefusedTarget, check_url
 from unonnx.options import Options, Target
 from unonnx.store.blobs import Blobs, upload_key
 from unonnx.store.filenames import MAX_FILES, path_fault
+from unonnx.store.networks import Networks
 from unonnx.store.records import Role, Submission, UploadedFile
 
 _MAX_TEXT_BYTES = 2**16
@@ -37,23 +39,37 @@ FORM_SCHEMA: dict[str, Any] = {
             "items": _FILE,
             "description": "Input sets to validate with: `.npz` or `.safetensors`.",
         },
+        "functions": {
+            "type": "array",
+            "items": _FILE,
+            "description": "ONNX functions that define custom operators: `.onnx` or `.onnxtxt`.",
+        },
         "options": Options.model_json_schema(),
+        "webhook": {
+            "type": "string",
+            "maxLength": MAX_URL_LENGTH,
+            "description": "A URL that gets a signed POST when the conversion ends.",
+        },
     },
 }
 
 
-async def receive(parts: AsyncIterator[Part], blobs: Blobs, conversion_id: str) -> Submission:
+async def receive(
+    parts: AsyncIterator[Part], blobs: Blobs, conversion_id: str, webhook_networks: Networks
+) -> Submission:
     submission = Submission()
     seen = set()
     async for part in parts:
         if part.field not in FORM_SCHEMA["properties"]:
             known = ", ".join(FORM_SCHEMA["properties"])
             raise invalid_request(f"Unknown field {part.field!r}. The fields are: {known}.")
-        if part.field in seen and part.field not in ("data", "inputs"):
+        if part.field in seen and part.field not in ("data", "inputs", "functions"):
             raise invalid_request(f"The field {part.field!r} was sent twice.")
         seen.add(part.field)
 
-        if part.field not in _ROLES:
+        if part.field == "webhook":
+            submission.webhook = _checked_webhook(await _read_text(part), webhook_networks)
+        elif part.field not in _ROLES:
             _apply_setting(submission, part.field, await _read_text(part))
         elif part.filename:
             if len(submission.uploads) == MAX_FILES:
@@ -69,6 +85,8 @@ async def receive(parts: AsyncIterator[Part], blobs: Blobs, conversion_id: str) 
                 f"as `curl -F {part.field}=@FILE` sends it."
             )
     _check_layout(submission.uploads)
+    if misfit := submission.options.misfit(submission.target):
+        raise invalid_request(misfit)
     return submission
 
 
@@ -80,6 +98,13 @@ def _apply_setting(submission: Submission, name: str, text: str) -> None:
             submission.options = Options.model_validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
         raise invalid_request(describe_faults(error.errors(), name)) from None
+
+
+def _checked_webhook(text: str, networks: Networks) -> str | None:
+    try:
+        return str(check_url(text, networks)) if text else None
+    except RefusedTarget as refusal:
+        raise invalid_request(f"The webhook {refusal}.") from None
 
 
 async def _read_text(part: Part) -> str:
@@ -123,7 +148,7 @@ def _checked_name(role: Role, filename: str) -> str:
 def _check_layout(uploads: list[UploadedFile]) -> None:
     if not any(file.role == "model" for file in uploads):
         raise invalid_request("The field 'model' is missing: send the ONNX file in it.")
-    paths = [PurePosixPath(file.name) for file in uploads if file.role != "inputs"]
+    paths = [PurePosixPath(file.name) for file in uploads if file.role in ("model", "data")]
     taken = {folder for path in paths for folder in path.parents}
     for path in paths:
         if path in taken:

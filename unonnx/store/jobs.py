@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from unonnx.report import Verdict
-from unonnx.store import loose, totals
+from unonnx.store import loose, totals, webhooks
 from unonnx.store.records import NO_KEY, Bundle, Job, Queue, Submission
 from unonnx.store.schemas import UNFINISHED, Conversion, Problem, ProblemKind, Status
 from unonnx.store.tables import api_keys, conversions, now
@@ -29,7 +29,7 @@ _NEWEST_FIRST = conversions.select().order_by(_row.created_at.desc(), _row.id.de
 
 
 class IdempotencyKeyReused(Exception):
-    """The key was first sent with other files or options."""
+    """The key was first sent with other files, options or another webhook."""
 
 
 class QueueFull(Exception):
@@ -77,16 +77,21 @@ class Jobs:
                 key = sa.select(api_keys.c.id).where(api_keys.c.id == owner)
                 connection.execute(key.with_for_update())
                 added = connection.execute(conversions.insert().values(row).returning(conversions))
-                job = _job(dict(added.mappings().one()))
+                stored = added.mappings().one()
+                if submission.webhook is not None:
+                    webhooks.subscribe(connection, id, owner, submission.webhook)
                 if reusing:
+                    webhooks.announce(connection, stored)
                     totals.add(connection, {("reused", submission.target): 1})
                 elif max_queued is not None and _queued_by(connection, owner) > max_queued:
                     raise QueueFull
-            return job
+            return _job(dict(stored))
         except sa.exc.IntegrityError:
             if (earlier := self.with_idempotency_key(owner, idempotency_key)) is None:
                 raise
-        if earlier.fingerprint != submission.fingerprint:
+        with self._engine.connect() as connection:
+            webhook = webhooks.url_of(connection, earlier.id)
+        if (earlier.fingerprint, webhook) != (submission.fingerprint, submission.webhook):
             raise IdempotencyKeyReused
         return earlier
 
@@ -234,19 +239,25 @@ class Jobs:
     def _finish(
         self, which: _Condition, status: Status, amounts: _Amounts | None = None, **values: Any
     ) -> bool:
-        """End at most one job, and count it in the same step so that it counts once."""
-        update = conversions.update().where(which).returning(_row.target)
+        """End at most one job. It is counted and announced in the same step, and so only once."""
+        update = conversions.update().where(which).returning(conversions)
+        update = update.values(status=status, finished_at=now(), lease_expires_at=None, **values)
         with self._engine.begin() as connection:
-            target = connection.scalar(
-                update.values(status=status, finished_at=now(), lease_expires_at=None, **values)
-            )
-            if target is not None:
-                totals.add(connection, {("finished", target, status): 1, **(amounts or {})})
-        return target is not None
+            ended = connection.execute(update).mappings().first()
+            if ended is not None:
+                finished: _Amounts = {("finished", ended["target"], status): 1}
+                totals.add(connection, finished | (amounts or {}))
+                webhooks.announce(connection, ended)
+        return ended is not None
 
     def _delete(self, which: _Condition) -> list[str]:
+        delete = conversions.delete().where(which).returning(conversions)
         with self._engine.begin() as connection:
-            ids = list(connection.scalars(conversions.delete().where(which).returning(_row.id)))
+            rows = connection.execute(delete).mappings().all()
+            for row in (row for row in rows if row["status"] in UNFINISHED):
+                # Its receiver would otherwise wait for ever.
+                webhooks.announce(connection, {**row, "status": "canceled", "finished_at": now()})
+            ids = [row["id"] for row in rows]
             loose.abandon(connection, ids)
         return ids
 

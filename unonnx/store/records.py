@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from unonnx.options import Options, Target
 from unonnx.store.schemas import BundleFile, Conversion
 
-Role = Literal["model", "data", "inputs"]
+Role = Literal["model", "data", "inputs", "functions"]
 Queue = Literal["cpu", "gpu", "burn"]
 QUEUES: tuple[Queue, ...] = get_args(Queue)
 # The owner of what is submitted while the service has no keys.
@@ -32,10 +32,11 @@ class Submission:
     target: Target = "pytorch"
     options: Options = field(default_factory=Options)
     uploads: list[UploadedFile] = field(default_factory=list)
+    webhook: str | None = None
 
     @property
     def queue(self) -> Queue:
-        if self.options.device == "cuda":
+        if self.options.device in ("cuda", "wgpu"):
             return "gpu"
         return "burn" if self.target == "burn" else "cpu"
 
@@ -48,7 +49,8 @@ class Submission:
         model = [file.sha256 for file in self.uploads if file.role == "model"]
         # Without defaults, so that a new option doesn't change the fingerprints already stored.
         chosen = self.options.model_dump(mode="json", exclude_defaults=True)
-        request = json.dumps([self.target, chosen, model, data, inputs], sort_keys=True)
+        functions = [(f.name, f.sha256) for f in self.uploads if f.role == "functions"]
+        request = json.dumps([self.target, chosen, model, data, inputs, *functions], sort_keys=True)
         return hashlib.sha256(request.encode()).hexdigest()
 
 

@@ -12,6 +12,7 @@ from unonnx.options import Options, Target
 from unonnx.report import Verdict
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
+WebhookStatus = Literal["waiting", "pending", "delivered", "failed"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
 
@@ -102,3 +103,11 @@ class ConversionPage(BaseModel):
 
 class WebhookSecret(BaseModel):
     secret: str = Field(description="`whsec_` and base64, as Standard Webhooks libraries take it.")
+
+
+class WebhookDelivery(BaseModel):
+    url: str
+    status: WebhookStatus = Field(description="`waiting` for the conversion, `pending` after it.")
+    attempts: int
+    last_result: str | None = Field(description="How the last attempt ended, in words.")
+    next_attempt_at: datetime | None

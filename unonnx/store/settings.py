@@ -3,12 +3,13 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, PlainValidator, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from unonnx.errors import UsageError
+from unonnx.store.networks import Networks
 
 _CONTAINER_MEMORY = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -19,6 +20,10 @@ def _most_of_the_memory() -> int:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(path).read_text()))
     return min(sizes) * 3 // 4
+
+
+def _networks(given: Networks | str) -> Networks:
+    return given if isinstance(given, Networks) else Networks.parse(given)
 
 
 class Settings(BaseSettings):
@@ -38,6 +43,7 @@ class Settings(BaseSettings):
     max_queued_per_key: PositiveInt = 100
     requests_per_minute: PositiveInt = 600
 
+    webhook_networks: Annotated[Networks, NoDecode, PlainValidator(_networks)] = _networks("public")
     sandbox: Literal["auto", "required", "off"] = "auto"
     # Under the 30 seconds after which Kubernetes kills a process.
     drain_timeout: float = Field(default=25, ge=0)

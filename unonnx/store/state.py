@@ -8,6 +8,7 @@ from unonnx.store.jobs import Jobs
 from unonnx.store.keys import Keys
 from unonnx.store.loose import LooseFolders
 from unonnx.store.settings import Settings
+from unonnx.store.webhooks import Webhooks
 from unonnx.store.workers import Workers
 
 
@@ -18,12 +19,13 @@ class Store:
     keys: Keys
     loose: LooseFolders
     workers: Workers
+    webhooks: Webhooks
     blobs: Blobs
 
     @classmethod
     def open(cls, settings: Settings) -> "Store":
         engine = open_database(settings)
-        tables = Jobs(engine), Keys(engine), LooseFolders(engine), Workers(engine)
+        tables = Jobs(engine), Keys(engine), LooseFolders(engine), Workers(engine), Webhooks(engine)
         return cls(settings, *tables, Blobs(settings))
 
     def remove_folder(self, id: str) -> None:

@@ -117,3 +117,26 @@ totals = sa.Table(
     sa.Column("series", sa.Text, primary_key=True),
     sa.Column("value", sa.Double, nullable=False),
 )
+
+webhooks = sa.Table(
+    "webhooks",
+    metadata,
+    # The id of its conversion, which it may outlive.
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("owner", sa.String(32), nullable=False),
+    sa.Column("url", sa.Text, nullable=False),
+    sa.Column("status", sa.String(16), nullable=False),
+    sa.Column("body", sa.Text),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    # Set only while it is pending. A claim moves it on, which hides it from other senders.
+    sa.Column("due_at", UtcDateTime),
+    sa.Column("last_result", sa.Text),
+    sa.Index("webhooks_by_due_time", "due_at"),
+)
+
+webhook_secrets = sa.Table(
+    "webhook_secrets",
+    metadata,
+    sa.Column("owner", sa.String(32), primary_key=True),
+    sa.Column("secret", sa.Text, nullable=False),
+)

@@ -16,5 +16,6 @@ def tidy(store: Store) -> None:
         for id in store.jobs.delete_finished_before(now() - timedelta(days=days)):
             about(log, id).info("deleted, being older than UNONNX_RETENTION_DAYS")
     store.workers.forget_silent()
+    store.webhooks.forget_orphans()
     for id in store.loose.abandoned():
         store.remove_folder(id)

@@ -78,3 +78,21 @@ def upgrade() -> None:
         sa.Column("series", sa.Text, primary_key=True),
         sa.Column("value", sa.Double, nullable=False),
     )
+
+    op.create_table(
+        "webhooks",
+        sa.Column("id", sa.String(32), primary_key=True),
+        sa.Column("owner", sa.String(32), nullable=False),
+        sa.Column("url", sa.Text, nullable=False),
+        sa.Column("status", sa.String(16), nullable=False),
+        sa.Column("body", sa.Text),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True)),
+        sa.Column("last_result", sa.Text),
+    )
+    op.create_index("webhooks_by_due_time", "webhooks", ["due_at"])
+    op.create_table(
+        "webhook_secrets",
+        sa.Column("owner", sa.String(32), primary_key=True),
+        sa.Column("secret", sa.Text, nullable=False),
+    )

@@ -1,4 +1,4 @@
-# Targets: `api`; `worker`, which adds Rust and a build of Burn; `gpu-worker`, with CUDA's torch.
+# Targets: `api`; `worker`, which adds Rust and a build of Burn; `gpu-worker`, which adds CUDA.
 
 FROM python:3.12-slim-bookworm AS base
 RUN useradd --create-home --uid 10001 unonnx \
@@ -18,14 +18,6 @@ USER unonnx
 EXPOSE 8000
 CMD ["serve", "--host", "0.0.0.0"]
 
-FROM base AS gpu-worker
-RUN pip install --no-cache-dir torch
-COPY pyproject.toml README.md /src/
-COPY unonnx /src/unonnx
-RUN pip install --no-cache-dir /src
-USER unonnx
-CMD ["worker", "--queue", "gpu"]
-
 FROM rust:1.95-slim-bookworm AS rust
 RUN rustup component add rustfmt
 
@@ -44,3 +36,13 @@ ENV RUSTUP_HOME=/usr/local/rustup \
 USER unonnx
 RUN python -c "from unonnx.pipeline import cargo; cargo.build_dependencies()"
 CMD ["worker"]
+
+FROM worker AS gpu-worker
+USER root
+RUN pip uninstall --yes torch && pip install --no-cache-dir torch
+# Burn compiles its kernels while it runs, with the toolkit's NVRTC and headers.
+COPY --from=nvidia/cuda:12.8.1-devel-ubuntu22.04 /usr/local/cuda-12.8 /usr/local/cuda
+RUN echo /usr/local/cuda/lib64 > /etc/ld.so.conf.d/cuda.conf && ldconfig
+USER unonnx
+RUN python -c "from unonnx.pipeline import cargo; cargo.build_dependencies('cuda')"
+CMD ["worker", "--queue", "gpu"]

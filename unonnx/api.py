@@ -1,22 +1,27 @@
-"""Conversion from Python."""
+"""Conversion from Python. Keyword arguments mean what the command's options do."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
+from typing import Unpack
 
-from pydantic import ValidationError
-
+from unonnx.choices import (
+    Choices,
+    GenerationChoices,
+    StrPath,
+    ValidationChoices,
+    files_of,
+    options_of,
+    readable_file,
+)
 from unonnx.errors import UsageError
-from unonnx.options import Device, Options, Target
+from unonnx.options import Target
 from unonnx.pipeline import run_pipeline, validate_again
-from unonnx.pipeline.bundle import generate_bundle
+from unonnx.pipeline.bundle import completed, generate_bundle, sha256_of
 from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
-
-StrPath = str | os.PathLike[str]
 
 
 def generate(
@@ -24,19 +29,21 @@ def generate(
     out: StrPath,
     target: Target = "pytorch",
     *,
-    simplify: bool = True,
     force: bool = False,
+    **choices: Unpack[GenerationChoices],
 ) -> Report:
     """Write a bundle to the folder `out`, in this process and without validating it.
 
     Raises ConversionError if the model is refused, and UsageError for an unusable argument.
     """
-    _check_target(target)
-    model = _readable_file(model)
-    options = _options(validate=False, simplify=simplify)
-    with staged(Path(out), force=force) as bundle:
+    options = options_of(choices, GenerationChoices, target)
+    options = options.model_copy(update={"run_validation": False})
+    model, functions = readable_file(model), files_of(choices, "functions")
+    with staged(Path(out), force=force) as bundle, completed(model, functions) as whole:
         start = time.monotonic()
-        report = generate_bundle(model, bundle, target, options)
+        report = generate_bundle(whole, bundle, target, options)
+        if functions:
+            report.model_sha256 = sha256_of(model)
         report.timings = {"generate": round(time.monotonic() - start, 3)}
         report.files = bundle_digests(bundle)
         report.write(bundle)
@@ -48,85 +55,34 @@ def convert(
     out: StrPath,
     target: Target = "pytorch",
     *,
-    inputs: StrPath | Iterable[StrPath] = (),
-    dims: Mapping[str, int] | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    device: Device = "auto",
-    layers: bool = False,
-    validate: bool = True,
-    simplify: bool = True,
     force: bool = False,
     on_stage: Callable[[str], None] = lambda stage: None,
+    **choices: Unpack[Choices],
 ) -> Report:
     """Write a bundle to the folder `out` and run it against the model, as `unonnx convert` does.
 
     The bundle is written whatever the verdict, so check the report's `verdict`.
     Raises ConversionError if the model is refused, and UsageError for an unusable argument.
     """
-    _check_target(target)
-    model = _readable_file(model)
-    files = _readable_files(inputs)
-    options = _options(
-        validate=validate,
-        simplify=simplify,
-        dims=dims or {},
-        rtol=rtol,
-        atol=atol,
-        device=device,
-        layers=layers,
-    )
+    options, model = options_of(choices, Choices, target), readable_file(model)
+    inputs, functions = files_of(choices, "inputs"), files_of(choices, "functions")
     with staged(Path(out), force=force) as bundle:
-        return run_pipeline(model, bundle, target, options, files, on_stage=on_stage)
+        return run_pipeline(
+            model, bundle, target, options, inputs, functions=functions, on_stage=on_stage
+        )
 
 
 def validate(
     model: StrPath,
     bundle: StrPath,
     *,
-    inputs: StrPath | Iterable[StrPath] = (),
-    dims: Mapping[str, int] | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    device: Device = "auto",
-    layers: bool = False,
     on_stage: Callable[[str], None] = lambda stage: None,
+    **choices: Unpack[ValidationChoices],
 ) -> Report:
     """Run a bundle's code against the model and rewrite its report, as `unonnx validate` does."""
     bundle = Path(bundle)
     if bundle.is_dir() and not os.access(bundle, os.W_OK):
         raise UsageError(f"The report can't be written, because {bundle} is read-only.")
-    options = _options(dims=dims or {}, rtol=rtol, atol=atol, device=device, layers=layers)
-    return validate_again(
-        _readable_file(model), bundle, options, _readable_files(inputs), on_stage=on_stage
-    )
-
-
-def _check_target(target: str) -> None:
-    if target not in get_args(Target):
-        raise UsageError(f"Unknown target {target!r}. Choose {' or '.join(get_args(Target))}.")
-
-
-def _options(**values: object) -> Options:
-    try:
-        return Options.model_validate(values)
-    except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
-        raise UsageError(" ".join(faults)) from None
-
-
-def _readable_files(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    if isinstance(paths, str | os.PathLike):
-        paths = [paths]
-    return [_readable_file(path) for path in paths]
-
-
-def _readable_file(path: StrPath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise UsageError(f"Expected the path of a file, but got a {type(path).__name__}.")
-    file = Path(path)
-    try:
-        file.open("rb").close()
-    except OSError as error:
-        raise UsageError(f"Can't read {file}: {error.strerror}.") from None
-    return file
+    options, model = options_of(choices, ValidationChoices), readable_file(model)
+    inputs, functions = files_of(choices, "inputs"), files_of(choices, "functions")
+    return validate_again(model, bundle, options, inputs, functions=functions, on_stage=on_stage)

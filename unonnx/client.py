@@ -4,16 +4,14 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack, get_args
+from typing import Any, Self, Unpack
 
-from pydantic import ValidationError
-
-from unonnx.errors import UsageError
-from unonnx.options import Device, Options, Target
+from unonnx.choices import FILE_CHOICES, Choices, StrPath, files_of, options_of
+from unonnx.options import Target
 from unonnx.pipeline.staging import staged
 from unonnx.remote.connection import CONVERSIONS, Connection, parse, route_of
 from unonnx.remote.download import fetch_bundle
@@ -24,32 +22,12 @@ from unonnx.remote.upload import Upload, form_files, readable_file
 from unonnx.report import REPORT_FILE, Report
 from unonnx.store.schemas import Conversion, ConversionPage, Status, WebhookSecret
 
-StrPath = str | os.PathLike[str]
 # Called with "upload" or "download", the bytes that are done, and the total.
 OnTransfer = Callable[[str, int, int], None]
 
 # Under the 60 s after which common proxies close an idle connection.
 _LONG_POLL_SECONDS = 30
 _LARGE_UPLOAD_BYTES = 16 * 2**20
-
-
-class Choices(TypedDict, total=False):
-    """The keyword arguments that a conversion takes, here and in `unonnx.convert` alike.
-
-    Those in _FILE_FIELDS are uploaded. The rest are the fields of `Options`.
-    """
-
-    inputs: StrPath | Iterable[StrPath]
-    dims: Mapping[str, int] | None
-    rtol: float | None
-    atol: float | None
-    device: Device
-    layers: bool
-    validate: bool
-    simplify: bool
-
-
-_FILE_FIELDS = ("inputs",)
 
 
 def _ignore(*news: object) -> None:
@@ -114,9 +92,9 @@ class Client:
         **choices: Unpack[Choices],
     ) -> Conversion:
         """Upload a model with its external data, and queue its conversion."""
-        if target not in get_args(Target):
-            raise UsageError(f"Unknown target {target!r}. Choose {' or '.join(get_args(Target))}.")
-        fields = {"target": target, "options": _options_json(choices)}
+        # Without defaults, so that an older server isn't sent options that it doesn't know.
+        options = options_of(choices, Choices, target).model_dump_json(exclude_defaults=True)
+        fields = {"target": target, "options": options}
         uploads = _uploads(readable_file(model), choices)
         files = form_files(uploads, partial(on_transfer, "upload"))
         if sum(upload.path.stat().st_size for upload in uploads) > _LARGE_UPLOAD_BYTES:
@@ -186,25 +164,9 @@ class Client:
             pass
 
 
-def _options_json(choices: Mapping[str, Any]) -> str:
-    given = {
-        name: value
-        for name, value in choices.items()
-        if name not in _FILE_FIELDS and value is not None
-    }
-    try:
-        # Without defaults, so that an older server isn't sent options that it doesn't know.
-        return Options.model_validate(given).model_dump_json(exclude_defaults=True)
-    except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
-        raise UsageError(" ".join(faults)) from None
-
-
 def _uploads(model: Path, choices: Mapping[str, Any]) -> list[Upload]:
     uploads = [Upload("model", model.name, model)]
     uploads += (Upload("data", name, path) for name, path in external_data_files(model).items())
-    for field in _FILE_FIELDS:
-        given = choices.get(field) or ()
-        paths = map(Path, [given] if isinstance(given, str | os.PathLike) else given)
-        uploads += (Upload(field, path.name, path) for path in paths)
+    for field in FILE_CHOICES:
+        uploads += (Upload(field, path.name, path) for path in files_of(choices, field))
     return uploads

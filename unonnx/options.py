@@ -5,7 +5,20 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 Target = Literal["pytorch", "burn"]
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "wgpu"]
+LoadStrategy = Literal["file", "embedded", "bytes", "none"]
+Precision = Literal["full", "half"]
+
+# The options that shape a bundle, as opposed to those that steer its validation.
+GENERATION_OPTIONS = (
+    "simplify",
+    "partition",
+    "precision",
+    "load_strategy",
+    "single_file",
+    "allow_custom_ops",
+    "dump_graph",
+)
 
 
 class Options(BaseModel):
@@ -21,21 +34,73 @@ class Options(BaseModel):
     )
     simplify: bool = Field(default=True, description="Fold constants and recover layers.")
     dims: dict[str, NonNegativeInt] = Field(
-        default_factory=dict, description="Sizes for named axes in generated validation inputs."
+        default_factory=dict,
+        title="Axis sizes",
+        description="Sizes for named axes in generated validation inputs.",
     )
     rtol: float | None = Field(
         default=None,
         ge=0,
         allow_inf_nan=False,
+        title="Relative tolerance",
         description="Relative tolerance for float outputs. By default it follows their type.",
     )
     atol: float | None = Field(
         default=None,
         ge=0,
         allow_inf_nan=False,
+        title="Absolute tolerance",
         description="Absolute tolerance for float outputs. By default it follows their scale.",
     )
-    device: Device = Field(default="auto", description="Where a PyTorch bundle is validated.")
-    layers: bool = Field(
-        default=False, description="Measure the error of each layer even when the outputs match."
+    device: Device = Field(
+        default="auto", description="Where the bundle is validated. wgpu is for Burn."
     )
+    layers: bool = Field(
+        default=False,
+        title="Error by layer",
+        description="Measure the error of each layer even when the outputs match.",
+    )
+    partition: bool = Field(
+        default=True, description="Split code that the model doesn't name into blocks and stages."
+    )
+    precision: Precision = Field(
+        default="full", description="half stores weights as float16. They are widened on loading."
+    )
+    load_strategy: LoadStrategy = Field(
+        default="file",
+        title="Load strategy",
+        description="Where the crate's constructors get the weights from.",
+        json_schema_extra={"x-target": "burn"},
+    )
+    single_file: bool = Field(
+        default=False,
+        title="Single file",
+        description="Write the model as model.rs, which another crate can include!.",
+        json_schema_extra={"x-target": "burn"},
+    )
+    allow_custom_ops: bool = Field(
+        default=False,
+        title="Allow custom operators",
+        description="Give each unknown operator a function for you to fill in.",
+    )
+    dump_graph: bool = Field(
+        default=False,
+        title="Dump the graph",
+        description="Add graph.txt: the graph that the source was written from.",
+    )
+
+    def misfit(self, target: Target) -> str | None:
+        """Why these options make no sense for a target."""
+        for_burn = {
+            f"The load strategy {self.load_strategy}": self.load_strategy != "file",
+            "A single file": self.single_file,
+            "The device wgpu": self.device == "wgpu",
+        }
+        chosen = [what for what, is_chosen in for_burn.items() if is_chosen]
+        return f"{chosen[0]} needs the target burn." if chosen and target != "burn" else None
+
+    def source_file(self, target: Target) -> str:
+        """The file of a bundle that holds the model's code."""
+        if target == "pytorch":
+            return "model.py"
+        return "model.rs" if self.single_file else "src/lib.rs"

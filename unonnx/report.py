@@ -152,6 +152,37 @@ class DrawResult(BaseModel):
     allowed_distance: float
 
 
+class ModuleOutline(BaseModel):
+    """A module, layer or tensor of the generated model."""
+
+    name: str = Field(description="Within its parent, such as layer.3.")
+    type: str
+    file: str
+    line: int = Field(description="Where its class is defined, or else where its field is.")
+    parameter_count: int
+    inputs: list[str]
+    outputs: list[str]
+    children: list["ModuleOutline"] = []
+
+
+class CustomFunction(BaseModel):
+    """A function that stands for an unknown operator, and that the user has to fill in."""
+
+    name: str
+    operator: str
+    file: str
+    line: int
+
+
+class HalfPrecision(BaseModel):
+    """What storing weights as float16 saves, and the worst error of an output with them."""
+
+    tensors: int
+    bytes_saved: int
+    max_absolute: float | None = None
+    rms_relative: float | None = None
+
+
 class Report(BaseModel):
     """Whether a bundle computes what its ONNX model does, and the evidence."""
 
@@ -172,6 +203,11 @@ class Report(BaseModel):
     is_random: bool | None = None
     disabled_fusions: list[str] = Field(default=[], description="Left out after a mismatch.")
     files: dict[str, str] = Field(default={}, description="Each file's SHA-256, as generated.")
+    structure: ModuleOutline | None = None
+    custom_functions: list[CustomFunction] = []
+    half_precision: HalfPrecision | None = Field(
+        default=None, description="Null unless some weights are stored as float16."
+    )
 
     reference: Literal["onnxruntime", "onnx.reference"] | None = None
     device: str | None = Field(default=None, description="Where the bundle really ran.")

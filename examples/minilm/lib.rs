@@ -1,10 +1,14 @@
 //! Converted from ONNX by unonnx.
 
-use std::path::Path;
+#![cfg_attr(not(feature = "std"), no_std)]
+
+extern crate alloc;
+
+use alloc::vec::Vec;
 
 use burn::module::{Module, Param, ParamId};
 use burn::nn::{Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig};
-use burn::store::ModuleRecord;
+use burn::store::{ModuleRecord, RecordError};
 use burn::tensor::{Bytes, Device, FloatDType, Int, Tensor, activation, module};
 
 #[derive(Module, Debug)]
@@ -167,17 +171,6 @@ impl Model {
         Self { embeddings: Embeddings::new(device), encoder: Encoder::new(device) }
     }
 
-    /// Loads the weights from a burnpack file, such as `model.bpk`.
-    pub fn from_file(path: impl AsRef<Path>, device: &Device) -> Self {
-        Self::new(device).load_file(path)
-    }
-
-    /// Loads the weights from the bytes of a burnpack file.
-    pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
-        let record = ModuleRecord::from_bytes(bytes).expect("the bytes are not a burnpack file");
-        Self::new(device).load_record(record)
-    }
-
     /// Runs the model.
     ///
     /// Inputs:
@@ -194,5 +187,39 @@ impl Model {
         let x = -attention_mask.unsqueeze_dims::<4>(&[1, 2]).cast(FloatDType::F32) + 1.0;
         let mask = x * f64::from(f32::MIN);
         self.encoder.forward(self.embeddings.forward(input_ids, token_type_ids), mask)
+    }
+}
+
+impl Model {
+    /// Loads the weights from a burnpack file, such as `model.bpk`. Panics if that fails.
+    #[cfg(feature = "std")]
+    pub fn from_file(path: impl AsRef<std::path::Path>, device: &Device) -> Self {
+        Self::try_from_file(path, device).expect("the weights can't be loaded")
+    }
+
+    /// Like `from_file`. The error names each tensor that is missing or has another shape.
+    #[cfg(feature = "std")]
+    pub fn try_from_file(
+        path: impl AsRef<std::path::Path>,
+        device: &Device,
+    ) -> Result<Self, RecordError> {
+        Self::new(device).try_load_file(path)
+    }
+
+    /// Loads the weights from the bytes of a burnpack file. Panics if that fails.
+    pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
+        Self::try_from_bytes(bytes, device).expect("the weights can't be loaded")
+    }
+
+    /// Like `from_bytes`. The error names each tensor that is missing or has another shape.
+    pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, RecordError> {
+        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+    }
+}
+
+#[cfg(feature = "std")]
+impl Default for Model {
+    fn default() -> Self {
+        Self::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk"), &Device::default())
     }
 }

@@ -11,6 +11,7 @@ from safetensors.numpy import save
 from tests.codegen.harness import case, convert, model_of, pytorch
 from unonnx.codegen import generate
 from unonnx.errors import ConversionError
+from unonnx.options import Options
 
 LINEAR = "(float[N,8] x) => (y) { y = MatMul(x, w) }"
 MODEL = model_of(LINEAR, weights={"w": (8, 64)}).SerializeToString()
@@ -18,7 +19,7 @@ MODEL = model_of(LINEAR, weights={"w": (8, 64)}).SerializeToString()
 
 def refusal_of(path):
     with pytest.raises(ConversionError) as caught:
-        generate(path, path.parent, "pytorch")
+        generate(path, path.parent, "pytorch", Options())
     return str(caught.value)
 
 

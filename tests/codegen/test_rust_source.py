@@ -38,7 +38,7 @@ EXAMPLES = [
 @pytest.mark.parametrize(("example", "body"), EXAMPLES, ids=[e.name for e, _ in EXAMPLES])
 def test_clones_only_while_a_use_remains(example, body):
     source = source_of(example.model, "burn")
-    found = re.search(r"pub fn forward.*?\{\n(.*)\n    \}", source, re.DOTALL)[1]
+    found = re.search(r"pub fn forward.*?\{\n(.*?)\n    \}", source, re.DOTALL)[1]
     assert "\n".join(line.strip() for line in found.splitlines()) == body
 
 

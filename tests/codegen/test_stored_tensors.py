@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from tests.codegen.harness import Suite, case, convert, model_of, pytorch
 from tests.codegen.harness.suite import SOURCES
 from unonnx.codegen import generate
+from unonnx.options import Options
 
 _random = np.random.default_rng(0)
 
@@ -76,7 +77,7 @@ def test_external_data_gives_the_same_bundle(inline, one_file, tmp_path):
     assert moved == (4 if inline.name == "everywhere" else 2)
     for target in SOURCES:
         (tmp_path / target).mkdir()
-        generate(tmp_path / "model.onnx", tmp_path / target, target)
+        generate(tmp_path / "model.onnx", tmp_path / target, target, Options())
         expected = convert(inline.model, tmp_path / "inline", target)
         for file in (expected / SOURCES[target], *expected.glob("weights.*")):
             assert (

@@ -271,9 +271,10 @@ def test_a_tied_weight_stays_one_parameter(tmp_path):
 def test_output_is_the_same_in_every_process(tmp_path):
     onnx.save(exported("decoder", "legacy")[1].model, tmp_path / "model.onnx")
     script = """import sys, pathlib, unonnx.codegen
+from unonnx.options import Options
 for target in ("pytorch", "burn"):
     (out := pathlib.Path(sys.argv[1], target)).mkdir(parents=True)
-    unonnx.codegen.generate(pathlib.Path("model.onnx"), out, target)"""
+    unonnx.codegen.generate(pathlib.Path("model.onnx"), out, target, Options(dump_graph=True))"""
     bundles = []
     for seed in "12":
         environment = os.environ | {"PYTHONHASHSEED": seed}
@@ -282,5 +283,5 @@ for target in ("pytorch", "burn"):
         )
         files = (path for path in (tmp_path / seed).rglob("*") if path.is_file())
         bundles.append({path.relative_to(tmp_path / seed): path.read_bytes() for path in files})
-    assert len(bundles[0]) == 10
+    assert len(bundles[0]) == 12
     assert bundles[0] == bundles[1]

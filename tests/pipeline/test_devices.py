@@ -11,7 +11,7 @@ from tests.pipeline.models import DOUBLE, generate_beside, save_model, save_torc
 from tests.pipeline.network import build_network
 from unonnx import UsageError
 from unonnx.options import Options
-from unonnx.pipeline.run import _with_default_device
+from unonnx.pipeline.run import with_default_device
 from unonnx.validation.running.pytorch import TorchRunner
 
 # Each of these nodes makes a tensor from nothing.
@@ -83,8 +83,8 @@ def test_the_report_names_the_device_that_ran_with_tf32_off(check, tmp_path):
 
 def test_the_environment_settles_auto_alone(monkeypatch):
     monkeypatch.setenv("UNONNX_DEVICE", "cpu")
-    assert _with_default_device(Options()).device == "cpu"
-    assert _with_default_device(Options(device="cuda")).device == "cuda"
+    assert with_default_device(Options(), "pytorch").device == "cpu"
+    assert with_default_device(Options(device="cuda"), "pytorch").device == "cuda"
     monkeypatch.setenv("UNONNX_DEVICE", "gpu")
     with pytest.raises(UsageError, match="UNONNX_DEVICE"):
-        _with_default_device(Options())
+        with_default_device(Options(), "pytorch")

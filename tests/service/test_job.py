@@ -57,6 +57,29 @@ def test_a_bad_inputs_file_is_named_as_the_user_knows_it(http, store):
     assert "broken.npz" in error["detail"] and "/broken.npz" not in error["detail"]
 
 
+def test_supplied_functions_reach_the_job_and_tell_requests_apart(http, store):
+    def converted(operator):
+        header = '<domain: "com.example", opset_import: ["" : 21]>'
+        text = "".join(
+            f"{header} {name} (x) => (y) {{ y = {operator}(x) }}"
+            for name in ("Frobnicate", "Twiddle")
+        )
+        parts = ("functions", ("f.onnxtxt", text)), ("options", (None, '{"validate": false}'))
+        id = submit(http, models.unsupported().SerializeToString(), *parts)
+        run_job(store, id)
+        return http.get(f"/v1/conversions/{id}/files/model.py").text
+
+    assert "tanh" in converted("Tanh")
+    assert "sigmoid" in converted("Sigmoid")
+
+
+def test_an_option_for_the_other_target_is_refused(http):
+    files = {"model": ("m.onnx", b"x"), "options": (None, '{"single_file": true}')}
+    response = http.post("/v1/conversions", files=files)
+    assert response.status_code == 422
+    assert "needs the target burn" in response.json()["detail"]
+
+
 def with_settings(store, **settings):
     return dataclasses.replace(store, settings=store.settings.model_copy(update=settings))
 

@@ -3,22 +3,20 @@
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from unonnx import api
+from unonnx.choices import Choices
 from unonnx.cli import display
 from unonnx.cli.exit_codes import exit_code
 from unonnx.cli.progress import Watcher, progress
 from unonnx.cli.report_files import ReportFiles
 from unonnx.errors import UsageError
-from unonnx.options import Device, Target
+from unonnx.options import Device, LoadStrategy, Precision, Target
 from unonnx.rendering import Summary
 from unonnx.report import Report
-
-if TYPE_CHECKING:
-    from unonnx.client import Choices
 
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="The ONNX file. External data is found beside it.")
@@ -29,6 +27,14 @@ Inputs = Annotated[
         "--inputs",
         metavar="FILE",
         help="Validate on this .npz or .safetensors file, keyed by ONNX input name. Repeatable.",
+    ),
+]
+Functions = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--functions",
+        metavar="FILE",
+        help="ONNX functions that define the model's custom operators. Repeatable.",
     ),
 ]
 Dims = Annotated[
@@ -43,7 +49,7 @@ Atol = Annotated[
     float | None,
     typer.Option(metavar="X", help="Absolute tolerance. By default it follows the output's scale."),
 ]
-OnDevice = Annotated[Device, typer.Option(help="Where to run a PyTorch bundle.")]
+OnDevice = Annotated[Device, typer.Option(help="Where to run the bundle. wgpu is for Burn.")]
 Layers = Annotated[
     bool, typer.Option("--layers", help="Measure each layer's error even if the outputs match.")
 ]
@@ -58,6 +64,7 @@ def convert(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The bundle's folder.")],
     target: Annotated[Target, typer.Option(help="The framework to write for.")] = "pytorch",
     inputs: Inputs = None,
+    functions: Functions = None,
     dims: Dims = None,
     rtol: Rtol = None,
     atol: Atol = None,
@@ -68,6 +75,31 @@ def convert(
     ] = False,
     no_simplify: Annotated[
         bool, typer.Option("--no-simplify", help="Don't fold constants or recover layers.")
+    ] = False,
+    no_partition: Annotated[
+        bool,
+        typer.Option("--no-partition", help="Don't split unnamed code into blocks and stages."),
+    ] = False,
+    precision: Annotated[Precision, typer.Option(help="half stores weights as float16.")] = "full",
+    load_strategy: Annotated[
+        LoadStrategy | None,
+        typer.Option(help="Burn: where the weights are loaded from. The default is file."),
+    ] = None,
+    embed_states: Annotated[
+        bool, typer.Option("--embed-states", help="Burn: the same as --load-strategy embedded.")
+    ] = False,
+    single_file: Annotated[
+        bool, typer.Option("--single-file", help="Burn: write model.rs, for include!.")
+    ] = False,
+    allow_custom_ops: Annotated[
+        bool,
+        typer.Option("--allow-custom-ops", help="Give unknown operators a function to fill in."),
+    ] = False,
+    dump_graph: Annotated[
+        bool,
+        typer.Option(
+            "--dump-graph/--no-development", help="Add graph.txt, the graph after the front end."
+        ),
     ] = False,
     server: Annotated[
         str | None,
@@ -93,6 +125,13 @@ def convert(
             "layers": layers,
             "validate": not no_validate,
             "simplify": not no_simplify,
+            "partition": not no_partition,
+            "precision": precision,
+            "load_strategy": _load_strategy(load_strategy, embed_states),
+            "single_file": single_file,
+            "allow_custom_ops": allow_custom_ops,
+            "dump_graph": dump_graph,
+            "functions": functions or (),
         }
         on_stage, on_transfer = watcher.on_stage, watcher.on_transfer
         if server is None:
@@ -112,7 +151,9 @@ def convert(
                 **choices,
             )
 
-    files = ReportFiles([model, *(inputs or ())], junit=junit, markdown=markdown, html=html)
+    files = ReportFiles(
+        [model, *(inputs or ()), *(functions or ())], junit=junit, markdown=markdown, html=html
+    )
     _finish(_report_on(work, model, target, files), out, as_json)
 
 
@@ -120,6 +161,7 @@ def validate(
     model: Model,
     bundle: Annotated[Path, typer.Option("--bundle", metavar="DIR", help="The bundle's folder.")],
     inputs: Inputs = None,
+    functions: Functions = None,
     dims: Dims = None,
     rtol: Rtol = None,
     atol: Atol = None,
@@ -138,6 +180,7 @@ def validate(
             model,
             bundle,
             inputs=inputs or (),
+            functions=functions or (),
             dims=_parse_dims(dims),
             rtol=rtol,
             atol=atol,
@@ -146,7 +189,9 @@ def validate(
             on_stage=watcher.on_stage,
         )
 
-    files = ReportFiles([model, *(inputs or ())], junit=junit, markdown=markdown, html=html)
+    files = ReportFiles(
+        [model, *(inputs or ()), *(functions or ())], junit=junit, markdown=markdown, html=html
+    )
     _finish(_report_on(work, model, None, files), bundle, as_json)
 
 
@@ -170,6 +215,12 @@ def _report_on(
         raise
     files.write(Summary.of_report(model.name, report))
     return report
+
+
+def _load_strategy(chosen: LoadStrategy | None, embed_states: bool) -> LoadStrategy:
+    if embed_states and chosen not in (None, "embedded"):
+        raise UsageError(f"--embed-states contradicts --load-strategy {chosen}.")
+    return chosen or ("embedded" if embed_states else "file")
 
 
 def _parse_dims(pins: list[str] | None) -> dict[str, int]:

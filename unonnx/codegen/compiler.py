@@ -9,13 +9,14 @@ from pathlib import Path
 import onnx
 
 from unonnx.codegen import burn, pytorch
-from unonnx.codegen.emit.listing import SourceLine
+from unonnx.codegen.emit.outline import Outline
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.tracing import Trace, mark_values
 from unonnx.codegen.frontend.importer import Importer
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
-from unonnx.codegen.ir.graph import Model, Unsupported
+from unonnx.codegen.ir.graph import Model, Unsupported, Value
+from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.passes import fusion, tidy
 from unonnx.codegen.passes.cleanup import drop_dead_nodes, merge_repeats
 from unonnx.codegen.passes.control import prune_control
@@ -24,7 +25,8 @@ from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.scoping import settle_scopes
 from unonnx.errors import Blocker, ConversionError
-from unonnx.options import Target
+from unonnx.options import Options, Target
+from unonnx.report import CustomFunction, HalfPrecision, ModuleOutline
 
 BACK_ENDS = {"pytorch": pytorch, "burn": burn}
 _MAX_ROUNDS = 10
@@ -37,42 +39,49 @@ class Generated:
     operators_before: dict[str, int]
     operators_after: dict[str, int]
     is_random: bool
-    source_map: list[SourceLine]
+    structure: ModuleOutline
+    custom_functions: list[CustomFunction]
+    half_precision: HalfPrecision | None
 
 
 def generate(
-    model: Path,
-    out: Path,
-    target: Target,
-    *,
-    simplify: bool = True,
-    without_fusions: Collection[str] = (),
+    model: Path, out: Path, target: Target, options: Options, without_fusions: Collection[str] = ()
 ) -> Generated:
     """Write source, weights and a README into the folder `out`, or raise `ConversionError`."""
     proto = load_model(model)
     with _refusing():
-        graph = _lowered(proto, model.parent, target, simplify, without_fusions)
+        graph = _lowered(proto, model.parent, target, options, without_fusions)
+        if options.dump_graph:
+            (out / "graph.txt").write_text(graph_text(graph), "utf-8", newline="\n")
         after = Counter(node.op for node in graph.body.walk())
-        program = Program(graph, BACK_ENDS[target].WRITER)
-        source_map = BACK_ENDS[target].write_bundle(program, out)
+        program = Program(graph, BACK_ENDS[target].WRITER, options)
+        source = BACK_ENDS[target].write_bundle(program, out)
+        outline = Outline(program, options.source_file(target), source)
+        structure = outline.tree()
     before = Counter(node.op_type for node in all_nodes(proto.graph))
-    sizes = (value.size for value in program.trainable)
+    halved = HalfPrecision(tensors=len(program.halved), bytes_saved=2 * _elements(program.halved))
     return Generated(
-        parameter_count=sum(size for size in sizes if isinstance(size, int)),
+        parameter_count=_elements(program.trainable),
         operators_before=dict(sorted(before.items())),
         operators_after=dict(sorted(after.items())),
         is_random="random" in after,
-        source_map=source_map,
+        structure=structure,
+        custom_functions=outline.custom_functions(),
+        half_precision=halved if program.halved else None,
     )
 
 
+def _elements(values: Collection[Value]) -> int:
+    return sum(value.size for value in values if isinstance(value.size, int))
+
+
 def trace(
-    model: Path, target: Target, *, simplify: bool = True, without_fusions: Collection[str] = ()
+    model: Path, target: Target, options: Options, without_fusions: Collection[str] = ()
 ) -> Trace:
     """The source that `generate` writes with the same arguments, with its values marked."""
     with _refusing():
-        graph = _lowered(load_model(model), model.parent, target, simplify, without_fusions)
-        program = Program(graph, BACK_ENDS[target].WRITER)
+        graph = _lowered(load_model(model), model.parent, target, options, without_fusions)
+        program = Program(graph, BACK_ENDS[target].WRITER, options)
         BACK_ENDS[target].finish(program)
         probes = mark_values(program.kinds, program.conditional)
         return Trace(BACK_ENDS[target].draft(program), probes)
@@ -82,7 +91,7 @@ def blockers(model: Path, target: Target) -> list[Blocker]:
     """Why the model can't be converted for `target`. Empty if it can."""
     try:
         with _refusing():
-            _lowered(load_model(model), model.parent, target, True, ())
+            _lowered(load_model(model), model.parent, target, Options(), ())
     except ConversionError as error:
         return error.blockers
     return []
@@ -103,15 +112,15 @@ def _lowered(
     proto: onnx.ModelProto,
     folder: Path,
     target: Target,
-    simplify: bool,
+    options: Options,
     without_fusions: Collection[str],
 ) -> Model:
     """The graph in the form that the target prints."""
     check_size(proto)
-    model = Importer(proto, folder, simplify).import_model()
+    model = Importer(proto, folder, options).import_model()
     body, emitters = model.body, BACK_ENDS[target].EMITTERS
     prune_control(body)
-    for _ in range(_MAX_ROUNDS if simplify else 0):
+    for _ in range(_MAX_ROUNDS if options.simplify else 0):
         merge_repeats(body)
         changed = False
         for rule in (first_match(tidy.RULES), fusion.fuse(without_fusions)):

@@ -3,7 +3,7 @@
 import json
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,7 +11,8 @@ import cbor2
 import numpy as np
 
 from unonnx.codegen.emit.fields import Stored
-from unonnx.codegen.ir.dtypes import BFLOAT16, BOOL, DType
+from unonnx.codegen.ir.dtypes import BFLOAT16, BOOL, FLOAT16, DType
+from unonnx.codegen.ir.graph import Value
 
 _BURNPACK_ALIGNMENT = 256
 
@@ -27,41 +28,49 @@ def _shape(stored: Stored) -> list[int]:
     return shape[::-1] if stored.is_transposed else shape
 
 
-def _layout(tensors: Mapping[str, Stored], alignment: int) -> dict[str, dict[str, Any]]:
+def _dtype(stored: Stored, halved: Set[Value]) -> DType:
+    return FLOAT16 if stored.value in halved else stored.value.dtype
+
+
+def _layout(
+    tensors: Mapping[str, Stored], halved: Set[Value], alignment: int
+) -> dict[str, dict[str, Any]]:
     entries, end = {}, 0
     for name, stored in tensors.items():
         start = end + -end % alignment
-        end = start + math.prod(_shape(stored)) * stored.value.dtype.itemsize
-        dtype = dtype_code(stored.value.dtype)
+        end = start + math.prod(_shape(stored)) * _dtype(stored, halved).itemsize
+        dtype = dtype_code(_dtype(stored, halved))
         entries[name] = {"dtype": dtype, "shape": _shape(stored), "data_offsets": [start, end]}
     return entries
 
 
-def _write_data(file: BinaryIO, tensors: Mapping[str, Stored], entries: dict[str, Any]) -> None:
+def _write_data(
+    file: BinaryIO, tensors: Mapping[str, Stored], halved: Set[Value], entries: dict[str, Any]
+) -> None:
     base = file.tell()
     for name, stored in tensors.items():
         assert stored.value.constant
-        array = stored.value.constant.load()
+        array = stored.value.constant.load().astype(_dtype(stored, halved), copy=False)
         file.write(bytes(base + entries[name]["data_offsets"][0] - file.tell()))
         flat = np.ascontiguousarray(array.T if stored.is_transposed else array).reshape(-1)
         file.write(flat.view(np.uint8).data)
 
 
-def write_safetensors(path: Path, tensors: Mapping[str, Stored]) -> None:
+def write_safetensors(path: Path, tensors: Mapping[str, Stored], halved: Set[Value]) -> None:
     # The format allows no gaps, so wide elements go first to keep every tensor aligned.
-    ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].value.dtype.itemsize))
-    entries = _layout(ordered, 1)
+    ordered = dict(sorted(tensors.items(), key=lambda item: -_dtype(item[1], halved).itemsize))
+    entries = _layout(ordered, halved, 1)
     header = json.dumps({"__metadata__": {"format": "pt"}, **entries}).encode()
     header += b" " * (-len(header) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
-        _write_data(file, ordered, entries)
+        _write_data(file, ordered, halved, entries)
 
 
-def write_burnpack(path: Path, tensors: Mapping[str, Stored]) -> None:
+def write_burnpack(path: Path, tensors: Mapping[str, Stored], halved: Set[Value]) -> None:
     """A 10-byte header, a CBOR index, and each tensor at a multiple of 256 bytes."""
     ordered = dict(sorted(tensors.items()))
-    entries = _layout(ordered, _BURNPACK_ALIGNMENT)
+    entries = _layout(ordered, halved, _BURNPACK_ALIGNMENT)
     for entry in entries.values():
         entry["shape"] = entry["shape"] or [1]  # Burn has no rank 0.
         if entry["dtype"] == "BOOL":
@@ -70,4 +79,4 @@ def write_burnpack(path: Path, tensors: Mapping[str, Stored]) -> None:
     with path.open("wb") as file:
         file.write(struct.pack("<4sHI", b"NRUB", 1, len(index)) + index)
         file.write(bytes(-file.tell() % _BURNPACK_ALIGNMENT))
-        _write_data(file, ordered, entries)
+        _write_data(file, ordered, halved, entries)

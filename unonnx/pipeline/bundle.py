@@ -2,7 +2,9 @@
 
 import hashlib
 import platform
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,27 +22,51 @@ def generate_bundle(
     # Imported late, since the service loads this module and must never load the compiler.
     from unonnx import codegen
 
-    generated = codegen.generate(
-        model, out, target, simplify=options.simplify, without_fusions=disabled_fusions
-    )
+    generated = codegen.generate(model, out, target, options, disabled_fusions)
     report = blank_report(model, target, options)
     report.parameter_count = generated.parameter_count
     report.operators_before = generated.operators_before
     report.operators_after = generated.operators_after
     report.is_random = generated.is_random
     report.disabled_fusions = list(disabled_fusions)
+    report.structure = generated.structure
+    report.half_precision = generated.half_precision
+    if options.precision == "half" and not generated.half_precision:
+        report.notes.append(
+            "Half precision changed nothing: the model has float16 tensors already, "
+            "or no trained float32 weight that float16 can hold."
+        )
+    if functions := generated.custom_functions:
+        report.custom_functions = functions
+        places = ", ".join(f"{each.name} ({each.file}:{each.line})" for each in functions)
+        report.reason = f"The bundle can't run until you fill in {places}."
     return report
+
+
+@contextmanager
+def completed(model: Path, functions: Sequence[Path]) -> Iterator[Path]:
+    """The model with the user's definitions of its custom operators, if there are any."""
+    if not functions:
+        yield model
+        return
+    from unonnx.codegen.definitions import with_functions
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield with_functions(model, functions, Path(folder))
+
+
+def sha256_of(model: Path) -> str:
+    with model.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def blank_report(model: Path, target: Target, options: Options) -> Report:
     """The report of a bundle that hasn't been run."""
-    with model.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
     return Report(
         target=target,
         verdict="not_run",
         reason="Validation was turned off.",
-        model_sha256=digest.hexdigest(),
+        model_sha256=sha256_of(model),
         options=options,
         versions={
             "unonnx": version("unonnx"),

@@ -9,10 +9,13 @@ import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes.util import find_library
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+
+from unonnx.options import Device
 
 _TEMPLATE = Path(__file__).parents[1] / "codegen" / "burn" / "template"
 
@@ -59,7 +62,15 @@ def burn_version(crate: Path) -> dict[str, str]:
     return {entry["name"]: entry["version"] for entry in packages if entry["name"] == "burn"}
 
 
-def build_dependencies() -> None:
+def gpu_back_end(device: Device) -> str | None:
+    """The crate's feature for a device, unless flex will do or the driver is plainly missing."""
+    has_driver = device == "wgpu" or (device == "cuda" and find_library("cuda"))
+    return device if has_driver else None
+
+
+def build_dependencies(
+    feature: str | None = None, example: str = "fn main() {}\n", executable: Path | None = None
+) -> None:
     """Build a crate with no model in it: minutes the first time, and a moment after that.
 
     Whatever fails here is the machine's fault, so what fails afterwards is the bundle's.
@@ -68,21 +79,20 @@ def build_dependencies() -> None:
         crate = Path(folder)
         for name in ("Cargo.toml", "Cargo.lock"):
             shutil.copyfile(_TEMPLATE / name, crate / name)
-        for name, source in (("src/lib.rs", ""), ("examples/run.rs", "fn main() {}\n")):
+        for name, source in (("src/lib.rs", ""), ("examples/run.rs", example)):
             (crate / name).parent.mkdir()
             (crate / name).write_text(source)
         try:
-            build_example(crate, crate / "run")
+            build_example(crate, executable or crate / "run", feature)
         except BuildError as error:
             raise ToolchainError(f"Burn's dependencies could not be built.\n{error}") from None
 
 
-def build_example(crate: Path, executable: Path) -> None:
+def build_example(crate: Path, executable: Path, feature: str | None = None) -> None:
     """Compile the crate's `run` example to `executable`, and write nothing into the crate."""
     with exclusive_target_dir(crate):
-        result = cargo(
-            "build", crate, "--example=run", "--quiet", "--message-format=json-render-diagnostics"
-        )
+        arguments = ["--example=run", "--quiet", "--message-format=json-render-diagnostics"]
+        result = cargo("build", crate, *arguments, f"--features={feature or ''}")
         if result.returncode != 0:
             raise BuildError(result.stderr.strip())
         messages = [json.loads(line) for line in result.stdout.splitlines() if line[:1] == "{"]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from unonnx.errors import ConversionError, UsageError
-from unonnx.pipeline.bundle import generate_bundle
+from unonnx.pipeline.bundle import completed, generate_bundle
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.process import die_with_parent
 from unonnx.report import Report
@@ -24,7 +24,9 @@ def main() -> None:
             print(event.model_dump_json(), file=events, flush=True)
 
         try:
-            send(Event(finished=_work(job, send)))
+            with completed(job.model, job.functions) as model:
+                report = _work(job.model_copy(update={"model": model}), send)
+            send(Event(finished=report))
         except ConversionError as error:
             send(Event(blockers=error.blockers))
         except UsageError as error:
@@ -35,7 +37,7 @@ def main() -> None:
 
 def _work(job: Job, send: Callable[[Event], None]) -> Report:
     report = job.report or generate_bundle(job.model, job.bundle, job.target, job.options)
-    if not job.options.run_validation:
+    if not job.options.run_validation or report.custom_functions:
         return report
     send(Event(generated=report))
     send(Event(stage="reference"))

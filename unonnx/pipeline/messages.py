@@ -17,6 +17,7 @@ class Job(BaseModel):
     target: Target
     options: Options
     inputs: list[Path]
+    functions: list[Path] = []
     report: Report | None = None
     """Set when the bundle exists already, and is only to be validated."""
 

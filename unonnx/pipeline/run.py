@@ -11,8 +11,8 @@ from typing import get_args
 from pydantic import ValidationError
 
 from unonnx.errors import ConversionError, UsageError
-from unonnx.options import Device, Options, Target
-from unonnx.pipeline.bundle import blank_report, find_target
+from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
+from unonnx.pipeline.bundle import blank_report, find_target, sha256_of
 from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.process import Crashed, read_child_lines
@@ -29,6 +29,7 @@ def run_pipeline(
     options: Options,
     inputs: Sequence[Path] = (),
     *,
+    functions: Sequence[Path] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
     should_stop: Callable[[], bool] = lambda: False,
     timeout: float | None = None,
@@ -42,8 +43,9 @@ def run_pipeline(
         model=model.absolute(),
         bundle=out.absolute(),
         target=target,
-        options=_with_default_device(options),
+        options=with_default_device(options, target),
         inputs=[path.absolute() for path in inputs],
+        functions=[path.absolute() for path in functions],
     )
     return _run(job, on_stage, should_stop, timeout)
 
@@ -54,6 +56,7 @@ def validate_again(
     options: Options,
     inputs: Sequence[Path] = (),
     *,
+    functions: Sequence[Path] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
     """Validate a bundle as it is now, and replace its report.
@@ -65,33 +68,41 @@ def validate_again(
     except (OSError, ValidationError):
         earlier = None
     target = find_target(bundle, preferred=earlier.target if earlier else None)
-    report = blank_report(model, target, _with_default_device(options))
+    report = blank_report(model, target, with_default_device(options, target))
     # Not taken anew, so that edits still show as edits after they have been validated.
     report.files = earlier.files if earlier else {}
     if earlier and (earlier.model_sha256, earlier.target) == (report.model_sha256, target):
-        kept = {"simplify": earlier.options.simplify, "dims": earlier.options.dims | options.dims}
+        kept = {name: getattr(earlier.options, name) for name in GENERATION_OPTIONS}
+        kept["dims"] = earlier.options.dims | options.dims
         report.options = report.options.model_copy(update=kept)
         report.disabled_fusions = earlier.disabled_fusions
         report.parameter_count = earlier.parameter_count
         report.operators_before = earlier.operators_before
         report.operators_after = earlier.operators_after
         report.is_random = earlier.is_random
+        report.structure = earlier.structure
+        report.half_precision = earlier.half_precision
     job = Job(
         model=model.absolute(),
         bundle=bundle.absolute(),
         target=target,
         options=report.options,
         inputs=[path.absolute() for path in inputs],
+        functions=[path.absolute() for path in functions],
         report=report,
     )
     return _run(job, on_stage, should_stop=lambda: False, timeout=None)
 
 
-def _with_default_device(options: Options) -> Options:
+def with_default_device(options: Options, target: Target) -> Options:
+    """Raises UsageError if the options don't suit the target."""
+    if misfit := options.misfit(target):
+        raise UsageError(misfit)
     device = os.environ.get("UNONNX_DEVICE") or "auto"
     if device not in get_args(Device):
-        raise UsageError(f"UNONNX_DEVICE is {device!r}, but must be auto, cpu or cuda.")
-    return options.model_copy(update={"device": device}) if options.device == "auto" else options
+        raise UsageError(f"UNONNX_DEVICE is {device!r}, but must be auto, cpu, cuda or wgpu.")
+    settled = options.model_copy(update={"device": device})
+    return settled if options.device == "auto" and not settled.misfit(target) else options
 
 
 def _run(
@@ -126,6 +137,8 @@ def _run(
         # The source is whole, and worth having even though it couldn't be proved.
         report.reason = f"Validation broke off in its {stages.current} stage. {crash}"
     assert report is not None
+    if job.functions:  # The child saw a copy that holds them.
+        report.model_sha256 = sha256_of(job.model)
     report.timings = stages.timings()
     if job.report is None:
         report.files = bundle_digests(job.bundle)

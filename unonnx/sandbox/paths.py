@@ -24,6 +24,8 @@ _SYSTEM = (
     "/proc",
     "/sys",
 )
+# Vulkan's lists of drivers, and the toolkit that Burn compiles its kernels with.
+_FOR_GPUS = ("/etc/vulkan", "/usr/share/vulkan", "/usr/local/cuda")
 # Cargo's credentials lie beside these.
 _IN_CARGO_HOME = ("bin", "registry", "git", "config", "config.toml", ".package-cache")
 
@@ -64,7 +66,9 @@ def is_readable(folder: Path) -> bool:
 
 def gpu_devices() -> list[tuple[str, int]]:
     paths = [*Path("/dev").glob("nvidia*"), *Path("/dev").glob("dxg")]
+    paths += Path("/dev/dri").glob("renderD*")
     # CUDA names its threads through /proc. For root, that would open the kernel's settings too.
     if paths:
         paths.append(Path("/proc" if os.geteuid() else "/proc/self"))
-    return [(str(path), landlock.OVERWRITE) for path in paths]
+    rules = [(str(path), landlock.OVERWRITE) for path in paths]
+    return rules + [(path, landlock.READ) for path in _FOR_GPUS]

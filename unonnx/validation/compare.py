@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from unonnx.report import Bucket, Errors, NonFinite, OutputResult, Tolerance
+from unonnx.report import Bucket, Errors, NonFinite, OutputResult, Report, Tolerance
 from unonnx.validation.tensors import Array, is_float, type_of
 
 # The share of |expected|, and the share of the value's scale, that an element may be off by.
@@ -27,7 +27,9 @@ def compare(
     actual: Array | None,
     rtol: float | None = None,
     atol: float | None = None,
+    half: bool = False,
 ) -> OutputResult:
+    """`half` says that the weights were rounded to float16, which then sets the tolerance."""
     result = OutputResult(name=name, verdict="mismatch", expected=type_of(expected))
     if actual is None:
         result.reason = "is missing"
@@ -42,7 +44,7 @@ def compare(
 
     with np.errstate(all="ignore"):
         if is_float(expected.dtype):
-            result.tolerance, errors = _measure_floats(expected, actual, rtol, atol)
+            result.tolerance, errors = _measure_floats(expected, actual, rtol, atol, half)
             result.expected_nonfinite, result.actual_nonfinite = map(_nonfinite, (expected, actual))
         else:
             result.tolerance, errors = _measure_integers(expected, actual)
@@ -62,10 +64,24 @@ def compare(
     return result
 
 
+def compare_output(
+    name: str, expected: Array, actual: Array | None, report: Report
+) -> OutputResult:
+    """With the tolerance that holds for this bundle."""
+    half = report.half_precision is not None
+    return compare(name, expected, actual, report.options.rtol, report.options.atol, half)
+
+
+def rounding_type(dtype: str, half: bool) -> str:
+    """The coarsest float type that had a hand in a value."""
+    return "float16" if half and dtype in ("float32", "float64") else dtype
+
+
 def _measure_floats(
-    expected: Array, actual: Array, rtol: float | None, atol: float | None
+    expected: Array, actual: Array, rtol: float | None, atol: float | None, half: bool
 ) -> tuple[Tolerance, Errors]:
-    shape, (relative, share_of_scale) = expected.shape, _TOLERANCES[expected.dtype.name]
+    shape = expected.shape
+    relative, share_of_scale = _TOLERANCES[rounding_type(expected.dtype.name, half)]
     expected, actual = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
     is_finite = np.isfinite(expected)
     scale = _scale(expected if is_finite.all() else expected[is_finite])

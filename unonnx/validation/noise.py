@@ -6,8 +6,8 @@ from contextlib import suppress
 import ml_dtypes
 import numpy as np
 
-from unonnx.report import Noise
-from unonnx.validation.compare import compare
+from unonnx.report import Noise, Report
+from unonnx.validation.compare import compare_output
 from unonnx.validation.reference import ReferenceFailed
 from unonnx.validation.tensors import Array, Tensors, is_float
 
@@ -44,12 +44,10 @@ def nudged(values: Array, seed: int, sign: int) -> Array:
     return np.where(stays, flat, moved).reshape(values.shape)
 
 
-def measure_noise(
-    expected: Array, variants: Sequence[Array], rtol: float | None, atol: float | None
-) -> Noise | None:
+def measure_noise(expected: Array, variants: Sequence[Array], report: Report) -> Noise | None:
     if not variants:
         return None
-    results = [compare("", expected, variant, rtol, atol) for variant in variants]
+    results = [compare_output("", expected, variant, report) for variant in variants]
     moves = [result.errors.max_absolute or 0.0 for result in results if result.errors]
     return Noise(
         max_absolute=max(moves) if len(moves) == len(results) else None,

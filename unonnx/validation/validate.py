@@ -10,7 +10,7 @@ import onnxruntime
 
 from unonnx.report import InputSetResult, Latency, Report
 from unonnx.validation import NotRun
-from unonnx.validation.compare import compare
+from unonnx.validation.compare import compare_output
 from unonnx.validation.input_sets import InputSet, check_pins, generated_sets, given_sets
 from unonnx.validation.noise import measure_noise, nudged_runs
 from unonnx.validation.reference import Reference, ReferenceFailed, load_optimized, load_reference
@@ -52,7 +52,7 @@ def validate(
                     torch, bundle, report.options.device, signature.outputs, scratch
                 )
             else:
-                runner = BurnRunner(bundle, report.options.device, scratch, on_stage)
+                runner = BurnRunner(bundle, report.options, scratch, on_stage)
             reference = load_reference(model)
             report.reference = reference.name
             report.versions["onnxruntime"] = onnxruntime.__version__
@@ -102,8 +102,7 @@ def _check(
                 output.reference_noise = measure_noise(
                     input_set.expected[output.name],
                     [variant[output.name] for variant in variants],
-                    report.options.rtol,
-                    report.options.atol,
+                    report,
                 )
         if differs or run.error or report.is_random or report.options.layers:
             doubtful.append((input_set, run, result))
@@ -119,9 +118,22 @@ def _check(
             examiner.examine(*case)
         examiner.check_draws(sets)
     report.verdict, report.reason = decide(report.input_sets, report.draws)
+    _add_cost_of_half_precision(report)
     if report.verdict == "match":
         by_layer = any(result.method == "layer_by_layer" for result in report.input_sets)
         report.method = "layer_by_layer" if by_layer else "end_to_end"
+
+
+def _add_cost_of_half_precision(report: Report) -> None:
+    outputs = (output for result in report.input_sets for output in result.outputs)
+    errors = [output.errors for output in outputs if output.errors]
+    if (half := report.half_precision) and errors:
+        half.max_absolute = max(error.max_absolute or 0 for error in errors)
+        half.rms_relative = max(error.rms_relative or 0 for error in errors)
+        report.notes.append(
+            f"Float16 weights save {half.bytes_saved:,} bytes. With them an output is off by at "
+            f"most {half.max_absolute:.2g}, and by {half.rms_relative:.2g} of its size (RMS)."
+        )
 
 
 def _compare_outputs(input_set: InputSet, run: Run, report: Report) -> InputSetResult:
@@ -134,7 +146,7 @@ def _compare_outputs(input_set: InputSet, run: Run, report: Report) -> InputSetR
     )
     if run.outputs is not None:
         result.outputs = [
-            compare(name, value, run.outputs.get(name), report.options.rtol, report.options.atol)
+            compare_output(name, value, run.outputs.get(name), report)
             for name, value in input_set.expected.items()
         ]
     return result

@@ -7,12 +7,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from unonnx.pipeline import cargo, run_pipeline
+from unonnx.pipeline import cargo, run_pipeline, with_default_device
 from unonnx.report import Report
 from unonnx.sandbox import Sandbox
 from unonnx.store.blobs import bundle_key
 from unonnx.store.logs import about
-from unonnx.store.records import Bundle, Job
+from unonnx.store.records import Bundle, Job, Role
 from unonnx.store.state import Store
 from unonnx.worker import burn_cache
 from unonnx.worker.archive import pack
@@ -33,29 +33,29 @@ class Attempt:
     def run(self) -> None:
         for earlier in range(1, self.job.attempt):
             self.store.blobs.delete(bundle_key(self.job.id, earlier))
-        model, inputs = self._fetch_uploads()
+        model, files = self._fetch_uploads()
         out = self.folder / "bundle"
         out.mkdir()
         sandbox = self._prepare_sandbox()
         with sandbox.applied() if sandbox else nullcontext():
-            report = self._convert(model, inputs, out)
+            report = self._convert(model, files, out)
         self._deliver(out, report)
 
     def _should_stop(self) -> bool:
         return self.lease.lost or self.shutting_down()
 
-    def _fetch_uploads(self) -> tuple[Path, list[Path]]:
+    def _fetch_uploads(self) -> tuple[Path, dict[Role, list[Path]]]:
         """Lay the files out under their own names, which the API has checked."""
-        inputs = []
+        files: dict[Role, list[Path]] = {"inputs": [], "functions": []}
         for number, file in enumerate(self.job.uploads):
-            if file.role == "inputs":
-                path = self.folder / f"inputs-{number}" / file.name
-                inputs.append(path)
+            if file.role in files:
+                path = self.folder / f"{file.role}-{number}" / file.name
+                files[file.role].append(path)
             else:
                 path = self.folder / "model" / file.name
             path.parent.mkdir(parents=True, exist_ok=True)
             self.store.blobs.download(file.key, path)
-        return self.folder / "model" / self.job.conversion.name, inputs
+        return self.folder / "model" / self.job.conversion.name, files
 
     def _prepare_sandbox(self) -> Sandbox | None:
         settings, conversion = self.store.settings, self.job.conversion
@@ -63,18 +63,21 @@ class Attempt:
             return None
         compiles = conversion.target == "burn" and conversion.options.run_validation
         readable = [cargo.target_dir()] if compiles else []
-        gpu = conversion.target == "pytorch" and conversion.options.device != "cpu"
+        device = with_default_device(conversion.options, conversion.target).device
+        back_end = cargo.gpu_back_end(device) if compiles else None
+        gpu = bool(back_end) if compiles else device != "cpu"
         sandbox = Sandbox(self.folder, settings.job_memory_bytes, readable, gpu)
         if compiles:
-            if not burn_cache.is_built():
+            # Flex too, which a job falls back to if the GPU doesn't work.
+            for feature in burn_cache.unbuilt([None, back_end]):
                 self.lease.enter_stage("dependencies")
                 # The job goes on regardless: its source is worth having without the proof.
-                if failure := burn_cache.build(self._should_stop, settings.job_timeout):
+                if failure := burn_cache.build(feature, self._should_stop, settings.job_timeout):
                     about(_log, self.job.id).warning("can't build Burn: %s", failure)
             burn_cache.mirror(sandbox.cache_dir)
         return sandbox
 
-    def _convert(self, model: Path, inputs: list[Path], out: Path) -> Report:
+    def _convert(self, model: Path, files: dict[Role, list[Path]], out: Path) -> Report:
         settings, conversion = self.store.settings, self.job.conversion
         deadline = time.monotonic() + settings.job_timeout
         if is_zip(model):
@@ -88,7 +91,8 @@ class Attempt:
             out,
             conversion.target,
             conversion.options,
-            inputs,
+            files["inputs"],
+            functions=files["functions"],
             on_stage=self.lease.enter_stage,
             should_stop=self._should_stop,
             timeout=deadline - time.monotonic(),

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -11,19 +11,22 @@ from unonnx.pipeline import cargo
 from unonnx.pipeline.process import die_with_parent, read_child_lines
 
 _BUILDER = [sys.executable, "-P", "-m", "unonnx.worker.burn_cache"]
-_built: set[Path] = set()
+_built: set[tuple[Path, str | None]] = set()
 
 
-def is_built() -> bool:
-    return cargo.target_dir() in _built and cargo.target_dir().is_dir()
+def unbuilt(features: Iterable[str | None]) -> list[str | None]:
+    """Those of the GPU back ends that this process hasn't built. None stands for flex alone."""
+    folder = cargo.target_dir()
+    return [f for f in dict.fromkeys(features) if (folder, f) not in _built or not folder.is_dir()]
 
 
-def build(should_stop: Callable[[], bool], timeout: float) -> str | None:
+def build(feature: str | None, should_stop: Callable[[], bool], timeout: float) -> str | None:
     """Bring the shared build up to date, or say why not. It may download, but sees no upload."""
-    with closing(read_child_lines(_BUILDER, b"", should_stop, timeout)) as lines:
+    request = (feature or "").encode()
+    with closing(read_child_lines(_BUILDER, request, should_stop, timeout)) as lines:
         failure = next(lines).decode()
     if not failure:
-        _built.add(cargo.target_dir())
+        _built.add((cargo.target_dir(), feature))
     return failure or None
 
 
@@ -50,11 +53,11 @@ def mirror(cache_dir: Path) -> None:
 
 
 def _main() -> None:
-    input()
+    feature = input() or None
     die_with_parent()
     try:
         cargo.rust_version()
-        cargo.build_dependencies()
+        cargo.build_dependencies(feature)
     except cargo.ToolchainError as error:
         print(" ".join(str(error).split()), flush=True)
     else:

@@ -18,6 +18,12 @@ from unonnx.validation.tensors import read_safetensors, write_safetensors
 
 TEMPLATE = Path(__file__).parents[3] / "unonnx" / "codegen" / "burn" / "template"
 _RUN = re.compile(r"^fn run\(.*?^}\n", re.DOTALL | re.MULTILINE)
+# Only this file gets std's prelude, so each library shows that it imports what it needs of alloc.
+_HEAD = """#![no_std]
+extern crate std;
+use std::prelude::rust_2024::*;
+use std::{format, vec};
+"""
 _MAIN = """
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -61,18 +67,27 @@ def dependency_flags(*features):
     flags = [f"-Ldependency={cargo.target_dir() / 'release' / 'deps'}"]
     for message in map(json.loads, built.stdout.splitlines()):
         name = message.get("target", {}).get("name")
-        if message["reason"] == "compiler-artifact" and name in ("burn", "safetensors"):
+        if message["reason"] == "compiler-artifact" and name in ("burn", "bytes", "safetensors"):
             flags.append(
                 f"--extern={name}={next(f for f in message['filenames'] if f.endswith('.rlib'))}"
             )
     return flags
 
 
-def compile_program(main, *features):
+def compile_program(main, *features, manifest_dir=None):
     """Build `main` with clippy beside it. Returns the diagnostics, none if there is a program."""
     command = [require_program("clippy-driver"), "--edition=2024", "--error-format=json"]
-    command += ["-Dwarnings", "-Cstrip=symbols", "-o", main.with_suffix(""), main]
-    done = subprocess.run([*command, *dependency_flags(*features)], capture_output=True, text=True)
+    command += [
+        "-Dwarnings",
+        '--cfg=feature="std"',
+        "-Cstrip=symbols",
+        "-o",
+        main.with_suffix(""),
+        main,
+    ]
+    command += dependency_flags(*features)
+    environment = os.environ | {"CARGO_MANIFEST_DIR": str(manifest_dir or main.parent)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
     messages = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
     assert done.returncode == 0 or messages, done.stderr
     return messages if done.returncode else []
@@ -104,6 +119,7 @@ class Batch:
 
     def _build(self):
         shared = _RUN.sub("", (TEMPLATE / "run.rs").read_text()).replace("use model::Model;\n", "")
+        shared = re.sub(r"^//!.*|\$\{imports}|^use std::time.*", "", shared, flags=re.MULTILINE)
         shared = re.sub(r"^fn main\(.*?^}\n", "", shared, flags=re.DOTALL | re.MULTILINE)
         modules, arms = [], []
         for name, bundle in self.bundles.items():
@@ -118,7 +134,7 @@ class Batch:
             load = f"model{at}::Model::from_file(weights, &inputs.device)"
             arms.append(f'"{at}" => run{at}::run(&{load}, &inputs),')
         main = self.folder / "main.rs"
-        main.write_text(shared + "".join(modules) + _MAIN.replace("ARMS", "\n".join(arms)))
+        main.write_text(_HEAD + shared + "".join(modules) + _MAIN.replace("ARMS", "\n".join(arms)))
         return compile_program(main)
 
     def _blamed(self, message):

@@ -7,7 +7,8 @@ _HINT = "Run the tests with UPDATE_SNAPSHOTS=1 to accept the new source."
 # What every bundle has, or what has a test of its own.
 _BOILERPLATE = {
     "pytorch": r'^("""|import |from | +super).*\n|^ +"""Run the(.|\n)*?"""\n|^def load(.|\n)*',
-    "burn": r"^ *//.*\n|^use [^;]*;\n|^    pub fn from_(.|\n)*?^    }\n|^#\[derive.*\n",
+    "burn": r"^ *//.*\n|^use [^;]*;\n|^#!?\[(derive|cfg).*\n|^extern .*\n"
+    r"|^impl Model {\n    /// Loads(.|\n)*",
 }
 
 

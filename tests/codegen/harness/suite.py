@@ -11,16 +11,17 @@ from tests.codegen.harness.snapshots import assert_snapshot, essence
 from tests.support import require_program
 from unonnx.codegen import generate
 from unonnx.errors import ConversionError
+from unonnx.options import Options
 
 SOURCES = {"pytorch": "model.py", "burn": "src/lib.rs"}
 SNAPSHOTS = Path(__file__).parents[1] / "snapshots"
 
 
-def convert(model, folder, target, **options):
+def convert(model, folder, target, without_fusions=(), **options):
     """Returns the bundle's folder."""
     (folder / target).mkdir(parents=True)
     onnx.save(model, folder / "model.onnx")
-    generate(folder / "model.onnx", folder / target, target, **options)
+    generate(folder / "model.onnx", folder / target, target, Options(**options), without_fusions)
     return folder / target
 
 

@@ -6,15 +6,14 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from unonnx.codegen.burn.printer import Printer
+from unonnx.codegen.burn.loaders import load_call, load_imports
+from unonnx.codegen.burn.printer import CRATE_HEAD, Printer
 from unonnx.codegen.burn.syntax import RESERVED, string_literal
 from unonnx.codegen.emit.classes import finish_classes
 from unonnx.codegen.emit.code import Code, Size, code, joined
 from unonnx.codegen.emit.instances import Parameter
-from unonnx.codegen.emit.listing import LineMarks, SourceLine
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
-from unonnx.codegen.ir.graph import Model
 from unonnx.codegen.weights import dtype_code, write_burnpack
 
 _PACKAGE = "unonnx.codegen.burn"
@@ -25,35 +24,53 @@ def finish(program: Program) -> None:
     finish_classes(program, RESERVED, True, _arguments)
 
 
-def draft(program: Program, marks: LineMarks | None = None) -> str:
+def draft(program: Program) -> str:
     """The source of a finished program, before it is formatted."""
-    return Printer(program, marks or LineMarks("//", [])).source()
+    return Printer(program).source()
 
 
-def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+def write_bundle(program: Program, out: Path) -> str:
+    """Returns the model's source."""
     finish(program)
-    for name in ("Cargo.toml", "Cargo.lock", "rustfmt.toml"):
-        (out / name).write_bytes((_TEMPLATE / name).read_bytes())
-    marks = LineMarks("//", program.kinds)
-    library, source_map = marks.strip(_formatted(draft(program, marks), out), "src/lib.rs")
+    options = program.options
+    (out / "rustfmt.toml").write_bytes((_TEMPLATE / "rustfmt.toml").read_bytes())
+    file, source = options.source_file("burn"), _formatted(draft(program), out)
     texts = {
-        "src/lib.rs": library,
-        "examples/run.rs": _formatted(_example(program.model), out),
-        "README.md": readme(program, _PACKAGE),
+        **_manifests(embeds=options.load_strategy == "embedded"),
+        "src/lib.rs": _including_library(needs_std=options.load_strategy == "file"),
+        file: source,
+        "examples/run.rs": _formatted(_example(program), out),
+        "README.md": readme(program, _PACKAGE, source=file, load=load_call(program)),
     }
     for name, text in texts.items():
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_text(text, "utf-8", newline="\n")
-    write_burnpack(out / "model.bpk", dict(program.top.tensors()))
-    return source_map
+    write_burnpack(out / "model.bpk", program.tensors, program.halved)
+    return source
+
+
+def _manifests(embeds: bool) -> dict[str, str]:
+    manifest, lock = ((_TEMPLATE / n).read_text("utf-8") for n in ("Cargo.toml", "Cargo.lock"))
+    if embeds:  # Burn borrows static memory only through the bytes crate, which it has built.
+        dependency = 'bytes = { version = "1", default-features = false }'
+        manifest = manifest.replace("\n\n[dev-", f"\n{dependency}\n\n[dev-")
+        own = 'name = "model"\nversion = "0.1.0"\ndependencies = [\n "burn",\n'
+        lock = lock.replace(own, f'{own} "bytes",\n')
+    return {"Cargo.toml": manifest, "Cargo.lock": lock}
+
+
+def _including_library(needs_std: bool) -> str:
+    """The library around a single file, so that the very file is what gets validated."""
+    head = CRATE_HEAD.partition("\n")[0] + "\n" if needs_std else CRATE_HEAD
+    return f'{head}\ninclude!("../model.rs");\n'
 
 
 def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
     return joined((code("{}, ", size) for _, size in sizes), "")
 
 
-def _example(model: Model) -> str:
-    body = model.body
+def _example(program: Program) -> str:
+    model, body = program.model, program.model.body
     arguments = [
         f"inputs.read({string_literal(name)}, Dtype::{dtype_code(value.dtype)}, {value.rank})?"
         for name, value in zip(model.input_names, body.inputs, strict=True)
@@ -66,6 +83,8 @@ def _example(model: Model) -> str:
         for name, at in positions.items()
     ]
     return Template((_TEMPLATE / "run.rs").read_text("utf-8")).substitute(
+        imports=load_imports(program),
+        load=load_call(program),
         inputs="inputs" if arguments else "_inputs",
         arguments=", ".join(arguments),
         outputs=", ".join(outputs),

@@ -4,29 +4,25 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from unonnx.codegen.burn.loaders import loader_items
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
 from unonnx.codegen.emit.code import Var, text_of
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.fields import Field
 from unonnx.codegen.emit.instances import Kind
-from unonnx.codegen.emit.listing import LineMarks
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.statements import Statement, all_statements, ends_by_passing_on, is_else_if
+from unonnx.codegen.emit.stubs import Stub
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
 
-_LOADERS = """
-/// Loads the weights from a burnpack file, such as `model.bpk`.
-pub fn from_file(path: impl AsRef<Path>, device: &Device) -> Self {
-    Self::new(device).load_file(path)
-}
+CRATE_HEAD = """//! Converted from ONNX by unonnx.
 
-/// Loads the weights from the bytes of a burnpack file.
-pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
-    let record = ModuleRecord::from_bytes(bytes).expect("the bytes are not a burnpack file");
-    Self::new(device).load_record(record)
-}"""
+#![cfg_attr(not(feature = "std"), no_std)]
+"""
+# Inner attributes and doc comments can't be included.
+_INCLUDED_HEAD = "// Converted from ONNX by unonnx.\n"
 # Where clippy starts to object.
 _MOST_ARGUMENTS = 7
 _MOST_RESULTS = 4
@@ -51,23 +47,25 @@ def _imports(source: str) -> str:
         for module, names in sorted(modules.items())
     }
     groups = (
-        "".join(v for k, v in lines.items() if k.startswith(root)) for root in ("std", "burn")
+        "".join(v for k, v in lines.items() if k.startswith(root)) for root in ("alloc", "burn")
     )
-    return "\n".join(filter(None, groups))
+    text = "\n".join(filter(None, groups))
+    return f"extern crate alloc;\n\n{text}" if text.startswith("use alloc") else text
 
 
 class Printer:
-    def __init__(self, program: Program, marks: LineMarks) -> None:
-        self.program, self.marks = program, marks
+    def __init__(self, program: Program) -> None:
+        self.program = program
         # A list that is only looked into needs no Vec.
         self.fixed_lists = {var for k in program.kinds for var in never_moved(k.instances[0].body)}
 
     def source(self) -> str:
-        items = ["\n".join(self._definition(kind)) + "\n" for kind in self.program.kinds]
-        body = "\n".join(
-            [*called_functions(unmarked("".join(items)), "unonnx.codegen.burn"), *items]
-        )
-        return f"//! Converted from ONNX by unonnx.\n\n{_imports(unmarked(body))}\n{body}"
+        blocks = [*map(_stub, self.program.stubs), *map(self._definition, self.program.kinds)]
+        items = ["\n".join(lines) + "\n" for lines in blocks]
+        support = called_functions(unmarked("".join(items)), "unonnx.codegen.burn")
+        body = "\n".join([*support, *items, *loader_items(self.program)])
+        head = _INCLUDED_HEAD if self.program.options.single_file else CRATE_HEAD
+        return f"{head}\n{_imports(unmarked(body))}\n{body}"
 
     def _definition(self, kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]
@@ -82,8 +80,6 @@ class Printer:
         if is_model:
             yield "    /// Builds the model with untrained weights."
         yield from _indented(_constructor(kind))
-        if is_model:
-            yield from _indented(_LOADERS.split("\n"))
         yield ""
         if is_model:
             yield from _indented(self._doc_comment())
@@ -115,8 +111,7 @@ class Printer:
         # Clippy wants a last `let` that is only passed on to be the block's own value.
         is_tail = ends_by_passing_on(body) and not body[-2].codes[0].gives_array
         for statement in body[: -1 if is_tail else None]:
-            if lines := list(self._statement(statement, is_tail and statement is body[-2])):
-                yield from (*self.marks.above(statement), *lines)
+            yield from self._statement(statement, is_tail and statement is body[-2])
 
     def _statement(self, statement: Statement, is_tail: bool) -> Iterator[str]:
         values = render_owned(statement)
@@ -163,6 +158,15 @@ class Printer:
             yield from (f"}} else {first}", *rest)
         elif lines := list(self._body(otherwise)):
             yield from ("} else {", *_indented(lines))
+
+
+def _stub(stub: Stub) -> Iterator[str]:
+    yield from (f"/// {line}".rstrip() for line in stub.doc)
+    yield from ["#[allow(unused_variables)]"] if stub.parameters else []
+    yield from _allowances(len(stub.parameters), len(stub.results), [])
+    parameters = ", ".join(f"{name}: {annotation}" for name, annotation in stub.parameters)
+    yield f"fn {stub.name}({parameters}) -> {_tuple(list(stub.results))} {{"
+    yield from (f'    todo!("{stub.name}")', "}")
 
 
 def _binding(var: Var) -> str:

@@ -26,9 +26,10 @@ def _configured(*layers: str, ranks: Sequence[int] = ()) -> str:
 
 
 IMPORTS = {
-    **_from("std::path", "Path"),
-    **_from("burn::module", "Module Param ParamId"),
-    **_from("burn::store", "ModuleRecord"),
+    **_from("alloc", "vec"),
+    **_from("alloc::vec", "Vec"),
+    **_from("burn::module", "Module ModuleMapper Param ParamId"),
+    **_from("burn::store", "ModuleRecord RecordError"),
     **_from("burn::nn", "Initializer PaddingConfig1d PaddingConfig2d PaddingConfig3d"),
     **_from("burn::nn", _configured("Linear", "Embedding", "BatchNorm", "LayerNorm")),
     **_from("burn::nn", _configured("RmsNorm", "GroupNorm", "Lstm", "BiLstm", "Gru", "PRelu")),
@@ -37,7 +38,7 @@ IMPORTS = {
     **_from("burn::nn::pool", _configured("MaxPool", "AvgPool", ranks=[1, 2])),
     **_from("burn::tensor", "Bool Bytes DType Device Distribution FloatDType IndexingUpdateOp"),
     **_from("burn::tensor", "Int IntDType Shape Slice Tensor TensorData activation module s"),
-    **_from("burn::tensor", "einsum"),
+    **_from("burn::tensor", "AllocationProperty einsum"),
     **_from("burn::tensor::kind", "Basic Numeric Ordered"),
     **_from("burn::tensor::ops", "AttentionModuleOptions ConvOptions ConvTransposeOptions"),
     **_from("burn::tensor::ops", "GridSampleOptions GridSamplePaddingMode InterpolateMode"),
@@ -48,7 +49,7 @@ false final fn for gen if impl in let loop macro match mod move mut override pri
 self Self static struct super trait true try type typeof unsafe unsized use virtual where while
 yield"""
 _PRELUDE = """Box Clone Copy Debug Default Drop Err Float From Into Iterator None Ok Option Result
-Send Sized Some String Sync Vec burn core std f32 f64 i64 usize foo baz quux"""
+Send Sized Some String Sync alloc burn bytes core std f32 f64 i64 usize foo baz quux"""
 RESERVED = frozenset(
     [*_KEYWORDS.split(), *_PRELUDE.split(), *IMPORTS, *support_functions("unonnx.codegen.burn")]
 ) - {"s"}

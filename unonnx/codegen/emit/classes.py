@@ -25,6 +25,7 @@ def is_width(parameter: Parameter) -> bool:
 def finish_classes(
     program: Program, reserved: Collection[str], shadows: bool, write_arguments: ArgumentWriter
 ) -> None:
+    reserved = {*reserved, *(stub.name for stub in program.stubs)}
     name_kinds(program, reserved)
     namer = Namer({*reserved, *(kind.name for kind in program.kinds)}, shadows)
     for kind in program.kinds:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from unonnx.codegen.emit.code import Code, Size, walk
 from unonnx.codegen.emit.names import unique
-from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.ir.graph import Node, Value
 
 if TYPE_CHECKING:
     from unonnx.codegen.emit.instances import Instance
@@ -40,6 +40,8 @@ class Member:
     # By what follows the member's own path in the weights file.
     tensors: dict[str, Stored] = field(default_factory=dict)
     child: Instance | None = None
+    # For a layer, the first node that runs it.
+    node: Node | None = None
     # How the module's code reaches it, and where the file has it. Both are set by the layout.
     access: Code = field(default_factory=Code)
     path: str = ""

@@ -5,7 +5,9 @@ from collections.abc import Hashable
 
 from unonnx.codegen.emit.code import code
 from unonnx.codegen.emit.instances import Instance, Kind
+from unonnx.codegen.emit.precision import halved_weights
 from unonnx.codegen.emit.roles import find_roles
+from unonnx.codegen.emit.stubs import Stub
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import FOLD_LIMIT
@@ -17,14 +19,16 @@ from unonnx.codegen.structure.modules import Module, outline
 from unonnx.codegen.structure.ordering import order_for_reading
 from unonnx.codegen.structure.reuse import Pass, is_later_pass, without_passes
 from unonnx.codegen.structure.weights import is_layer, layer_key, trainable_weights, weights_of
+from unonnx.options import Options
 
 # Layers that store their weight as the graph has it, so that others can read it from there.
 _LENDERS = ("embedding", "conv", "conv_transpose")
 
 
 class Program:
-    def __init__(self, model: Model, writer: type[Writer]) -> None:
-        self.model, self.writer = model, writer
+    def __init__(self, model: Model, writer: type[Writer], options: Options) -> None:
+        self.model, self.writer, self.options = model, writer, options
+        self.stubs: list[Stub] = []
         self.roles = find_roles(model)
         self.boundary_names = {*model.input_names, *model.output_names}
         self.trainable = trainable_weights(model.body)
@@ -33,8 +37,9 @@ class Program:
         self.working_dtypes = floats if len(floats) == 1 else set()
         self.root = outline(model.body)
         order_for_reading(self.root)  # Before too, so that a cut finds each chain in one piece.
-        discover(self.root)
-        order_for_reading(self.root)
+        if options.partition:
+            discover(self.root)
+            order_for_reading(self.root)
         self.layers: set[Node] = set()
         self._lineage: dict[Module, tuple[Module, ...]] = {}
         self._holders: dict[Value, Module] = {}
@@ -50,6 +55,9 @@ class Program:
         self.conditional = {
             self.instances[module] for module, above in self._lineage.items() if guarded & {*above}
         }
+        self.tensors = dict(self.top.tensors())
+        is_half = options.precision == "half"
+        self.halved = halved_weights(self.tensors.values(), self.trainable) if is_half else set()
 
     @property
     def kinds(self) -> list[Kind]:

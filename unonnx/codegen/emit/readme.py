@@ -28,12 +28,15 @@ def _table(entries: list[tuple[str, str]], onnx_names: list[str]) -> str:
     )
 
 
-def readme(program: Program, package: str) -> str:
+def readme(program: Program, package: str, **fields: str) -> str:
     """Fill in the `template/README.md` of a back end's package."""
     inputs, outputs = signature(program)
     template = Template((resources.files(package) / "template" / "README.md").read_text("utf-8"))
     arguments = ", ".join(name for name, _ in inputs)
+    stubs = "".join(f"- `{stub.name}`, for {_code_span(stub.operator)}\n" for stub in program.stubs)
     return template.substitute(
+        fields,
+        stubs=stubs and f"\n## Functions to fill in\n\nThe model won't run without:\n\n{stubs}",
         inputs=_table(inputs, program.model.input_names),
         outputs=_table(outputs, program.model.output_names),
         arguments=arguments if len(arguments) < 70 else "...",

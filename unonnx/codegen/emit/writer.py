@@ -137,7 +137,7 @@ class Writer(ABC):
         if key not in self.layers:
             name, index = self.place(node, ops.LAYERS[node.op], is_layer=True)
             suffixed = {f".{part}": stored for part, stored in tensors.items()}
-            self.layers[key] = self.add(Member(name, index, annotation, build, suffixed))
+            self.layers[key] = self.add(Member(name, index, annotation, build, suffixed, node=node))
             for part, stored in tensors.items():
                 self.hold(stored.value, code(f"{{}}.{part}", self.layers[key].access))
         return code("self.{}", self.layers[key].access)

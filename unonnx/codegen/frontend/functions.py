@@ -35,7 +35,10 @@ def standard_schema(name: str, domain: str, opset: int) -> onnx.defs.OpSchema:
     """The schema of an operator that the standard defines by a function body."""
     if not onnx.defs.has(name, opset, domain):
         where = f"the domain {domain!r}" if domain else f"opset {opset}"
-        raise Unsupported(f"no such operator is known in {where}")
+        raise Unsupported(
+            f"no such operator is known in {where}; "
+            "define it with --functions, or write it yourself with --allow-custom-ops"
+        )
     schema = onnx.defs.get_schema(name, opset, domain)
     if not has_standard_body(schema):
         raise Unsupported(_WHY_NOT.get(name, "the operator is not supported"))

@@ -12,6 +12,7 @@ from onnx import AttributeProto
 
 from unonnx.codegen.frontend import items, operators  # noqa: F401  (fills the registry)
 from unonnx.codegen.frontend.branching import Diverges
+from unonnx.codegen.frontend.custom import call_stub, is_custom
 from unonnx.codegen.frontend.forking import Finish, Fork
 from unonnx.codegen.frontend.functions import attributes_of, standard_body
 from unonnx.codegen.frontend.inputs import declared_rank, declared_value, settle_ranks
@@ -25,6 +26,7 @@ from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import building, cursor
 from unonnx.codegen.ir.graph import Block, Invalid, Model, Origin, Path, Unsupported, Value
 from unonnx.errors import Blocker, ConversionError
+from unonnx.options import Options
 
 # Each fork doubles the work that follows it, so both their nesting and their number are capped.
 _DEEPEST_FORK = 12
@@ -77,12 +79,13 @@ class Body:
 
 
 class Importer:
-    def __init__(self, proto: onnx.ModelProto, folder: FilePath, simplify: bool) -> None:
-        self.proto, self.folder, self.simplify = proto, folder, simplify
+    def __init__(self, proto: onnx.ModelProto, folder: FilePath, options: Options) -> None:
+        self.proto, self.folder, self.options = proto, folder, options
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.uses = Counter(name for node in model_nodes(proto) for name in node.input)
         graph = proto.graph
-        self.declared = {entry.name: entry.type for entry in (*graph.value_info, *graph.output)}
+        typed = (entry for entry in (*graph.value_info, *graph.output) if entry.type.ByteSize())
+        self.declared = {entry.name: entry.type for entry in typed}
         stored = {
             t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))
         }
@@ -115,7 +118,8 @@ class Importer:
             else:
                 self.blockers[Blocker(f"The output {name!r} is not a tensor.")] = None
         if self.blockers:
-            raise ConversionError(self.blockers | dict.fromkeys(unsupported_nodes(self.proto)))
+            others = unsupported_nodes(self.proto, self.options.allow_custom_ops)
+            raise ConversionError(self.blockers | dict.fromkeys(others))
         labels = [[axis.dim_param for axis in o.type.tensor_type.shape.dim] for o in graph.output]
         return Model(body, list(self.inputs), names, labels, self.class_names)
 
@@ -133,7 +137,7 @@ class Importer:
 
     def _fits(self, ranks: dict[str, int]) -> bool:
         """Whether the graph can run on inputs of these ranks, and gives the ranks it declares."""
-        trial = Importer(self.proto, self.folder, self.simplify)
+        trial = Importer(self.proto, self.folder, self.options)
         trial.nesting = 1
         values: dict[str, Value | Blocked] = dict.fromkeys(self.inputs, Blocked())
         for name, kind in self.inputs.items():
@@ -292,6 +296,10 @@ class Importer:
         attributes = attributes_of(node, frame.attributes)
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self._call_local(function, node, attributes, frame)
+        if self.options.allow_custom_ops and is_custom(node, frame.opsets):
+            given = {key: self._attribute(a, node, frame) for key, a in attributes.items()}
+            inputs = [self._look_up(name, frame) for name in node.input]
+            return call_stub(node, inputs, given, self.declared)
         check_names(node, attributes, frame.opsets)
         if (domain, node.op_type) in OPERATORS:
             return self._call_operator(OPERATORS[domain, node.op_type], node, attributes, frame)
@@ -351,7 +359,7 @@ class Importer:
         if node.op_type == "Identity" and _is_copied_weight(inputs[0], node.output[0]):
             return [_copy_of_weight(inputs[0], node.output[0])]
         stored = [isinstance(item, Value) and item.constant for item in inputs if item is not None]
-        cursor().folds = self.simplify or not (stored and all(stored))
+        cursor().folds = self.options.simplify or not (stored and all(stored))
         try:
             result = operator.translate(*inputs, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:

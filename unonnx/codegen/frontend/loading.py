@@ -37,7 +37,19 @@ def refusal(*reasons: str) -> ConversionError:
 
 
 def load_model(path: Path) -> onnx.ModelProto:
-    """The model, with its external data checked but left on disk."""
+    """The model in the form that the importer takes."""
+    model = _within_known_opsets(read_model(path))
+    _widen_narrow_tensors(model)
+    return model
+
+
+def external_files(model: onnx.ModelProto) -> set[str]:
+    external = (t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
+    return {e.value for tensor in external for e in tensor.external_data if e.key == "location"}
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """The model as it is, with its external data checked but left on disk."""
     try:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)
     except OSError as error:
@@ -50,8 +62,6 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise refusal("The model's graph has no outputs.")
     if faults := external_data_faults(_tensors(model), path.parent):
         raise refusal(*faults)
-    model = _within_known_opsets(model)
-    _widen_narrow_tensors(model)
     return model
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
+from unonnx.codegen.frontend.custom import is_custom
 from unonnx.codegen.frontend.functions import standard_schema
 from unonnx.codegen.frontend.loading import domain_of, opsets_of, subgraphs
 from unonnx.codegen.frontend.ordering import node_name, running_order
@@ -27,7 +28,7 @@ def check_names(node: onnx.NodeProto, attributes: Collection[str], opsets: dict[
         raise Unsupported(f"the attribute {unknown[0]!r} is not supported")
 
 
-def unsupported_nodes(model: onnx.ModelProto) -> Iterator[Blocker]:
+def unsupported_nodes(model: onnx.ModelProto, allow_custom: bool) -> Iterator[Blocker]:
     """Among the nodes that the outputs depend on, in subgraphs and functions too."""
     uncalled = {(f.domain, f.name, f.overload): f for f in model.functions}
     local = set(uncalled)
@@ -44,7 +45,7 @@ def unsupported_nodes(model: onnx.ModelProto) -> Iterator[Blocker]:
                 body = running_order(function.node, function.output)
                 pending.append((body, opsets | opsets_of(function)))
             try:
-                if key not in local:
+                if key not in local and not (allow_custom and is_custom(node, opsets)):
                     check_names(
                         node, [a.name for a in node.attribute if not a.ref_attr_name], opsets
                     )

@@ -12,10 +12,10 @@ from unonnx.codegen.emit.code import Code, Size, Var, code, joined, text_of
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.fields import Field, Member
 from unonnx.codegen.emit.instances import Kind, Parameter
-from unonnx.codegen.emit.listing import LineMarks, SourceLine
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
 from unonnx.codegen.emit.statements import Statement, all_statements, ends_by_passing_on, is_else_if
+from unonnx.codegen.emit.stubs import Stub
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
 from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
@@ -35,24 +35,33 @@ def finish(program: Program) -> None:
     finish_classes(program, RESERVED, False, _arguments)
 
 
-def draft(program: Program, marks: LineMarks | None = None) -> str:
+def draft(program: Program) -> str:
     """The source of a finished program, before it is formatted."""
-    printer = _Printer(program, marks or LineMarks("#", []))
-    definitions = ["\n".join(printer.definition(kind)) + "\n" for kind in program.kinds]
+    printer = _Printer(program)
+    blocks = [*map(_stub, program.stubs), *map(printer.definition, program.kinds)]
+    definitions = ["\n".join(lines) + "\n" for lines in blocks]
     body = "\n\n".join(
         [*called_functions(unmarked("".join(definitions)), _PACKAGE), *definitions, _LOAD]
     )
     return f'"""Converted from ONNX by unonnx."""\n\n{_imports(unmarked(body))}\n\n\n{body}'
 
 
-def write_bundle(program: Program, out: Path) -> list[SourceLine]:
+def write_bundle(program: Program, out: Path) -> str:
+    """Returns the model's source."""
     finish(program)
-    marks = LineMarks("#", program.kinds)
-    source, source_map = marks.strip(_formatted(draft(program, marks)), "model.py")
+    source = _formatted(draft(program))
     (out / "model.py").write_text(source, "utf-8", newline="\n")
     (out / "README.md").write_text(readme(program, _PACKAGE), "utf-8", newline="\n")
-    write_safetensors(out / "weights.safetensors", dict(program.top.tensors()))
-    return source_map
+    write_safetensors(out / "weights.safetensors", program.tensors, program.halved)
+    return source
+
+
+def _stub(stub: Stub) -> Iterator[str]:
+    parameters = ", ".join(f"{name}: {annotation}" for name, annotation in stub.parameters)
+    returns = stub.results[0] if len(stub.results) == 1 else f"tuple[{', '.join(stub.results)}]"
+    yield f"def {stub.name}({parameters}) -> {returns}:"
+    yield from _indented([f'"""{stub.doc[0]}', *stub.doc[1:], '"""'])
+    yield f'    raise NotImplementedError("{stub.name}")'
 
 
 def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
@@ -84,8 +93,8 @@ def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
 
 
 class _Printer:
-    def __init__(self, program: Program, marks: LineMarks) -> None:
-        self.program, self.marks = program, marks
+    def __init__(self, program: Program) -> None:
+        self.program = program
 
     def definition(self, kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]
@@ -126,13 +135,10 @@ class _Printer:
         yield '"""'
 
     def _body(self, body: list[Statement], results: list[Var]) -> list[str]:
-        lines = []
         if results and ends_by_passing_on(body):  # Set the branch's results in one step.
             for var, result in zip(body[-2].targets, results, strict=True):
                 var.name = result.name
-        for statement in body:
-            if text := list(self._statement(statement, results)):
-                lines += [*self.marks.above(statement), *text]
+        lines = [line for statement in body for line in self._statement(statement, results)]
         return lines or ["pass"]
 
     def _statement(self, statement: Statement, results: list[Var]) -> Iterator[str]:

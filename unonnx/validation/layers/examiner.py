@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from unonnx.report import Divergence, InputSetResult, Outcome, Place, Report
-from unonnx.validation.compare import compare
+from unonnx.validation.compare import compare_output
 from unonnx.validation.input_sets import InputSet
 from unonnx.validation.layers.draws import check_uniformity
 from unonnx.validation.layers.journal import Journal, read_journal
@@ -23,6 +23,8 @@ from unonnx.validation.tensors import Array, Tensors
 
 _WANTED_DRAWS = 500
 _MAX_EXTRA_RUNS = 64
+# An RMS relative error as large as what float16's tolerance allows one element.
+_MOST_HALF_PRECISION_COST = 2**-7
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class _Finding:
     verdict: Outcome
     reason: str
     place: Place | None = None
-    reason_at_place: str = "is where rounding errors exceed your tolerance"
+    reason_at_place: str = "is where rounding errors exceed the tolerance"
 
 
 class Examiner:
@@ -40,6 +42,7 @@ class Examiner:
         self, model: Path, bundle: Path, report: Report, reference: Reference, runner: Runner
     ) -> None:
         self._report, self._runner = report, runner
+        self._is_half = report.half_precision is not None
         proto = onnx.load(model, format="protobuf", load_external_data=False)
         self._original = Original(proto, model.parent, reference)
         self._source = ProbedSource(model, bundle, report)
@@ -91,7 +94,7 @@ class Examiner:
             yield delivered, Journal()
 
     def _replay(self, input_set: InputSet, journal: Journal, taking: Taking) -> Replay:
-        replay = Replay(self._original, self._source, journal, taking)
+        replay = Replay(self._original, self._source, journal, taking, self._is_half)
         replay.follow(input_set.inputs)
         return replay
 
@@ -111,9 +114,8 @@ class Examiner:
         expected = replay.outputs()
         if expected is not None and all(step.result.verdict == "match" for step in replay.steps):
             self._keep_draws(replay)
-            rtol, atol = self._report.options.rtol, self._report.options.atol
             result.outputs = [
-                compare(name, value, outputs.get(name), rtol, atol)
+                compare_output(name, value, outputs.get(name), self._report)
                 for name, value in expected.items()
             ]
         else:
@@ -188,13 +190,22 @@ class Examiner:
                 reason = f"but the value of node {step.result.node!r} {step.result.reason}"
                 return _Finding("inconclusive", reason)
         options = self._report.options
-        if options.rtol is None and options.atol is None:
+        if options.rtol is None and options.atol is None and not self._costs_too_much(result):
             return _Finding("match", "but no layer adds more error than rounding does")
         # A tolerance that the user chose is a demand on the outputs.
         noises = (out.reference_noise for out in result.outputs if out.verdict == "mismatch")
         if all(noise and noise.exceeds_tolerance for noise in noises):
-            return _Finding("inconclusive", "but the reference misses your tolerance itself")
-        return _Finding("mismatch", "through rounding alone")
+            return _Finding("inconclusive", "but the reference misses that tolerance itself")
+        cause = "the rounding of its weights to float16" if self._is_half else "rounding alone"
+        return _Finding("mismatch", f"through {cause}")
+
+    def _costs_too_much(self, result: InputSetResult) -> bool:
+        """The original doesn't round its weights, so what a model makes of that has a limit."""
+        errors = [output.errors for output in result.outputs if output.verdict == "mismatch"]
+        return self._is_half and any(
+            error is None or (error.rms_relative or 0) > _MOST_HALF_PRECISION_COST
+            for error in errors
+        )
 
     def _blame(
         self,

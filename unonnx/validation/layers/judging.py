@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unonnx.report import Errors, Outcome, OutputResult
-from unonnx.validation.compare import compare
+from unonnx.validation.compare import compare, rounding_type
 from unonnx.validation.tensors import Array, is_float
 
 # The RMS relative error that rounding may add in one step. Being within the tolerance of an
@@ -25,16 +25,20 @@ class Judgement:
     errors: Errors | None = None
 
 
-def judge(expected: Array, actual: Array, vary: Callable[[], Sequence[Array]]) -> Judgement:
+def judge(
+    expected: Array, actual: Array, vary: Callable[[], Sequence[Array]], half: bool = False
+) -> Judgement:
     """`vary` gives the reference's results for inputs that differ in their last bits."""
-    result = compare("", expected, actual)
-    if (fault := _fault(result)) is None:
+    result = compare("", expected, actual, half=half)
+    if (fault := _fault(result, half)) is None:
         return Judgement("match", None, result.errors)
     variants = vary()
     noises = [compare("", expected, variant) for variant in variants]
     is_steady = all(_is_steady(noise, expected) for noise in noises)
     alike = [a for a in (expected, *variants) if (a.shape, a.dtype) == (actual.shape, actual.dtype)]
-    is_explained = bool(alike) and _fault(compare("", _nearest(actual, alike), actual)) is None
+    is_explained = bool(alike) and not _fault(
+        compare("", _nearest(actual, alike), actual, half=half), half
+    )
     if is_explained and is_steady:
         return Judgement("match", "differs only where the reference is unsteady", result.errors)
     if is_explained or (not is_steady and _is_like_noise(result, noises)):
@@ -43,11 +47,11 @@ def judge(expected: Array, actual: Array, vary: Callable[[], Sequence[Array]]) -
     return Judgement("mismatch", fault, result.errors)
 
 
-def _fault(result: OutputResult) -> str | None:
+def _fault(result: OutputResult, half: bool) -> str | None:
     if result.verdict == "mismatch":
         return result.reason
     error = (result.errors and result.errors.rms_relative) or 0
-    if error > ROUNDING_LEVELS.get(result.expected.dtype, 0):
+    if error > ROUNDING_LEVELS.get(rounding_type(result.expected.dtype, half), 0):
         return f"has a relative error of {error:.2g}, which is more than rounding"
     return None
 

@@ -9,12 +9,9 @@ from pathlib import Path
 from unonnx import codegen
 from unonnx.codegen.emit.tracing import Probe
 from unonnx.errors import ConversionError
-from unonnx.options import Target
 from unonnx.report import Place, Report
 from unonnx.validation.layers.alignment import Site, find_sites, with_probes
 from unonnx.validation.layers.journal import Journal, Recorded
-
-_FILES: dict[Target, str] = {"pytorch": "model.py", "burn": "src/lib.rs"}
 
 
 @dataclass(eq=False)
@@ -44,18 +41,13 @@ class Sighting:
 
 class ProbedSource:
     def __init__(self, model: Path, bundle: Path, report: Report) -> None:
-        self._file = _FILES[report.target]
+        self._file = report.options.source_file(report.target)
         self._probes: list[list[Probe]] = []
         self._sites: dict[int, Site] = {}
         delivered = ""
         try:
             delivered = (bundle / self._file).read_text(encoding="utf-8-sig")
-            trace = codegen.trace(
-                model,
-                report.target,
-                simplify=report.options.simplify,
-                without_fusions=report.disabled_fusions,
-            )
+            trace = codegen.trace(model, report.target, report.options, report.disabled_fusions)
         except (ConversionError, OSError, UnicodeDecodeError):
             pass  # Someone else's code, which can be judged by its outputs alone.
         else:

@@ -56,8 +56,14 @@ class Original:
 
 class Replay:
     def __init__(
-        self, original: Original, source: ProbedSource, journal: Journal, taking: Taking
+        self,
+        original: Original,
+        source: ProbedSource,
+        journal: Journal,
+        taking: Taking,
+        is_half: bool,
     ) -> None:
+        self._is_half = is_half
         self._model, self._source, self._taking = original.model, source, taking
         self._flat = FlatGraph(original.model, original.folder, original.reference)
         self._sightings = source.sightings(journal)
@@ -212,7 +218,9 @@ class Replay:
                 return Judgement("inconclusive", reason)
         if type_of(expected) == type_of(actual):
             expected = self._without_chance_nan(name, expected, actual)
-        return judge(expected, actual, lambda: [variant[name] for variant in variants()])
+        return judge(
+            expected, actual, lambda: [variant[name] for variant in variants()], self._is_half
+        )
 
     def _without_chance_nan(self, name: str, expected: Array, actual: Array) -> Array:
         """Rounding can leave the bundle with an exact 0 / 0 where the reference has two specks.

@@ -5,9 +5,10 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from unonnx.options import Device
+from unonnx.options import Options
 from unonnx.pipeline import cargo
 from unonnx.pipeline.process import describe_exit
 from unonnx.validation import NotRun
@@ -15,28 +16,35 @@ from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finishe
 from unonnx.validation.tensors import Tensors, write_safetensors
 
 _PROBES = Path(__file__).with_name("probes.rs")
+_DEVICE_TEST = Path(__file__).with_name("device.rs")
 
 
 class BurnRunner:
     def __init__(
-        self, bundle: Path, device: Device, scratch: Path, on_stage: Callable[[str], None]
+        self, bundle: Path, options: Options, scratch: Path, on_stage: Callable[[str], None]
     ) -> None:
         self._bundle, self._scratch, self._on_stage = bundle, scratch, on_stage
+        self._options = options
         self._executable = scratch / "run"
+        self._back_end = cargo.gpu_back_end(options.device)
+        self._device = "cpu"
         self.versions: dict[str, str] = {}
-        # The crate enables Burn's flex backend alone.
-        self.notes = ["Burn bundles are validated on the CPU."] if device == "cuda" else []
+        self.notes: list[str] = []
 
     def load(self, probed_source: str | None = None) -> None:
         try:
             if probed_source is not None:
-                cargo.build_example(self._probed_crate(probed_source), self._executable)
+                crate = self._probed_crate(probed_source)
+                cargo.build_example(crate, self._executable, self._back_end)
                 return
             self.versions["rustc"] = cargo.rust_version()
             self._on_stage("dependencies")
-            cargo.build_dependencies()
+            if self._options.device in ("cuda", "wgpu"):
+                self._try_the_gpu()
+            if not self._back_end:
+                cargo.build_dependencies()
             self._on_stage("compile")
-            cargo.build_example(self._bundle, self._executable)
+            cargo.build_example(self._bundle, self._executable, self._back_end)
             self.versions |= cargo.burn_version(self._bundle)
         except cargo.ToolchainError as error:
             raise NotRun(str(error)[:EXCERPT_LENGTH]) from None
@@ -48,22 +56,41 @@ class BurnRunner:
     def run(self, inputs: Tensors, journal: Path | None = None) -> Run:
         source, destination = self._scratch / "inputs", self._scratch / "outputs"
         write_safetensors(source, inputs)
-        result = subprocess.run(
-            [self._executable, source, destination],
-            cwd=self._bundle,
-            env=os.environ | ({"UNONNX_JOURNAL": str(journal)} if journal else {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-        )
+        result = self._execute([source, destination], {"UNONNX_JOURNAL": str(journal or "")})
         if result.returncode != 0:
             last_words = result.stderr.strip()[-EXCERPT_LENGTH:]
             ending = describe_exit(result.returncode)
-            return Run(error=f"The process {ending}.\n{last_words}".strip())
+            return Run(error=f"The process {ending}.\n{last_words}".strip(), device=self._device)
         timing = re.search(r"^forward took (\d+\.?\d*) ms$", result.stderr, re.MULTILINE)
-        return finished_run(destination, float(timing[1]) / 1000 if timing else None)
+        return finished_run(destination, float(timing[1]) / 1000 if timing else None, self._device)
+
+    def _try_the_gpu(self) -> None:
+        """Without a model, so that a machine that has no GPU isn't taken for a wrong bundle."""
+        if self._back_end:
+            test = _DEVICE_TEST.read_text(encoding="utf-8")
+            with suppress(cargo.ToolchainError):
+                cargo.build_dependencies(self._back_end, test, self._executable)
+                if (result := self._execute([], {})).returncode == 0:
+                    self._device = f"{self._back_end} ({result.stdout.strip()})"
+                    return
+        self._back_end = None
+        self.notes.append(
+            f"Burn's {self._options.device} back end was asked for but isn't available, "
+            "so the CPU was used."
+        )
+
+    def _execute(
+        self, arguments: list[Path], variables: dict[str, str]
+    ) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [self._executable, *arguments],
+            cwd=self._bundle,
+            env=os.environ | variables | {"BURN_DEVICE": self._back_end or "flex"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
 
     def _probed_crate(self, source: str) -> Path:
         crate = self._scratch / "probed"
@@ -71,6 +98,6 @@ class BurnRunner:
         weights = [] if "include_bytes!" in source else ["*.bpk"]
         ignore = shutil.ignore_patterns("target", ".*", *weights)
         shutil.copytree(self._bundle, crate, ignore=ignore, copy_function=shutil.copyfile)
-        library = f"{source}\n{_PROBES.read_text(encoding='utf-8')}"
-        (crate / "src" / "lib.rs").write_text(library, encoding="utf-8")
+        probed = f"{source}\n{_PROBES.read_text(encoding='utf-8')}"
+        (crate / self._options.source_file("burn")).write_text(probed, encoding="utf-8")
         return crate

@@ -1,8 +1,9 @@
 //! Runs the model: `cargo run --release --example run -- IN.safetensors OUT.safetensors`.
 
 use std::error::Error;
+use std::time::Instant;
 
-use burn::tensor::kind::Basic;
+${imports}use burn::tensor::kind::Basic;
 use burn::tensor::{BoolStore, DType, Device, Tensor, TensorData};
 use model::Model;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
@@ -15,9 +16,12 @@ fn main() -> Result<()> {
         return Err("usage: run IN.safetensors OUT.safetensors".into());
     };
     let bytes = std::fs::read(source)?;
-    let device = Device::flex();
-    let model = Model::from_file("model.bpk", &device);
-    let outputs = run(&model, &Inputs { file: SafeTensors::deserialize(&bytes)?, device })?;
+    let device = Device::default();
+    let model = $load;
+    let inputs = Inputs { file: SafeTensors::deserialize(&bytes)?, device };
+    let start = Instant::now();
+    let outputs = run(&model, &inputs)?;
+    eprintln!("forward took {:.3} ms", start.elapsed().as_secs_f64() * 1e3);
     let mut views = Vec::new();
     for Output { name, dtype, shape, data } in &outputs {
         views.push((*name, TensorView::new(*dtype, shape.clone(), data.as_bytes())?));
@@ -52,7 +56,11 @@ impl Inputs<'_> {
         shape.resize(D, 1); // Burn has no rank 0.
         let dtype = burn_dtype(dtype);
         let data = TensorData::from_bytes_vec(view.data().to_vec(), shape, dtype);
-        Ok(Tensor::from_data(data, (&self.device, dtype)))
+        // Each back end has its own way to store a bool.
+        Ok(match dtype {
+            DType::Bool(_) => Tensor::from_data(data, &self.device),
+            _ => Tensor::from_data(data, (&self.device, dtype)),
+        })
     }
 }
 

@@ -1,0 +1,9 @@
+/// Loads the weights from the bytes of a burnpack file. Panics if that fails.
+pub fn from_bytes(bytes: Bytes, device: &Device) -> Self {
+    Self::try_from_bytes(bytes, device).expect("the weights can't be loaded")
+}
+
+/// Like `from_bytes`. The error names each tensor that is missing or has another shape.
+pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, RecordError> {
+    Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)$finish
+}

@@ -1,0 +1,54 @@
+"""A data folder that any earlier version wrote still opens, with everything in it."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from tests.service.make_stored_data import STORED, open_api
+from tests.service.test_access import bearer
+from tests.service.test_routes import ROUTE
+from unonnx.report import Report
+from unonnx.worker.job import run_job
+
+
+def as_far_as(now, then):
+    """The parts of a document that an earlier one had too, since a later version may add more."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: as_far_as(now[name], then[name]) for name in then}
+    if isinstance(now, list) and isinstance(then, list):
+        return [as_far_as(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+@pytest.mark.parametrize("version", sorted(path.name for path in STORED.iterdir()))
+def test_an_earlier_versions_data_opens(version, tmp_path):
+    folder = shutil.copytree(STORED / version, tmp_path / "data")
+    answers = json.loads((folder / "answers.json").read_text())
+    store, http = open_api(folder)
+    assert http.get(ROUTE, headers=bearer(answers["keys"]["revoked"])).status_code == 401
+    http.headers.update(bearer(answers["keys"]["active"]))
+    then = answers["conversions"]
+    assert as_far_as(http.get(ROUTE).json()["items"], then) == then
+
+    by_name = {conversion["name"]: conversion for conversion in then}
+    proved, queued = by_name["proved.onnx"], by_name["queued.onnx"]
+    for file in proved["files"]:
+        content = http.get(f"{ROUTE}/{proved['id']}/files/{file['path']}").content
+        assert hashlib.sha256(content).hexdigest() == file["sha256"]
+    report = Report.model_validate_json(http.get(f"{ROUTE}/{proved['id']}/report").content)
+    assert report.verdict == "match"
+
+    model = (folder / "blobs" / store.jobs.get(proved["id"]).uploads[0].key).read_bytes()
+    repeated = {"files": {"model": ("proved.onnx", model)}}
+    again = http.post(ROUTE, headers={"Idempotency-Key": "proved.onnx"}, **repeated)
+    assert again.json()["id"] == proved["id"]
+
+    assert http.get("/v1/webhook-secret").json() == answers["webhook_secret"]
+    (message,) = store.webhooks.claim_due(10)
+    assert json.loads(message.body)["data"]["id"] == by_name["canceled.onnx"]["id"]
+
+    run_job(store, queued["id"])
+    assert http.get(f"{ROUTE}/{queued['id']}").json()["status"] == "succeeded"
+    store.jobs.close()

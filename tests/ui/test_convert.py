@@ -9,12 +9,18 @@ import onnx
 from playwright.sync_api import expect
 
 from tests.service import models
-from tests.ui.actions import ONE_PROCESS, button, choose, convert, section
+from tests.ui.actions import ONE_PROCESS, button, choose, convert, section, selected_lines
 from tests.ui.make_sample import SAMPLE, sample
 
 pytestmark = ONE_PROCESS
 
 MARKUP = "<img src=x onerror=alert(1)>"
+FROBNICATE = """
+    <ir_version: 9, opset_import: ["": 17]>
+    definitions () => () {}
+    <domain: "com.example", opset_import: ["": 17]>
+    Frobnicate (x) => (y) { y = Relu(x) }
+"""
 
 
 def shown_conversion(page, site):
@@ -57,17 +63,27 @@ def test_external_data_and_inputs_with_markup_in_their_names(page, site, tmp_pat
     expect(page.locator("main img")).to_have_count(0)
 
 
-def test_a_refusal_lists_every_blocker(page, site):
+def test_a_refusal_lists_every_blocker_and_keeps_the_form(page, site, tmp_path):
     model = models.unsupported()
     model.graph.node[0].name = MARKUP
     page.goto(site.url)
     convert(page, model)
     expect(section(page, "Outcome")).to_contain_text("The model can't be converted")
-    page.reload()
     rows = section(page, "Blockers").locator("tbody tr")
     expect(rows).to_contain_text(["Frobnicate", "Twiddle"])
     expect(rows.first).to_contain_text(MARKUP)
     expect(page.locator("main img")).to_have_count(0)
+
+    page.get_by_role("link", name="Back to the form").click()
+    page.get_by_text("Options").click()
+    page.locator("#option-allow_custom_ops").check()
+    (tmp_path / "frobnicate.onnxtxt").write_text(FROBNICATE)
+    page.locator(".extras").get_by_label("Custom operators").set_input_files(*tmp_path.iterdir())
+    button(page, "Convert").click()
+    left_to_write = section(page, "Functions for you to write").get_by_role("link")
+    expect(left_to_write).to_have_count(1)
+    left_to_write.click()
+    expect(selected_lines(page)).to_contain_text("def custom_twiddle")
 
 
 def test_stages_are_live_and_cancel_stops_them(page, site):

@@ -52,6 +52,8 @@ def test_a_remembered_key_downloads_in_another_tab(page, locked, long_bundle):
     with zipfile.ZipFile(saved.path()) as bundle:
         weights = bundle.read("weights.safetensors")
     assert weights == (long_bundle / "weights.safetensors").read_bytes()
+    junit = download(tab, tab.get_by_role("link", name="JUnit XML"))
+    assert "<testsuite" in junit.path().read_text()
 
 
 def test_a_large_download_streams_to_the_chosen_file(page, locked, long_bundle):

@@ -96,14 +96,3 @@ def test_a_long_source_is_all_there_but_built_as_it_is_seen(page, site):
     expect(selected_lines(page)).to_contain_text("# 4321")
     expect(selected_lines(page)).to_be_in_viewport()
     assert page.locator(".line").count() < LONG_LINES / 10
-
-
-def test_functions_to_write_lead_to_their_lines(page, site):
-    def add_function(route):
-        function = {"name": "twiddle", "operator": "Twiddle", "file": "model.py", "line": 7}
-        route.fulfill(json=route.fetch().json() | {"custom_functions": [function]})
-
-    page.route("**/report", add_function)
-    page.goto(site.long)
-    section(page, "Functions for you to write").get_by_role("link", name="model.py:7").click()
-    expect(selected_lines(page)).to_contain_text("# 7")

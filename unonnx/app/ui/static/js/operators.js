@@ -53,7 +53,7 @@ export async function operatorsPage({ query, signal }) {
     `Opsets ${oldest_opset} to ${newest_opset}. ` +
     "A supported operator may still refuse a rare attribute value or element type.";
   return el(
-    "div.page",
+    "div.page.narrow",
     el("header.page-header", el("div", el("h1", "Operators"), el("p.muted", summary))),
     el("div.actions.search", { role: "search", oninput }, search, filter, tally),
     results,
@@ -63,14 +63,18 @@ export async function operatorsPage({ query, signal }) {
 function operatorTable(operators) {
   const support = (target) => ({
     title: targetName(target),
+    kind: "flag",
     cell: ({ targets }) => (targets[target] ? badge("match", "Yes") : badge("canceled", "No")),
   });
   const columns = [
-    { title: "Operator", kind: "lead", cell: (operator) => operator.name },
-    { title: "Domain", kind: "minor", cell: domainOf },
+    { title: "Operator", kind: "lead", cell: nameCell },
     ...Object.keys(operators[0].targets).map(support),
   ];
   return table(columns, operators, { isNarrow: true });
+}
+
+function nameCell({ name, domain }) {
+  return [name, domain ? el("div.hint", domain) : null];
 }
 
 function noOperator() {

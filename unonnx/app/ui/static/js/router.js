@@ -17,6 +17,12 @@ export function replaceAddress(address) {
   history.replaceState(null, "", address);
 }
 
+/** Does what a link does, also when it leads to the present address. */
+export function goTo(address) {
+  if (address === location.hash) window.dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = address;
+}
+
 export function setTitle(title) {
   document.title = `${title} · unonnx`;
 }

@@ -5,7 +5,7 @@ import { conversionUrl, getJson } from "../api/http.js";
 import { el, fill } from "../dom.js";
 import { dateTime, targetName } from "../format.js";
 import { resultView } from "../result/view.js";
-import { href, setTitle } from "../router.js";
+import { goTo, href, setTitle } from "../router.js";
 import { OUTCOMES, outcomeOf } from "../widgets/badges.js";
 import { icon } from "../widgets/icons.js";
 import { emptyState, load } from "../widgets/states.js";
@@ -52,7 +52,7 @@ function showTitle(conversion) {
 
 function header(conversion) {
   const { name, target, created_at } = conversion;
-  const onclick = () => deleteConversion(conversion, () => (location.hash = href("/history")));
+  const onclick = () => deleteConversion(conversion, () => goTo(href("/history")));
   return el(
     "header.page-header.single-row",
     el("div", el("h1", name), el("p.muted", `To ${targetName(target)} · ${dateTime(created_at)}`)),

@@ -17,8 +17,8 @@ const ROLES = {
   },
   functions: {
     label: "Custom operators",
-    hint: "An .onnx file whose functions define the model's custom operators",
-    accept: ".onnx",
+    hint: "An .onnx or .onnxtxt file whose functions define the model's custom operators",
+    accept: ".onnx,.onnxtxt",
   },
 };
 

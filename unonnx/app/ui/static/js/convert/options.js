@@ -9,18 +9,18 @@ export function optionsForm(schemas) {
   const fields = Object.entries(schemas.Options.properties).map(([name, property]) =>
     optionField(name, simplified(property, schemas)),
   );
-  const group = (isSwitch) =>
+  const group = (members) =>
     el(
       "div.option-group",
-      fields.filter((f) => f.isSwitch === isSwitch).map((f) => f.element),
+      members.map((field) => field.element),
     );
   const tally = el("span.hint");
   const element = el(
     "details.options",
     { oninput: showTally },
     el("summary", icon("chevron"), "Options", tally),
-    group(true),
-    group(false),
+    group(fields.filter((field) => field.isSwitch)),
+    group(fields.filter((field) => !field.isSwitch)),
   );
   // The browser can't point at a wrong value that is folded away.
   element.addEventListener("invalid", () => (element.open = true), { capture: true });

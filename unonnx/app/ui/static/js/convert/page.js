@@ -5,7 +5,7 @@ import { CONVERSIONS, ensureAccess, getJson, request } from "../api/http.js";
 import { upload } from "../api/upload.js";
 import { el, fill } from "../dom.js";
 import { bytes, targetName } from "../format.js";
-import { href, setTitle } from "../router.js";
+import { goTo, href, setTitle } from "../router.js";
 import { errorNotice, notice } from "../widgets/states.js";
 import { toast, toastError } from "../widgets/toast.js";
 import { filePicker } from "./files.js";
@@ -22,11 +22,8 @@ let page = null;
 
 export async function convertPage({ signal }) {
   setTitle("Convert");
-  const [description] = await Promise.all([
-    page ?? getJson("openapi.json", signal),
-    ensureAccess(signal),
-  ]);
-  page ??= buildPage(description);
+  await ensureAccess(signal);
+  page ??= buildPage(await getJson("openapi.json", signal));
   return page;
 }
 
@@ -39,6 +36,10 @@ function buildPage({ paths, components }) {
   const targets = targetChoice(fields.target, options.showFor);
   const target = () => targets.querySelector(":checked").value;
   options.showFor(target());
+
+  function tell(message) {
+    fill(status, message).scrollIntoView({ block: "nearest" });
+  }
 
   async function submit(listFiles, presets = {}) {
     if (!form.reportValidity()) return;
@@ -56,22 +57,22 @@ function buildPage({ paths, components }) {
       for (const { role, file, name } of await listFiles()) body.append(role, file, name);
       const { id } = await upload(body, { onProgress: progress.show, signal: canceling.signal });
       fill(status);
-      if (form.isConnected) location.hash = href(`/conversions/${id}`);
+      if (form.isConnected) goTo(href(`/conversions/${id}`));
       else toast("The upload is done. Its conversion is in the history.", 6000);
     } catch (error) {
-      fill(status, isAbort(error) ? notice("neutral", "Upload canceled.") : errorNotice(error));
+      tell(isAbort(error) ? notice("neutral", "Upload canceled.") : errorNotice(error));
       if (!form.isConnected) toastError(error);
     } finally {
       controls.disabled = false;
       window.removeEventListener("beforeunload", warnOfLeaving);
-      focused.focus();
+      focused.focus({ preventScroll: true });
     }
   }
 
   function onsubmit(event) {
     event.preventDefault();
     const fault = files.fault();
-    if (fault) fill(status, notice("bad", fault));
+    if (fault) tell(notice("bad", fault));
     else submit(files.list);
   }
 
@@ -85,7 +86,7 @@ function buildPage({ paths, components }) {
       "div.actions",
       el("button.button.primary.large", "Convert"),
       el("button.button.large", { type: "button", onclick: trySample }, "Try a sample"),
-      el("span.muted", "The sample is a three-layer transformer."),
+      el("span.hint", "The sample is a small transformer with random weights."),
     ),
   );
   const form = el("form.card.padded.stack", { onsubmit }, controls, status);

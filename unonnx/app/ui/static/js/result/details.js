@@ -1,11 +1,19 @@
 // What ran, where, and for how long.
 
+import { conversionUrl } from "../api/http.js";
 import { el } from "../dom.js";
 import { duration } from "../format.js";
 import { href } from "../router.js";
+import { downloadLink } from "../widgets/buttons.js";
 import { card, facts } from "../widgets/layout.js";
 
-export function detailsCard({ reused_from }, report) {
+const REPORT_FORMATS = [
+  { label: "HTML", format: "html", name: "report.html" },
+  { label: "Markdown", format: "markdown", name: "report.md" },
+  { label: "JUnit XML", format: "junit", name: "report.xml" },
+];
+
+export function detailsCard({ id, reused_from }, report) {
   const { timings, versions, options, draws } = report;
   const earlier = reused_from && href(`/conversions/${reused_from}`);
   const list = facts("dl.details", [
@@ -16,8 +24,17 @@ export function detailsCard({ reused_from }, report) {
     ["Versions", listed(versions, String)],
     ["Fusions left out", report.disabled_fusions.join(", ")],
     ["Random draws", draws.map(({ node, verdict }) => `${node}: ${verdict}`).join(", ")],
+    ["This report", reportLinks(id)],
   ]);
   return card("Details", list);
+}
+
+function reportLinks(id) {
+  const link = ({ label, format, name }) => {
+    const file = { url: `${conversionUrl(id, "report")}?format=${format}`, name };
+    return el("li", downloadLink("a.with-icon", file, label));
+  };
+  return el("ul.inline", REPORT_FORMATS.map(link));
 }
 
 function listed(values, format) {

@@ -20,7 +20,7 @@ export function latencyCard({ input_sets, target, device }) {
     row("onnxruntime", latency.onnxruntime, "other"),
   ];
   const caption =
-    `One forward pass on the server: ${targetName(target)} on ${device}, and onnxruntime on ` +
-    "the CPU with its optimisations on. A rough guide, not a benchmark.";
+    `One forward pass on the server (${device}). onnxruntime runs on the CPU, with its ` +
+    "optimisations on. A rough guide, not a benchmark.";
   return card("Latency", [el("div.latency", runs.map(group)), el("p.hint", caption)]);
 }

@@ -15,7 +15,7 @@ const errorColumn = (title, field, format) => ({
 
 const COLUMNS = [
   { title: "Output", kind: "lead", cell: ({ name }) => name },
-  { title: "Input set", cell: ({ inputSet }) => inputSet },
+  { title: "Input set", kind: "minor", cell: ({ inputSet }) => inputSet },
   { title: "Type", kind: "name", cell: typeCell },
   errorColumn("Max error", "max_absolute", scientific),
   errorColumn("Max relative", "max_relative", scientific),

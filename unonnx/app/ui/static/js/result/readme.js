@@ -59,8 +59,8 @@ function snippet({ text, lang }) {
 function markdownTable({ header, rows }) {
   const columns = header.map(({ text }, index) => ({
     title: text,
-    kind: "name",
+    kind: "prose",
     cell: (row) => row[index].tokens.map(render),
   }));
-  return table(columns, rows, { limit: 6, isNarrow: true });
+  return table(columns, rows, { limit: 6 });
 }

@@ -29,7 +29,7 @@ function headline({ verdict, target, method }) {
   return {
     match: `${code} matches the original${how}`,
     mismatch: `${code} does not match the original`,
-    inconclusive: `${code} ran, but that proves nothing`,
+    inconclusive: `${code} ran, but a match is not proved`,
     not_run: `${code} is written, but was not checked`,
   }[verdict];
 }

@@ -5,7 +5,7 @@ import { moduleTree } from "./modules.js";
 import { placeHref, placeIn } from "./places.js";
 import { fileViewer } from "./viewer.js";
 
-const MAIN_FILES = ["model.py", "src/lib.rs"];
+const MAIN_FILES = ["model.py", "model.rs", "src/lib.rs"];
 
 export function sourceBrowser({ id, files: unsorted }, report, { query, signal, onQuery }) {
   const files = unsorted.toSorted((a, b) => rank(a) - rank(b));

@@ -3,14 +3,14 @@
 import { fileUrl, getText } from "../api/http.js";
 import { el, fill } from "../dom.js";
 import { bytes, count } from "../format.js";
-import { replaceAddress } from "../router.js";
+import { goTo, replaceAddress } from "../router.js";
 import { copyButton, downloadLink } from "../widgets/buttons.js";
 import { emptyState, load } from "../widgets/states.js";
 import { languageOf } from "./highlight.js";
 import { listing } from "./listing.js";
 import { placeHref } from "./places.js";
 
-const TEXT_FILE = /\.(py|rs|md|toml|lock|json|txt|dot|svg)$/;
+const TEXT_FILE = /\.(py|rs|md|toml|lock|json|txt)$/;
 const MAX_TEXT_BYTES = 8e6;
 
 export function fileViewer(id, divergence, pageSignal) {
@@ -23,7 +23,8 @@ export function fileViewer(id, divergence, pageSignal) {
     const visit = { file, closing: new AbortController(), listing: null };
     const signal = AbortSignal.any([pageSignal, visit.closing.signal]);
     const summary = el("span.hint", bytes(file.size));
-    const download = { url: fileUrl(id, file.path), name: file.path.split("/").at(-1), ...file };
+    const name = file.path.split("/").at(-1);
+    const download = { url: fileUrl(id, file.path), name, size: file.size };
     const save = downloadLink("a.button.quiet.square", download, el("span.unseen", "Download"));
     save.title = `Download ${download.name}`;
     fill(toolbar, el("strong", file.path), summary, save);
@@ -66,9 +67,7 @@ function lineForm(id, file, lineCount) {
 
   function onsubmit(event) {
     event.preventDefault();
-    const address = placeHref(id, { file: file.path, line: input.valueAsNumber });
-    replaceAddress(address);
-    window.dispatchEvent(new HashChangeEvent("hashchange"));
+    goTo(placeHref(id, { file: file.path, line: input.valueAsNumber }));
   }
 
   return el("form", { onsubmit }, input);

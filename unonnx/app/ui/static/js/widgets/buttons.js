@@ -34,7 +34,7 @@ async function copy(text) {
   if (!isCopied) throw new Error("The browser doesn't allow copying.");
 }
 
-/** A link to `file`, which has a `url`, a `name` and a `size`. The browser saves it if it can. */
+/** A link to `file`, which has a `url`, a `name` and maybe a `size`. It works with a key too. */
 export function downloadLink(selector, file, ...content) {
   function onclick(event) {
     if (storedKey() === null) return;
@@ -50,7 +50,7 @@ async function saveShowingProgress(file) {
   const cancel = iconButton("cross", "Cancel the download", () => canceling.abort());
   const message = lastingToast(el("span", `Downloading ${file.name}`), bar, cancel);
   try {
-    const onProgress = (received) => (bar.value = received);
+    const onProgress = (received) => file.size && (bar.value = received);
     await saveWithKey(file, { onProgress, signal: canceling.signal });
   } catch (error) {
     if (!canceling.signal.aborted) toastError(error);

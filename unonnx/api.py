@@ -18,8 +18,8 @@ from unonnx.choices import (
 from unonnx.errors import UsageError
 from unonnx.options import Target
 from unonnx.pipeline import run_pipeline, validate_again
-from unonnx.pipeline.bundle import completed, generate_bundle, sha256_of
-from unonnx.pipeline.digests import bundle_digests
+from unonnx.pipeline.bundle import completed, generate_bundle
+from unonnx.pipeline.digests import bundle_digests, sha256_of
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
 

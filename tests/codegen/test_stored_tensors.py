@@ -9,6 +9,9 @@ from safetensors.torch import load_file
 from tests.codegen.harness import Suite, case, convert, model_of, pytorch
 from tests.codegen.harness.suite import SOURCES
 from unonnx.codegen import generate
+from unonnx.codegen.frontend.loading import load_model
+from unonnx.codegen.frontend.tensors import read_array
+from unonnx.errors import ConversionError
 from unonnx.options import Options
 
 _random = np.random.default_rng(0)
@@ -84,6 +87,38 @@ def test_external_data_gives_the_same_bundle(inline, one_file, tmp_path):
                 tmp_path / target / file.relative_to(expected)
             ).read_bytes() == file.read_bytes()
     inline.verify(pytorch.run(inline, tmp_path / "pytorch"))
+
+
+def test_large_tensors_stay_in_the_file_until_they_are_read(tmp_path):
+    weights = {name: _random.normal(0, 1, (200, 200)).astype(np.float32) for name in "uvw"}
+    weights |= {"small": np.float32([1, 2]), "packed": np.ones((601, 301), int4)}
+    model = model_of("(float[N,200] x) => (y) { y = MatMul(x, w) }", weights=weights)
+    listed = onnx.helper.make_tensor("v", onnx.TensorProto.FLOAT, [200, 200], weights["v"])
+    model.graph.initializer[1].CopyFrom(listed)
+    onnx.save(model, tmp_path / "real.onnx")
+    # A model hub's cache links to its files.
+    (tmp_path / "cache").mkdir()
+    (link := tmp_path / "cache" / "model.onnx").symlink_to(tmp_path / "real.onnx")
+    loaded = load_model(link)
+    assert loaded.ByteSize() < 1.1 * weights["v"].nbytes
+    assert [tensor.name for tensor in loaded.graph.initializer] == list(weights)
+    for tensor in loaded.graph.initializer:
+        np.testing.assert_array_equal(read_array(tensor, link.parent), weights[tensor.name])
+    for each in (loaded, model):
+        each.graph.ClearField("initializer")
+    assert loaded == model
+
+
+@pytest.mark.parametrize("damage", ["cut", "short tensor"])
+def test_a_large_damaged_file_is_refused(damage, tmp_path):
+    model = model_of("(float[N,200] x) => (y) { y = MatMul(x, w) }", weights={"w": (200, 200)})
+    if damage == "short tensor":
+        model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[:-4]
+    (tmp_path / "model.onnx").write_bytes(
+        model.SerializeToString()[: -999 * (damage == "cut") or None]
+    )
+    with pytest.raises(ConversionError, match="damaged"):
+        generate(tmp_path / "model.onnx", tmp_path, "pytorch", Options())
 
 
 def layers(name, dtype, tolerance):

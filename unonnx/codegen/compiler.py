@@ -1,5 +1,6 @@
 """The passes, in order."""
 
+import gc
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ def generate(
 ) -> Generated:
     """Write source, weights and a README into the folder `out`, or raise `ConversionError`."""
     proto = load_model(model)
-    with _refusing():
+    with _refusing(), _without_collection():
         graph = _lowered(proto, model.parent, target, options, without_fusions)
         if options.dump_graph:
             (out / "graph.txt").write_text(graph_text(graph), "utf-8", newline="\n")
@@ -79,7 +80,7 @@ def trace(
     model: Path, target: Target, options: Options, without_fusions: Collection[str] = ()
 ) -> Trace:
     """The source that `generate` writes with the same arguments, with its values marked."""
-    with _refusing():
+    with _refusing(), _without_collection():
         graph = _lowered(load_model(model), model.parent, target, options, without_fusions)
         program = Program(graph, BACK_ENDS[target].WRITER, options)
         BACK_ENDS[target].finish(program)
@@ -106,6 +107,18 @@ def _refusing() -> Iterator[None]:
         raise refusal(f"The model is damaged: {error}.") from error
     except RecursionError as error:
         raise refusal("The model's sizes or blocks are nested too deeply to follow.") from error
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The graph lives to the end, so the cycle collector would only walk it again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _lowered(

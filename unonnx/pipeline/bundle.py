@@ -1,15 +1,16 @@
 """A bundle before validation: making one, and recognising one."""
 
-import hashlib
 import platform
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 from unonnx.errors import UsageError
 from unonnx.options import Options, Target
+from unonnx.pipeline.digests import sha256_of
 from unonnx.report import Report
 
 _MAIN_FILES: dict[Target, str] = {"pytorch": "model.py", "burn": "Cargo.toml"}
@@ -19,11 +20,13 @@ def generate_bundle(
     model: Path, out: Path, target: Target, options: Options, disabled_fusions: Sequence[str] = ()
 ) -> Report:
     """Write source and weights in this process. The report that comes back isn't written yet."""
-    # Imported late, since the service loads this module and must never load the compiler.
-    from unonnx import codegen
+    with ThreadPoolExecutor(1) as background:  # Hashing the model needs no interpreter lock.
+        blank = background.submit(blank_report, model, target, options)
+        # Imported late, since the service loads this module and must never load the compiler.
+        from unonnx import codegen
 
-    generated = codegen.generate(model, out, target, options, disabled_fusions)
-    report = blank_report(model, target, options)
+        generated = codegen.generate(model, out, target, options, disabled_fusions)
+    report = blank.result()
     report.parameter_count = generated.parameter_count
     report.operators_before = generated.operators_before
     report.operators_after = generated.operators_after
@@ -53,11 +56,6 @@ def completed(model: Path, functions: Sequence[Path]) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory() as folder:
         yield with_functions(model, functions, Path(folder))
-
-
-def sha256_of(model: Path) -> str:
-    with model.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def blank_report(model: Path, target: Target, options: Options) -> Report:

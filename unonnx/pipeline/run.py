@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from unonnx.errors import ConversionError, UsageError
 from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
-from unonnx.pipeline.bundle import blank_report, find_target, sha256_of
-from unonnx.pipeline.digests import bundle_digests
+from unonnx.pipeline.bundle import blank_report, find_target
+from unonnx.pipeline.digests import bundle_digests, sha256_of
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.process import Crashed, read_child_lines
 from unonnx.report import Report

@@ -1,13 +1,11 @@
-"""Find a model's external data files by walking its protobuf wire format.
-
-The protobuf library can only parse a whole file into memory. This steps over the weights.
-"""
+"""Find a model's external data files, without onnx and without reading its weights."""
 
 import mmap
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from unonnx.errors import Blocker, ConversionError
+from unonnx.wire import NotProtobuf, fields
 
 # From onnx.proto: in each message, the numbers of the fields that can lead to a tensor.
 _LEADS_TO = {
@@ -21,13 +19,7 @@ _LEADS_TO = {
 _EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, 1
 _KEY, _VALUE = 1, 2
 
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_TEXT = 4096
-
-
-class _NotProtobuf(Exception):
-    pass
 
 
 def external_data_files(model: Path) -> dict[str, Path]:
@@ -59,7 +51,7 @@ def _locations(model: Path) -> set[str]:
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             return {name for tensor in _tensors(data) for name in _location_of(data, tensor)}
-        except _NotProtobuf:
+        except NotProtobuf:
             # The server says what the file is instead, or unpacks it if it is a zip.
             return set()
 
@@ -71,7 +63,7 @@ def _tensors(data: mmap.mmap) -> Iterator[range]:
         if kind == "tensor":
             yield message
             continue
-        for number, value in _fields(data, message):
+        for number, value, _ in fields(data, message):
             if isinstance(value, range) and number in _LEADS_TO[kind]:
                 pending.append((_LEADS_TO[kind][number], value))
 
@@ -79,47 +71,15 @@ def _tensors(data: mmap.mmap) -> Iterator[range]:
 def _location_of(data: mmap.mmap, tensor: range) -> list[str]:
     """Empty for a tensor that is stored in the model itself."""
     is_external, location = False, b""
-    for number, value in _fields(data, tensor):
+    for number, value, _ in fields(data, tensor):
         if number == _DATA_LOCATION:
             is_external = value == _EXTERNAL
         elif number == _EXTERNAL_DATA and isinstance(value, range):
             entry = {
                 field: data[text.start : min(text.stop, text.start + _LONGEST_TEXT)]
-                for field, text in _fields(data, value)
+                for field, text, _ in fields(data, value)
                 if isinstance(text, range)
             }
             if entry.get(_KEY) == b"location":
                 location = entry.get(_VALUE, b"")
     return [location.decode(errors="replace")] if is_external else []
-
-
-def _fields(data: mmap.mmap, message: range) -> Iterator[tuple[int, int | range]]:
-    """Each field's number, with its integer or the place of its bytes."""
-    position = message.start
-    while position < message.stop:
-        tag, position = _varint(data, position, message.stop)
-        number, wire_type = divmod(tag, 8)
-        if number == 0:
-            raise _NotProtobuf
-        if wire_type in _FIXED_SIZES:
-            position += _FIXED_SIZES[wire_type]
-            continue
-        value, position = _varint(data, position, message.stop)
-        if wire_type == _VARINT:
-            yield number, value
-        elif wire_type == _DELIMITED and position + value <= message.stop:
-            yield number, range(position, position + value)
-            position += value
-        else:
-            raise _NotProtobuf
-
-
-def _varint(data: mmap.mmap, start: int, stop: int) -> tuple[int, int]:
-    """The number, and the position after it."""
-    value = 0
-    for position in range(start, min(start + 10, stop)):
-        byte = data[position]
-        value |= (byte & 0x7F) << 7 * (position - start)
-        if byte < 0x80:
-            return value, position + 1
-    raise _NotProtobuf

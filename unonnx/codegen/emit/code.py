@@ -190,17 +190,21 @@ def borrow(expression: Argument) -> Code:
 
 def walk(part: Part) -> Iterator[str | Var | Borrow | Size]:
     """The leaves in the order in which they run. A borrowed variable comes as its `Borrow`."""
-    if isinstance(part, Code):
-        for inner, _ in part.parts:
-            yield from walk(inner)
-    elif isinstance(part, Var) and part.inlined:
-        yield from walk(part.inlined)
-    elif isinstance(part, Unless | Alike) or (
-        isinstance(part, Borrow) and not plain_var(part.code)
-    ):
-        yield from walk(part.code)
-    else:
-        yield part
+    pending = [part]  # Nested generators would pass each leaf through every level.
+    while pending:
+        part = pending.pop()
+        if type(part) is str:
+            yield part
+        elif isinstance(part, Code):
+            pending += [inner for inner, _ in reversed(part.parts)]
+        elif isinstance(part, Var) and part.inlined:
+            pending.append(part.inlined)
+        elif isinstance(part, Unless | Alike) or (
+            isinstance(part, Borrow) and not plain_var(part.code)
+        ):
+            pending.append(part.code)
+        else:
+            yield part
 
 
 def plain_var(part: Part) -> Var | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from unonnx.codegen.emit.code import Code, Size, walk
-from unonnx.codegen.emit.names import unique
+from unonnx.codegen.emit.names import spellings
 from unonnx.codegen.ir.graph import Node, Value
 
 if TYPE_CHECKING:
@@ -72,10 +73,11 @@ class Field:
 def lay_out(members: list[Member], reserved: Container[str], mixes_types: bool) -> list[Field]:
     """`mixes_types` says whether one list of the target can hold different types."""
     groups: dict[Hashable, list[Member]] = {}
+    seen: Counter[Hashable] = Counter()
     for member in members:
-        key: Hashable = member if member.index is None else member.name
-        while any(other.index == member.index for other in groups.get(key, ())):
-            key = (key,)  # Each branch of an `if` may bring a list of the same name.
+        # Each branch of an `if` may bring a list of the same name.
+        seen[member.name, member.index] += 1
+        key = member if member.index is None else (member.name, seen[member.name, member.index])
         groups.setdefault(key, []).append(member)
     fields: list[Field] = []
     for group in groups.values():
@@ -88,8 +90,10 @@ def lay_out(members: list[Member], reserved: Container[str], mixes_types: bool) 
         else:
             fields += _split_by_type(group)
     taken: set[str] = set()
+    # Each name goes on from where it was, or many fields of one name would take quadratic time.
+    unused = {entry.name: spellings(entry.name, reserved) for entry in fields}
     for entry in fields:
-        entry.name = unique(entry.name, reserved, taken)
+        entry.name = next(name for name in unused[entry.name] if name not in taken)
         taken.add(entry.name)
         entry.runs = _runs(entry.members, Member.recipe) if entry.form == "list" else []
     return fields

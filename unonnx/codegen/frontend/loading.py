@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from unonnx.codegen.frontend.parsing import LeftInFile, parse_without_weights, refer_to_file
 from unonnx.codegen.frontend.tensors import NARROW_TYPES, allow_widening, external_data_faults
 from unonnx.errors import Blocker, ConversionError
 
@@ -38,7 +39,10 @@ def refusal(*reasons: str) -> ConversionError:
 
 def load_model(path: Path) -> onnx.ModelProto:
     """The model in the form that the importer takes."""
-    model = _within_known_opsets(read_model(path))
+    model = read_model(path, leave_weights=True)
+    if opsets_of(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
+        model = read_model(path)  # The upgrade reads tensors.
+    model = _within_known_opsets(model)
     _widen_narrow_tensors(model)
     return model
 
@@ -48,10 +52,15 @@ def external_files(model: onnx.ModelProto) -> set[str]:
     return {e.value for tensor in external for e in tensor.external_data if e.key == "location"}
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: Path, leave_weights: bool = False) -> onnx.ModelProto:
     """The model as it is, with its external data checked but left on disk."""
+    left = LeftInFile()
     try:
-        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        # Protobuf's strings can't hold a file name that isn't Unicode.
+        if leave_weights and path.name.isprintable():
+            model, left = parse_without_weights(path)
+        else:
+            model = onnx.load_model(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise refusal(f"The model file can't be read: {error.strerror}.") from error
     except DecodeError as error:
@@ -62,6 +71,7 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise refusal("The model's graph has no outputs.")
     if faults := external_data_faults(_tensors(model), path.parent):
         raise refusal(*faults)
+    refer_to_file(left, path)
     return model
 
 

@@ -57,7 +57,7 @@ def _external_fields(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _byte_count(tensor: TensorProto) -> int:
+def byte_count(tensor: TensorProto) -> int:
     """What the tensor's shape and type call for, whatever length the file gives."""
     if tensor.data_type in NARROW_TYPES:
         bits = NARROW_TYPES[tensor.data_type][0]
@@ -79,7 +79,7 @@ def external_data_faults(tensors: Iterable[TensorProto], folder: Path) -> list[s
             if not all(number.isdecimal() for number in numbers) or "\0" in location:
                 return [f"The tensor {tensor.name!r} has a malformed external data entry."]
             offset, length = map(int, numbers)
-            size = _byte_count(tensor)
+            size = byte_count(tensor)
             if 0 < length < size:
                 return [f"The tensor {tensor.name!r} has {length} of the {size} bytes it needs."]
             needed[location] = max(needed.get(location, 0), offset + max(length, size))
@@ -103,7 +103,7 @@ def read_array(tensor: TensorProto, folder: Path) -> Array:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         path, offset = folder / fields["location"], int(fields.get("offset", 0))
         if tensor.data_type in NARROW_TYPES:  # Several elements may share a byte.
-            data = np.fromfile(path, np.uint8, _byte_count(tensor), offset=offset).tobytes()
+            data = np.fromfile(path, np.uint8, byte_count(tensor), offset=offset).tobytes()
             inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
             return numpy_helper.to_array(inline)
         return np.fromfile(path, dtype, math.prod(tensor.dims), offset=offset).reshape(tensor.dims)

@@ -60,6 +60,14 @@ def descendants(pid):
     return found[1:]
 
 
+def _parent_of_a_shell(ancestor):
+    for pid in descendants(ancestor):
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_text() == "sh\n":
+                return _parents().get(pid)
+    return None
+
+
 def all_dead(pids):
     return _parents().keys().isdisjoint(pids)
 
@@ -68,7 +76,7 @@ _GATE = """
 import os, subprocess, sys
 
 def wait_at_the_gate(event, arguments):
-    if event == "import" and arguments[0] == "onnx":
+    if event == "open" and "onnx" in sys.modules and "/model/" in str(arguments[0]):
         wait = 'for i in $(seq 3000); do [ -e "$0" ] || break; sleep 0.2; done'
         subprocess.run(["sh", "-c", wait, os.path.join(os.path.dirname(__file__), "shut")])
 
@@ -88,7 +96,9 @@ def gate(folder):
     shut.touch()
 
     def holding(runner):
-        return eventually(lambda: len(tree := descendants(runner.pid)) >= 3 and tree)
+        """The held job's process, then those below it."""
+        job = eventually(lambda: _parent_of_a_shell(runner.pid))
+        return [job, *descendants(job)]
 
     try:
         yield SimpleNamespace(

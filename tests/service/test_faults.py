@@ -127,6 +127,32 @@ def test_killed_and_canceled_jobs_end_and_the_next_one_runs(serve, store, gate):
     assert {"queued in cpu", "attempt 1 crashed", "succeeded with verdict not_run"} < set(story)
 
 
+def test_jobs_are_fresh_forks_without_secrets_and_outlive_their_fork_server(serve, gate):
+    with serve(max_queued_per_key=12345) as (server, http):
+        first = submit(http, "first.onnx")
+        job = gate.holding(server)[0]
+        fork_server = processes.descendants(server.pid)[0]
+        assert b"12345" in Path(f"/proc/{server.pid}/environ").read_bytes()
+        assert b"=12345" not in Path(f"/proc/{job}/environ").read_bytes()
+        assert "/torch/" in Path(f"/proc/{job}/maps").read_text()
+        held = [os.readlink(path) for path in Path(f"/proc/{job}/fd").iterdir()]
+        assert not [target for target in held if target.startswith("socket:")]
+        gate.open()
+        assert outcome(http, first)["status"] == "succeeded"
+        assert processes.all_dead([job])
+
+        gate.shut()
+        second = submit(http, "second.onnx")
+        assert gate.holding(server)[0] in processes.descendants(fork_server)
+        os.kill(fork_server, signal.SIGKILL)
+        gate.open()
+        assert outcome(http, second)["status"] == "succeeded"
+        assert outcome(http, submit(http, "third.onnx"))["status"] == "succeeded"
+        tree = processes.descendants(server.pid)
+        server.kill()
+        eventually(lambda: tree and processes.all_dead(tree))
+
+
 def test_sigterm_finishes_the_running_job_and_starts_no_other(serve, store, gate):
     with serve(drain_timeout=processes.PATIENCE) as (server, http):
         running, waiting = submit(http, "running.onnx"), submit(http, "waiting.onnx")

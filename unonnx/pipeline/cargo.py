@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from unonnx.options import Device
 
-_TEMPLATE = Path(__file__).parents[1] / "codegen" / "burn" / "template"
+TEMPLATE = Path(__file__).parents[1] / "codegen" / "burn" / "template"
 
 
 class ToolchainError(Exception):
@@ -39,7 +39,7 @@ def target_dir() -> Path:
 
 def rust_version() -> str:
     """The version of the installed Rust, which is new enough for Burn."""
-    manifest = tomllib.loads((_TEMPLATE / "Cargo.toml").read_text(encoding="utf-8"))
+    manifest = tomllib.loads((TEMPLATE / "Cargo.toml").read_text(encoding="utf-8"))
     needed = manifest["package"]["rust-version"]
     advice = (
         f"Get Rust {needed} or newer from https://rustup.rs (or run `rustup update`), "
@@ -78,7 +78,7 @@ def build_dependencies(
     with tempfile.TemporaryDirectory() as folder:
         crate = Path(folder)
         for name in ("Cargo.toml", "Cargo.lock"):
-            shutil.copyfile(_TEMPLATE / name, crate / name)
+            shutil.copyfile(TEMPLATE / name, crate / name)
         for name, source in (("src/lib.rs", ""), ("examples/run.rs", example)):
             (crate / name).parent.mkdir()
             (crate / name).write_text(source)

@@ -4,7 +4,9 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline.bundle import completed, generate_bundle
@@ -12,20 +14,24 @@ from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.process import die_with_parent
 from unonnx.report import Report
 
+if TYPE_CHECKING:
+    from unonnx.validation.running.pytorch import TorchProcess
+
 
 def main() -> None:
     job = Job.model_validate_json(sys.stdin.buffer.readline())
-    die_with_parent()
+    # Torch starts first: it may be a fork, and otherwise it imports while the source is generated.
     # Libraries print, so events get the real stdout to themselves.
-    with os.fdopen(os.dup(1), "w", encoding="utf-8") as events:
+    with _torch_for(job) as torch, os.fdopen(os.dup(1), "w", encoding="utf-8") as events:
         os.dup2(2, 1)
+        die_with_parent()
 
         def send(event: Event) -> None:
             print(event.model_dump_json(), file=events, flush=True)
 
         try:
             with completed(job.model, job.functions) as model:
-                report = _work(job.model_copy(update={"model": model}), send)
+                report = _work(job.model_copy(update={"model": model}), torch, send)
             send(Event(finished=report))
         except ConversionError as error:
             send(Event(blockers=error.blockers))
@@ -35,7 +41,15 @@ def main() -> None:
             send(Event(internal_error=_describe(error)))
 
 
-def _work(job: Job, send: Callable[[Event], None]) -> Report:
+def _torch_for(job: Job) -> AbstractContextManager["TorchProcess | None"]:
+    if job.target != "pytorch" or not job.options.run_validation:
+        return nullcontext()
+    from unonnx.validation.running.pytorch import TorchProcess
+
+    return TorchProcess()
+
+
+def _work(job: Job, torch: "TorchProcess | None", send: Callable[[Event], None]) -> Report:
     report = job.report or generate_bundle(job.model, job.bundle, job.target, job.options)
     if not job.options.run_validation or report.custom_functions:
         return report
@@ -44,7 +58,7 @@ def _work(job: Job, send: Callable[[Event], None]) -> Report:
     # Imported late, so that a conversion without validation doesn't wait for onnxruntime.
     from unonnx.pipeline.proving import prove
 
-    return prove(job, report, on_stage=lambda stage: send(Event(stage=stage)))
+    return prove(job, report, lambda stage: send(Event(stage=stage)), torch)
 
 
 def _describe(error: Exception) -> str:

@@ -9,11 +9,15 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
 
+from unonnx.pipeline.environment import job_environment
 from unonnx.sandbox import Sandbox, current_sandbox
 
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
 # The parent has no memory limit, so it bounds what it takes from the child.
 _MAX_LINE_BYTES = 2**26
 _LOG_TAIL_BYTES = 4096
@@ -31,8 +35,27 @@ class Crashed(RuntimeError):
     """The job ended without a result: a fault of unonnx, or the system killed it."""
 
 
+@dataclass(frozen=True)
+class Start:
+    """What a child starts with."""
+
+    streams: tuple[int, int, int]
+    environment: dict[str, str]
+    sandbox: Sandbox | None
+    # Raises once the child is no longer wanted.
+    check: Callable[[], None]
+
+
+# Kills the child's process group, and gives its exit status.
+End = Callable[[], int]
+Starter = Callable[[Start], End]
+
+
 def read_child_lines(
-    command: Sequence[str], request: bytes, should_stop: Callable[[], bool], timeout: float | None
+    command: Sequence[str] | Starter,
+    request: bytes,
+    should_stop: Callable[[], bool],
+    timeout: float | None,
 ) -> Generator[bytes]:
     """Send a child one line and yield the lines that it prints.
 
@@ -40,49 +63,82 @@ def read_child_lines(
     A child that ends before then has crashed. Inside `Sandbox.applied`, the child is confined.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
+
+    def check() -> None:
+        if should_stop():
+            raise Stopped("The conversion was stopped.")
+        if deadline is not None and time.monotonic() >= deadline:
+            raise TimedOut(f"The conversion ran past its limit of {timeout:g} seconds.")
+
     sandbox = current_sandbox()
+    start = command if callable(command) else partial(_spawn, command)
     with (
         tempfile.TemporaryDirectory(
             prefix="unonnx-", dir=sandbox.folder if sandbox else None, ignore_cleanup_errors=True
         ) as scratch,
         tempfile.TemporaryFile() as log,
-        selectors.DefaultSelector() as selector,
-        subprocess.Popen(
-            sandbox.wrap(command) if sandbox else command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            bufsize=0,
-            env=_environment(scratch, sandbox),
-            start_new_session=True,
-        ) as child,
+        ExitStack() as pipes,
     ):
-        assert child.stdin is not None and child.stdout is not None
+        (stdin, requests), (answers, stdout) = pipe(pipes), pipe(pipes)
+        with stdin, stdout:
+            streams = (stdin.fileno(), stdout.fileno(), log.fileno())
+            end = start(Start(streams, job_environment(scratch, sandbox), sandbox, check))
         try:
             with suppress(BrokenPipeError):  # The child is dead already, which is reported below.
-                child.stdin.write(request + b"\n")
-            selector.register(child.stdout, selectors.EVENT_READ)
-            unfinished = b""
-            while True:
-                if should_stop():
-                    raise Stopped("The conversion was stopped.")
-                if deadline is not None and time.monotonic() >= deadline:
-                    raise TimedOut(f"The conversion ran past its limit of {timeout:g} seconds.")
-                if selector.select(_POLL_SECONDS):
-                    if not (chunk := child.stdout.read(1 << 16)):
-                        break
-                    *lines, unfinished = (unfinished + chunk).split(b"\n")
-                    yield from lines
-                    if len(unfinished) > _MAX_LINE_BYTES:
-                        raise Crashed(f"The process sent over {_MAX_LINE_BYTES} bytes at once.")
+                requests.write(request + b"\n")
+            yield from _lines(answers, check)
         finally:
-            # The child hasn't been waited for, so its id can't belong to another group yet.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-        ending = describe_exit(child.wait())
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise Crashed(f"The process {ending}. {last_words}".strip())
+            status = end()
+        raise crash(status, log)
+
+
+def pipe(resources: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    return (
+        resources.enter_context(open(reader, "rb", buffering=0)),
+        resources.enter_context(open(writer, "wb", buffering=0)),
+    )
+
+
+def crash(status: int, log: IO[bytes]) -> Crashed:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+    last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return Crashed(f"The process {describe_exit(status)}. {last_words}".strip())
+
+
+def _spawn(command: Sequence[str], start: Start) -> End:
+    stdin, stdout, stderr = start.streams
+    child = subprocess.Popen(
+        start.sandbox.wrap(command) if start.sandbox else command,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        env=start.environment,
+        start_new_session=True,
+    )
+
+    def end() -> int:
+        # The child hasn't been waited for, so its id can't belong to another group yet.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        return child.wait()
+
+    return end
+
+
+def _lines(stream: IO[bytes], check: Callable[[], None]) -> Generator[bytes]:
+    with selectors.DefaultSelector() as selector:
+        selector.register(stream, selectors.EVENT_READ)
+        unfinished = b""
+        while True:
+            check()
+            if selector.select(POLL_SECONDS):
+                if not (chunk := stream.read(1 << 16)):
+                    return
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield from lines
+                if len(unfinished) > _MAX_LINE_BYTES:
+                    raise Crashed(f"The process sent over {_MAX_LINE_BYTES} bytes at once.")
 
 
 def die_with_parent() -> None:
@@ -104,17 +160,3 @@ def describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "was killed, probably for lack of memory"
     return f"died of signal {-status} ({signal.strsignal(-status)})"
-
-
-def _environment(scratch: str, sandbox: Sandbox | None) -> dict[str, str]:
-    if sandbox is not None:
-        inherited = sandbox.environment(home=scratch)
-    else:
-        # The service's settings hold passwords and keys, and the child needs none of them.
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name == "UNONNX_CACHE_DIR" or not name.startswith(("UNONNX_", "AWS_"))
-        }
-    # A killed child can't tidy up, so its temporary files go where the parent removes them.
-    return inherited | {"TMPDIR": scratch, "ORT_DISABLE_TELEMETRY": "1"}

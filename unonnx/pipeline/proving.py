@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 
 from unonnx.errors import ConversionError
@@ -16,13 +15,14 @@ from unonnx.validation.validate import validate
 _MAX_ATTEMPTS = 3
 
 
-def prove(job: Job, report: Report, on_stage: Callable[[str], None]) -> Report:
-    with TorchProcess() if job.target == "pytorch" else nullcontext() as torch:
-        report = validate(job.model, job.bundle, report, job.inputs, on_stage, torch)
-        # A bundle that was there before may hold the user's edits, so it is never replaced.
-        if job.report is None:
-            return _without_faulty_fusions(job, report, on_stage, torch) or report
-        return report
+def prove(
+    job: Job, report: Report, on_stage: Callable[[str], None], torch: TorchProcess | None = None
+) -> Report:
+    report = validate(job.model, job.bundle, report, job.inputs, on_stage, torch)
+    # A bundle that was there before may hold the user's edits, so it is never replaced.
+    if job.report is None:
+        return _without_faulty_fusions(job, report, on_stage, torch) or report
+    return report
 
 
 def _without_faulty_fusions(

@@ -15,7 +15,7 @@ from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_target
 from unonnx.pipeline.digests import bundle_digests, sha256_of
 from unonnx.pipeline.messages import Event, Job
-from unonnx.pipeline.process import Crashed, read_child_lines
+from unonnx.pipeline.process import Crashed, Starter, read_child_lines
 from unonnx.report import Report
 
 # -P keeps an onnx.py or a numpy.py in the working folder from being imported.
@@ -33,11 +33,13 @@ def run_pipeline(
     on_stage: Callable[[str], None] = lambda stage: None,
     should_stop: Callable[[], bool] = lambda: False,
     timeout: float | None = None,
+    starter: Starter | None = None,
 ) -> Report:
     """Fill the empty folder `out` with a validated bundle, its report included.
 
     Raises ConversionError, UsageError, Stopped, TimedOut or Crashed, after which `out` may hold
-    part of a bundle. Both callbacks are called on the caller's thread.
+    part of a bundle. Both callbacks are called on the caller's thread. `starter` starts the
+    child, which is otherwise a new interpreter.
     """
     job = Job(
         model=model.absolute(),
@@ -47,7 +49,7 @@ def run_pipeline(
         inputs=[path.absolute() for path in inputs],
         functions=[path.absolute() for path in functions],
     )
-    return _run(job, on_stage, should_stop, timeout)
+    return _run(job, on_stage, should_stop, timeout, starter)
 
 
 def validate_again(
@@ -110,11 +112,14 @@ def _run(
     on_stage: Callable[[str], None],
     should_stop: Callable[[], bool],
     timeout: float | None,
+    starter: Starter | None = None,
 ) -> Report:
     report = job.report
     stages = _Stages(on_stage)
     stages.enter("reference" if report else "generate")
-    lines = read_child_lines(_CHILD, job.model_dump_json().encode(), should_stop, timeout)
+    lines = read_child_lines(
+        starter or _CHILD, job.model_dump_json().encode(), should_stop, timeout
+    )
     try:
         with closing(lines):
             for event in map(Event.model_validate_json, lines):

@@ -61,25 +61,28 @@ class Sandbox:
         finally:
             _current.reset(token)
 
-    def wrap(self, command: Sequence[str]) -> list[str]:
-        rules = {
+    def rules(self) -> dict[str, object]:
+        """The arguments of `launch.confine`."""
+        return {
             "folder": str(self.folder),
             "readable": list(map(str, self.readable)),
             "memory_bytes": self.memory_bytes,
             "gpu": self.gpu,
         }
-        return [sys.executable, "-P", "-m", "unonnx.sandbox.launch", json.dumps(rules), *command]
 
-    def environment(self, home: str) -> dict[str, str]:
-        return {
-            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
-            **paths.rust_homes(),
-            "HOME": home,
-            # Where `pip install --user` put the packages, which Python would look for in HOME.
-            "PYTHONUSERBASE": site.getuserbase(),
-            "UNONNX_CACHE_DIR": str(self.cache_dir),
-            "CARGO_NET_OFFLINE": "true",
-        }
+    def wrap(self, command: Sequence[str]) -> list[str]:
+        rules = json.dumps(self.rules())
+        return [sys.executable, "-P", "-m", "unonnx.sandbox.launch", rules, *command]
+
+
+def harmless_variables() -> dict[str, str]:
+    return {
+        **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+        **paths.rust_homes(),
+        # Where `pip install --user` put the packages, which Python would look for in HOME.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "CARGO_NET_OFFLINE": "true",
+    }
 
 
 def current_sandbox() -> Sandbox | None:

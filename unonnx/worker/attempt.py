@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unonnx.pipeline import cargo, run_pipeline, with_default_device
+from unonnx.pipeline.process import Starter
 from unonnx.report import Report
 from unonnx.sandbox import Sandbox
 from unonnx.store.blobs import bundle_key
@@ -29,6 +30,7 @@ class Attempt:
     folder: Path
     lease: Lease
     shutting_down: Callable[[], bool]
+    starter: Starter | None
 
     def run(self) -> None:
         for earlier in range(1, self.job.attempt):
@@ -96,6 +98,7 @@ class Attempt:
             on_stage=self.lease.enter_stage,
             should_stop=self._should_stop,
             timeout=deadline - time.monotonic(),
+            starter=self.starter,
         )
 
     def _deliver(self, out: Path, report: Report) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import time
 import uuid
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from unonnx.errors import UsageError
+from unonnx.pipeline.warm import ForkServer
 from unonnx.sandbox import missing_protections
 from unonnx.store.records import Queue
 from unonnx.store.settings import Settings
@@ -27,6 +29,7 @@ class Executor:
         self._worker = Worker(uuid.uuid4().hex, queues, _check_sandbox(store.settings))
         self._presence = Repeater("announce this worker", self._announce)
         self._deadline = math.inf
+        self._forks = ForkServer(confined=store.settings.sandbox != "off")
 
     @property
     def draining(self) -> bool:
@@ -38,7 +41,9 @@ class Executor:
 
     def run(self, id: str) -> None:
         if not self.draining:
-            run_job(self._store, id, lambda: time.monotonic() >= self._deadline)
+            # Other systems' libraries don't survive a fork.
+            starter = self._forks.fork if sys.platform == "linux" else None
+            run_job(self._store, id, lambda: time.monotonic() >= self._deadline, starter)
 
     def drain(self, seconds: float) -> None:
         """Start no more jobs, and hand back those that outlast this. Safe in a signal handler."""
@@ -46,6 +51,7 @@ class Executor:
 
     def stop(self) -> None:
         self._presence.stop()
+        self._forks.stop()
         try:
             self._store.workers.withdraw(self._worker)
         except sa.exc.DBAPIError as error:

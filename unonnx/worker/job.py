@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline import Crashed, Stopped, TimedOut
+from unonnx.pipeline.process import Starter
 from unonnx.store.blobs import NO_ROOM, StorageError, StorageFull
 from unonnx.store.logs import about
 from unonnx.store.records import Job
@@ -22,7 +23,12 @@ _log = logging.getLogger(__name__)
 _STORAGE_PAUSE_SECONDS = 2
 
 
-def run_job(store: Store, id: str, shutting_down: Callable[[], bool] = lambda: False) -> None:
+def run_job(
+    store: Store,
+    id: str,
+    shutting_down: Callable[[], bool] = lambda: False,
+    starter: Starter | None = None,
+) -> None:
     """Run a queued job. Any other id is ignored, so a job may be delivered twice."""
     job = store.jobs.claim(id)
     if job is None:
@@ -31,7 +37,7 @@ def run_job(store: Store, id: str, shutting_down: Callable[[], bool] = lambda: F
     log.info("attempt %d started", job.attempt)
     try:
         with Lease(store.jobs, job) as lease, scratch_folder() as folder:
-            Attempt(store, job, folder, lease, shutting_down).run()
+            Attempt(store, job, folder, lease, shutting_down, starter).run()
     except Stopped:
         log.info("attempt %d stopped", job.attempt)
         store.jobs.hand_back(job)

@@ -6,44 +6,68 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
+from unonnx.pipeline.environment import TORCH_VARIABLES
+from unonnx.pipeline.fork import Fork, keep_only_streams
 from unonnx.pipeline.process import describe_exit
 from unonnx.validation import NotRun
 from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run
 from unonnx.validation.tensors import Tensors, write_safetensors
 
 _SCRIPT = Path(__file__).with_name("torch_script.py")
+_preloaded: ModuleType | None = None
+
+
+def preload_torch() -> None:
+    """Have each `TorchProcess` start as a fork. Enter it before starting any thread."""
+    global _preloaded
+    # Without torch, the process that is started instead will say what is wrong.
+    with suppress(ImportError, OSError):
+        _preloaded = import_module(f"{__package__}.{_SCRIPT.stem}")
 
 
 class TorchProcess:
     """An interpreter with torch imported, which takes seconds and is therefore kept."""
 
     def __enter__(self) -> Self:
-        self._start()
+        self._start(forked=_preloaded is not None)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._child.kill()
+        self._child.wait()
         with suppress(BrokenPipeError):
             self._resources.close()
 
-    def _start(self) -> None:
+    def _start(self, forked: bool) -> None:
         self._resources = ExitStack()
-        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._child = self._resources.enter_context(
-            subprocess.Popen(
-                [sys.executable, "-P", _SCRIPT],
-                cwd=self._resources.enter_context(tempfile.TemporaryDirectory()),
-                # On a busy machine, spinning threads slow a pass down many times over.
-                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                encoding="utf-8",
-            )
-        )
+        keep = self._resources.enter_context
+        self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
+        folder = keep(tempfile.TemporaryDirectory())
+        (stdin, requests), (answers, stdout) = os.pipe(), os.pipe()
+        self._requests = keep(os.fdopen(requests, "w", encoding="utf-8"))
+        self._answers = keep(os.fdopen(answers, encoding="utf-8"))
+        self._child: Fork | subprocess.Popen[bytes]
+        try:
+            if forked:
+                self._child = Fork(partial(_run_script, folder, stdin, stdout, self._log.fileno()))
+            else:
+                self._child = subprocess.Popen(
+                    [sys.executable, "-P", _SCRIPT],
+                    cwd=folder,
+                    env=TORCH_VARIABLES | os.environ,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=self._log,
+                )
+        finally:
+            os.close(stdin)
+            os.close(stdout)
 
     @property
     def is_alive(self) -> bool:
@@ -53,16 +77,22 @@ class TorchProcess:
         """The answer has an `error` if the request failed or the process died of it."""
         if not self.is_alive:
             self.__exit__()
-            self._start()
-        assert self._child.stdin is not None and self._child.stdout is not None
+            self._start(forked=False)  # By now this process has threads.
         with suppress(BrokenPipeError):
-            print(json.dumps(request), file=self._child.stdin, flush=True)
-        if line := self._child.stdout.readline():
+            print(json.dumps(request), file=self._requests, flush=True)
+        if line := self._answers.readline():
             return dict(json.loads(line))
         ending = describe_exit(self._child.wait())
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip()[-EXCERPT_LENGTH:]
         return {"error": f"The process {ending}.\n{last_words}".strip()}
+
+
+def _run_script(folder: str, *streams: int) -> None:
+    keep_only_streams(*streams)
+    os.chdir(folder)
+    assert _preloaded is not None
+    _preloaded.main()
 
 
 class TorchRunner:

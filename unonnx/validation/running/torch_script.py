@@ -144,7 +144,9 @@ def _by_name(results: tuple[object, ...], names: list[str]) -> dict[str, torch.T
 
 def main() -> None:
     # A bundle promises to need none of these, and None makes importing them fail.
-    sys.modules.update(dict.fromkeys(("onnx", "onnxruntime", "unonnx")))  # type: ignore[arg-type]
+    barred = ["onnx", "onnxruntime", "unonnx"]
+    barred += [name for name in sys.modules if name.partition(".")[0] in barred]
+    sys.modules.update(dict.fromkeys(barred))  # type: ignore[arg-type]
     sys.dont_write_bytecode = True
     # On a GPU, convolutions would otherwise keep only 10 bits, and differ from run to run.
     torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]

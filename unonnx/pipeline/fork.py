@@ -1,0 +1,53 @@
+"""Forking on Linux, from a process that has started no threads."""
+
+import os
+import signal
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+
+class Fork:
+    """Runs a function in a copy of this process. Its methods are those of `subprocess.Popen`."""
+
+    def __init__(self, main: Callable[[], object]) -> None:
+        self._status: int | None = None
+        self.pid = os.fork()
+        if self.pid == 0:
+            # The copy must never return into its parent's code.
+            try:
+                main()
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int:
+        status = self._reap(0)
+        assert status is not None
+        return status
+
+    def kill(self) -> None:
+        if self._status is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def _reap(self, options: int) -> int | None:
+        if self._status is None:
+            ended, status = os.waitpid(self.pid, options)
+            if ended:
+                self._status = os.waitstatus_to_exitcode(status)
+        return self._status
+
+
+def keep_only_streams(stdin: int, stdout: int, stderr: int) -> None:
+    """Take these as the standard streams, and close whatever else a fork has inherited."""
+    for standard, descriptor in enumerate((stdin, stdout, stderr)):
+        os.dup2(descriptor, standard)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2:
+            with suppress(OSError):  # The listing's own is closed already.
+                os.close(descriptor)

@@ -1,13 +1,20 @@
 """What every benchmark shares: interleaved timing, and tables of results."""
 
 import os
+import platform
+import re
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Sample = TypeVar("Sample")
+UNONNX = Path(sys.executable).with_name("unonnx")
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,10 @@ class Workspace:
 
     folder: Path
     rounds: int
+    only_models: Sequence[str] = ()
+
+    def chosen(self, *models: str) -> list[str]:
+        return [name for name in models if name in (self.only_models or models)]
 
     def scratch(self, name: str) -> Path:
         (self.folder / name).mkdir(parents=True, exist_ok=True)
@@ -33,12 +44,20 @@ class Table:
         return f"### {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def machine() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = found[1] if found else platform.machine()
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxruntime"))
+    cores = len(os.sched_getaffinity(0))
+    return f"{processor}, {cores} cores. Python {platform.python_version()}, {libraries}."
+
+
 def interleaved(
-    contenders: Mapping[str, Callable[[], float]], rounds: int
-) -> dict[str, list[float]]:
+    contenders: Mapping[str, Callable[[], Sample]], rounds: int
+) -> dict[str, list[Sample]]:
     """Each round starts with another contender, so that drift and order favour none."""
     names = list(contenders)
-    samples: dict[str, list[float]] = {name: [] for name in names}
+    samples: dict[str, list[Sample]] = {name: [] for name in names}
     for at in range(rounds):
         for name in names[at % len(names) :] + names[: at % len(names)]:
             samples[name].append(contenders[name]())

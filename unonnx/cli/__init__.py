@@ -14,7 +14,13 @@ from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline import Crashed
 from unonnx.remote.errors import ServerError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help, because the boxed form cuts long flags short on a terminal of 80 columns.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 app.command()(conversion.convert)
 app.command()(conversion.validate)
 app.command()(inspection.inspect)

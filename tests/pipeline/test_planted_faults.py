@@ -126,7 +126,7 @@ def test_burn_faults_are_found_at_their_nodes_and_lines(check, tmp_path):
     """One crate holds them all, since each build takes many seconds."""
     require_program("cargo")
     model, bundle = convert(tmp_path, 0, "burn")
-    edit(bundle, "use std::path::Path;", "// Edited.\n\nuse std::path::Path;")
+    edit(bundle, "extern crate alloc;", "// Edited.\n\nextern crate alloc;")
     edit(bundle, "with_epsilon(1e-6)", "with_epsilon(1e-2)")
     source = source_of(bundle).read_text()
     lines = {

@@ -67,7 +67,7 @@ def test_a_server_gives_the_bundle_that_this_machine_does(convert, tmp_path):
     steps.write_text("Earlier.")
     result = convert(command, GITHUB_STEP_SUMMARY=str(steps), PYTHONPROFILEIMPORTTIME="1")
     assert result.returncode == 0, result.stderr
-    assert "Uploading" in result.stderr and "Running the bundle" in result.stderr
+    assert "Uploading" in result.stderr and "Downloading" in result.stderr
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "httpx" in imported
     assert not imported & {"torch", "onnx", "onnxruntime", "numpy", "sqlalchemy", "fastapi"}

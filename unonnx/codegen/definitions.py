@@ -1,5 +1,6 @@
 """ONNX functions that a user supplies to define a model's custom operators."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -50,9 +51,9 @@ def with_functions(model: Path, files: Sequence[Path], folder: Path) -> Path:
 def _read(file: Path) -> Sequence[onnx.FunctionProto]:
     if file.suffix.lower() in _TEXT_SUFFIXES:
         try:
-            functions = onnx.parser.parse_model(
-                _EMPTY_GRAPH + file.read_text("utf-8-sig")
-            ).functions
+            text = file.read_text("utf-8-sig")
+            is_model = re.search(r"[<,]\s*ir_version\s*:", text)
+            functions = onnx.parser.parse_model(text if is_model else _EMPTY_GRAPH + text).functions
         except UnicodeDecodeError:
             raise UsageError(f"{file.name} is not UTF-8 text.") from None
         except onnx.parser.ParseError as error:

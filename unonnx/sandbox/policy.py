@@ -32,6 +32,7 @@ _INHERITED = (
     # Without these, Cargo would find the shared build stale.
     "RUSTFLAGS",
     "CARGO_INCREMENTAL",
+    "CARGO_PROFILE_RELEASE_OPT_LEVEL",
     "CC",
     "CFLAGS",
 )

@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -81,15 +82,15 @@ class Usage(NamedTuple):
 
 
 def run_process(command: Sequence[str | Path], cwd: Path | None = None) -> Usage:
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    assert process.stdout
-    with process.stdout:
-        output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command, output)
-    return Usage(time.perf_counter() - start, usage.ru_maxrss * 1024)
+    with tempfile.NamedTemporaryFile("r") as report:
+        subprocess.run(
+            [sys.executable, "-IS", Path(__file__).with_name("launcher.py"), report.name, *command],
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            check=True,
+        )
+        seconds, peak = report.read().split()
+    return Usage(float(seconds), int(peak))

@@ -5,6 +5,7 @@ position. It writes the outputs and prints `ready`. For each line on its stdin i
 for a moment, and prints the seconds that the median pass took.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,10 @@ Command = Sequence[str | Path]
 _TOLERANCE = 1e-3
 # Idle threads spin for a while after a pass, which would slow the next contender.
 _SETTLING_SECONDS = 0.1
+_TURNS_PER_ROUND = 3
+# glibc returns freed memory by thresholds that follow a process's history. The page faults that
+# come of it slow the same code by a fifth in one process and not in the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 
 def write_inputs(model_folder: Path, scratch: Path) -> Path:
@@ -56,6 +61,7 @@ def hold(
                 stdout=subprocess.PIPE,
                 stderr=resources.enter_context(log.open("wb")),
                 text=True,
+                env=os.environ | _KEEP_FREED_MEMORY,
             )
             resources.enter_context(process)
             if "ready\n" not in (process.stdout or ()):
@@ -65,7 +71,7 @@ def hold(
                 faults[name] = "wrong"
             else:
                 turns[name] = partial(_turn, process)
-        return interleaved(turns, rounds), faults
+        return interleaved(turns, rounds * _TURNS_PER_ROUND), faults
 
 
 def _turn(process: subprocess.Popen[str]) -> float:

@@ -47,9 +47,9 @@ def copy_of_model(folder: Path, destination: Path) -> Path:
 
 
 def pnnx_command(workspace: Workspace, model: Path, inputs: Feed) -> list[str | Path]:
-    """The program itself, since its Python wrapper would add the time to import torch."""
+    """To run in the model's folder. The program itself, whose wrapper would import torch first."""
     environment = python_with(workspace, "pnnx").parents[1]
     types = {"float32": "f32", "int64": "i64"}
     shapes = ",".join(f"{list(a.shape)}{types[a.dtype.name]}" for a in inputs.values())
     program = next(environment.glob("lib/*/site-packages/pnnx/pnnx"))
-    return [program, model, f"inputshape={shapes.replace(' ', '')}"]
+    return [program, model.name, f"inputshape={shapes.replace(' ', '')}"]

@@ -31,7 +31,7 @@ _TOLERANCE = 1e-3
 _SETTLING_SECONDS = 0.1
 _TURNS_PER_ROUND = 3
 # glibc returns freed memory by thresholds that follow a process's history. The page faults that
-# come of it slow the same code by a fifth in one process and not in the next.
+# come of it would make the same code slower in one process than in the next.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 
 

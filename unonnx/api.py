@@ -45,7 +45,7 @@ def generate(
         if functions:
             report.model_sha256 = sha256_of(model)
         report.timings = {"generate": round(time.monotonic() - start, 3)}
-        report.files = bundle_digests(bundle)
+        report.files = bundle_digests(bundle, report.files)
         report.write(bundle)
     return report
 

@@ -18,7 +18,7 @@ def publish(out, files, force=False, meanwhile=lambda: None):
         for name, text in files.items():
             (bundle / name).parent.mkdir(exist_ok=True)
             (bundle / name).write_text(text)
-        (bundle / "report.json").write_text(json.dumps({"files": bundle_digests(bundle)}))
+        (bundle / "report.json").write_text(json.dumps({"files": bundle_digests(bundle, {})}))
         meanwhile()
 
 

@@ -25,6 +25,7 @@ from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.scoping import settle_scopes
+from unonnx.codegen.weights import write_weights
 from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Options, Target
 from unonnx.report import CustomFunction, HalfPrecision, ModuleOutline
@@ -43,6 +44,8 @@ class Generated:
     structure: ModuleOutline
     custom_functions: list[CustomFunction]
     half_precision: HalfPrecision | None
+    # The SHA-256 of the weights, by the name of their file.
+    digests: dict[str, str]
 
 
 def generate(
@@ -57,6 +60,7 @@ def generate(
         after = Counter(node.op for node in graph.body.walk())
         program = Program(graph, BACK_ENDS[target].WRITER, options)
         source = BACK_ENDS[target].write_bundle(program, out)
+        digests = write_weights(out, target, program.tensors, program.halved)
         outline = Outline(program, options.source_file(target), source)
         structure = outline.tree()
     before = Counter(node.op_type for node in all_nodes(proto.graph))
@@ -69,6 +73,7 @@ def generate(
         structure=structure,
         custom_functions=outline.custom_functions(),
         half_precision=halved if program.halved else None,
+        digests=digests,
     )
 
 

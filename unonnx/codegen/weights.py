@@ -1,11 +1,14 @@
 """Write weights files one tensor at a time, so that memory doesn't follow the model's size."""
 
+import hashlib
 import json
 import math
 import struct
-from collections.abc import Mapping, Set
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import cbor2
 import numpy as np
@@ -13,8 +16,12 @@ import numpy as np
 from unonnx.codegen.emit.fields import Stored
 from unonnx.codegen.ir.dtypes import BFLOAT16, BOOL, FLOAT16, DType
 from unonnx.codegen.ir.graph import Value
+from unonnx.options import Target
+
+_Piece = bytes | memoryview
 
 _BURNPACK_ALIGNMENT = 256
+_WORTH_A_THREAD_BYTES = 2**18
 
 
 def dtype_code(dtype: DType) -> str:
@@ -44,30 +51,31 @@ def _layout(
     return entries
 
 
-def _write_data(
-    file: BinaryIO, tensors: Mapping[str, Stored], halved: Set[Value], entries: dict[str, Any]
-) -> None:
-    base = file.tell()
+def _data(
+    tensors: Mapping[str, Stored], halved: Set[Value], entries: dict[str, Any]
+) -> Iterator[_Piece]:
+    written = 0
     for name, stored in tensors.items():
         assert stored.value.constant
         array = stored.value.constant.load().astype(_dtype(stored, halved), copy=False)
-        file.write(bytes(base + entries[name]["data_offsets"][0] - file.tell()))
+        start, end = entries[name]["data_offsets"]
+        yield bytes(start - written)
         flat = np.ascontiguousarray(array.T if stored.is_transposed else array).reshape(-1)
-        file.write(flat.view(np.uint8).data)
+        yield flat.view(np.uint8).data
+        written = end
 
 
-def write_safetensors(path: Path, tensors: Mapping[str, Stored], halved: Set[Value]) -> None:
+def _safetensors(tensors: Mapping[str, Stored], halved: Set[Value]) -> Iterator[_Piece]:
     # The format allows no gaps, so wide elements go first to keep every tensor aligned.
     ordered = dict(sorted(tensors.items(), key=lambda item: -_dtype(item[1], halved).itemsize))
     entries = _layout(ordered, halved, 1)
     header = json.dumps({"__metadata__": {"format": "pt"}, **entries}).encode()
     header += b" " * (-len(header) % 8)
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(header)) + header)
-        _write_data(file, ordered, halved, entries)
+    yield struct.pack("<Q", len(header)) + header
+    yield from _data(ordered, halved, entries)
 
 
-def write_burnpack(path: Path, tensors: Mapping[str, Stored], halved: Set[Value]) -> None:
+def _burnpack(tensors: Mapping[str, Stored], halved: Set[Value]) -> Iterator[_Piece]:
     """A 10-byte header, a CBOR index, and each tensor at a multiple of 256 bytes."""
     ordered = dict(sorted(tensors.items()))
     entries = _layout(ordered, halved, _BURNPACK_ALIGNMENT)
@@ -76,7 +84,29 @@ def write_burnpack(path: Path, tensors: Mapping[str, Stored], halved: Set[Value]
         if entry["dtype"] == "BOOL":
             entry["dtype"] = {"Bool": "Native"}
     index = cbor2.dumps({"tensors": entries})
-    with path.open("wb") as file:
-        file.write(struct.pack("<4sHI", b"NRUB", 1, len(index)) + index)
-        file.write(bytes(-file.tell() % _BURNPACK_ALIGNMENT))
-        _write_data(file, ordered, halved, entries)
+    header = struct.pack("<4sHI", b"NRUB", 1, len(index)) + index
+    yield header + bytes(-len(header) % _BURNPACK_ALIGNMENT)
+    yield from _data(ordered, halved, entries)
+
+
+_FILES = {"pytorch": ("weights.safetensors", _safetensors), "burn": ("model.bpk", _burnpack)}
+
+
+def write_weights(
+    out: Path, target: Target, tensors: Mapping[str, Stored], halved: Set[Value]
+) -> dict[str, str]:
+    """Returns the file's SHA-256 by its name. That takes as long as writing, so both go at once."""
+    name, pieces = _FILES[target]
+    digest = hashlib.sha256()
+    hashing: deque[Future[None]] = deque()
+    with (out / name).open("wb") as file, ThreadPoolExecutor(1) as background:
+        for piece in pieces(tensors, halved):
+            if hashing or len(piece) >= _WORTH_A_THREAD_BYTES:
+                hashing.append(background.submit(digest.update, piece))
+            else:
+                digest.update(piece)
+            file.write(piece)
+            # A piece stays in memory until it is hashed.
+            while hashing and (hashing[0].done() or len(hashing) > 2):
+                hashing.popleft().result()
+    return {name: digest.hexdigest()}

@@ -32,6 +32,7 @@ def generate_bundle(
     report.operators_after = generated.operators_after
     report.is_random = generated.is_random
     report.disabled_fusions = list(disabled_fusions)
+    report.files = generated.digests
     report.structure = generated.structure
     report.half_precision = generated.half_precision
     if options.precision == "half" and not generated.half_precision:

@@ -146,7 +146,7 @@ def _run(
         report.model_sha256 = sha256_of(job.model)
     report.timings = stages.timings()
     if job.report is None:
-        report.files = bundle_digests(job.bundle)
+        report.files = bundle_digests(job.bundle, report.files)
     report.write(job.bundle)
     return report
 

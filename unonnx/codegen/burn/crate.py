@@ -14,7 +14,7 @@ from unonnx.codegen.emit.code import Code, Size, code, joined
 from unonnx.codegen.emit.instances import Parameter
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
-from unonnx.codegen.weights import dtype_code, write_burnpack
+from unonnx.codegen.weights import dtype_code
 
 _PACKAGE = "unonnx.codegen.burn"
 _TEMPLATE = resources.files(_PACKAGE) / "template"
@@ -30,7 +30,7 @@ def draft(program: Program) -> str:
 
 
 def write_bundle(program: Program, out: Path) -> str:
-    """Returns the model's source."""
+    """All but the weights. Returns the model's source."""
     finish(program)
     options = program.options
     (out / "rustfmt.toml").write_bytes((_TEMPLATE / "rustfmt.toml").read_bytes())
@@ -45,7 +45,6 @@ def write_bundle(program: Program, out: Path) -> str:
     for name, text in texts.items():
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_text(text, "utf-8", newline="\n")
-    write_burnpack(out / "model.bpk", program.tensors, program.halved)
     return source
 
 

@@ -19,7 +19,6 @@ from unonnx.codegen.emit.stubs import Stub
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
 from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
-from unonnx.codegen.weights import write_safetensors
 
 _PACKAGE = "unonnx.codegen.pytorch"
 _STANDARD_LIBRARY = ("itertools", "math", "Path")
@@ -47,12 +46,11 @@ def draft(program: Program) -> str:
 
 
 def write_bundle(program: Program, out: Path) -> str:
-    """Returns the model's source."""
+    """All but the weights. Returns the model's source."""
     finish(program)
     source = _formatted(draft(program))
     (out / "model.py").write_text(source, "utf-8", newline="\n")
     (out / "README.md").write_text(readme(program, _PACKAGE), "utf-8", newline="\n")
-    write_safetensors(out / "weights.safetensors", program.tensors, program.halved)
     return source
 
 

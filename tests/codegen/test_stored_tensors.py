@@ -147,7 +147,8 @@ class TestWeightTypes(Suite):
 
 @pytest.mark.parametrize(("name", "dtype"), [("bfloat16", bfloat16), ("double", np.float64)])
 def test_safetensors_keep_every_bit(name, dtype, tmp_path):
-    weight = _random.normal(0, 1, (3, 5)).astype(dtype)
-    model = model_of(f"({name}[N,3] x) => (y) {{ y = MatMul(x, w) }}", weights={"w": weight})
+    """The rows are transposed in bands, of which the last is short."""
+    weight = _random.normal(0, 1, (300, 5)).astype(dtype)
+    model = model_of(f"({name}[N,300] x) => (y) {{ y = MatMul(x, w) }}", weights={"w": weight})
     (stored,) = load_file(convert(model, tmp_path, "pytorch") / "weights.safetensors").values()
     assert pytorch.to_numpy(stored).T.tobytes() == weight.tobytes()

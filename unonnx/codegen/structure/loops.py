@@ -52,20 +52,20 @@ def _take_run(
         between: list[Node] = []
         while pending and len(between) < 16 and _is_movable(pending[-1]):
             between.append(pending.pop())
-        made, late = set(inside), []
+        late = []
         for node in between:
-            if any(value in made for value in node.reads()):
-                made.update(node.outputs)
+            if any(value in inside for value in node.reads()):
+                inside.update(node.outputs)
                 late.append(node)
         call = pending[-1] if pending and pending[-1].op == "call" else None
         fits = call and is_next(calls[-1], call) and not _makes_symbols(call)
-        links = _wiring(calls[-1], call, made) if call and fits else None
+        links = _wiring(calls[-1], call, inside) if call and fits else None
         if links is None or (wiring and links != wiring):
             pending += between[::-1]
             break
         wiring = links
         calls.append(pending.pop())
-        inside = made | set(calls[-1].outputs)
+        inside.update(calls[-1].outputs)
         before += [node for node in between if node not in late]
         after += late
     return calls, wiring, before, after

@@ -135,6 +135,7 @@ def test_jobs_are_fresh_forks_without_secrets_and_outlive_their_fork_server(serv
         assert b"12345" in Path(f"/proc/{server.pid}/environ").read_bytes()
         assert b"=12345" not in Path(f"/proc/{job}/environ").read_bytes()
         assert "/torch/" in Path(f"/proc/{job}/maps").read_text()
+        assert os.getpriority(os.PRIO_PROCESS, job) == min(os.nice(0) + 5, 19)
         held = [os.readlink(path) for path in Path(f"/proc/{job}/fd").iterdir()]
         assert not [target for target in held if target.startswith("socket:")]
         gate.open()

@@ -19,6 +19,7 @@ import tempfile
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from unonnx.pipeline import child
@@ -27,9 +28,11 @@ from unonnx.sandbox.launch import confine
 from unonnx.validation.running.pytorch import preload_torch
 
 _PRELOADED = ("unonnx.codegen", "unonnx.pipeline.proving", "unonnx.validation.layers.examiner")
+_NICENESS = 5
 
 
 def main() -> None:
+    _give_way()
     preload_torch()
     for name in _PRELOADED:
         import_module(name)
@@ -47,6 +50,14 @@ def main() -> None:
             Fork(partial(_keep, *descriptors))
             for descriptor in descriptors:
                 os.close(descriptor)
+
+
+def _give_way() -> None:
+    """Jobs inherit a low priority, so that an API on the same machine stays quick."""
+    niceness = os.nice(_NICENESS)
+    # Linux may schedule each session as one group, and the server is a session of its own.
+    with suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(niceness))
 
 
 def _keep(leash: int, *streams: int) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -16,7 +16,7 @@ from unonnx.choices import (
     readable_file,
 )
 from unonnx.errors import UsageError
-from unonnx.options import Target
+from unonnx.options import Options, Target
 from unonnx.pipeline import run_pipeline, validate_again
 from unonnx.pipeline.bundle import completed, generate_bundle
 from unonnx.pipeline.digests import bundle_digests, sha256_of
@@ -39,14 +39,21 @@ def generate(
     options = options_of(choices, GenerationChoices, target)
     options = options.model_copy(update={"run_validation": False})
     model, functions = readable_file(model), files_of(choices, "functions")
-    with staged(Path(out), force=force) as bundle, completed(model, functions) as whole:
-        start = time.monotonic()
+    with staged(Path(out), force=force) as bundle:
+        return _generate_here(model, bundle, target, options, functions)
+
+
+def _generate_here(
+    model: Path, bundle: Path, target: Target, options: Options, functions: Sequence[Path]
+) -> Report:
+    start = time.monotonic()
+    with completed(model, functions) as whole:
         report = generate_bundle(whole, bundle, target, options)
-        if functions:
-            report.model_sha256 = sha256_of(model)
-        report.timings = {"generate": round(time.monotonic() - start, 3)}
-        report.files = bundle_digests(bundle, report.files)
-        report.write(bundle)
+    if functions:
+        report.model_sha256 = sha256_of(model)
+    report.timings = {"generate": round(time.monotonic() - start, 3)}
+    report.files = bundle_digests(bundle, report.files)
+    report.write(bundle)
     return report
 
 
@@ -67,6 +74,9 @@ def convert(
     options, model = options_of(choices, Choices, target), readable_file(model)
     inputs, functions = files_of(choices, "inputs"), files_of(choices, "functions")
     with staged(Path(out), force=force) as bundle:
+        if not options.run_validation:  # Nothing is run, so a child would only cost its start-up.
+            on_stage("generate")
+            return _generate_here(model, bundle, target, options, functions)
         return run_pipeline(
             model, bundle, target, options, inputs, functions=functions, on_stage=on_stage
         )

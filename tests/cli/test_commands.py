@@ -144,9 +144,10 @@ def test_wrong_usage_names_the_cause_and_writes_nothing(unonnx, tmp_path, comman
     assert os.listdir(tmp_path) == ["model.onnx"]
 
 
-def test_termination_leaves_no_partial_bundle(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--no-validate"]])
+def test_termination_leaves_no_partial_bundle(tmp_path, flags):
     save_model(tmp_path, DENSE)
-    command = [COMMAND, "convert", "model.onnx", "--out", "out"]
+    command = [COMMAND, "convert", "model.onnx", "--out", "out", *flags]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         assert b"Generating" in process.stderr.readline()
         process.terminate()

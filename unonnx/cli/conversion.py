@@ -1,5 +1,7 @@
 """`unonnx convert` and `unonnx validate`."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -136,6 +138,9 @@ def convert(
         on_stage, on_transfer = watcher.on_stage, watcher.on_transfer
         if server is None:
             _require_the_compiler()
+            # The process ends with this conversion. Collecting its cycles would only take time.
+            gc.disable()
+            atexit.register(gc.freeze)
             return api.convert(model, out, target, force=force, on_stage=on_stage, **choices)
         # Imported late, so that the other commands start without httpx.
         from unonnx.client import Client

@@ -23,6 +23,7 @@ _Piece = bytes | memoryview
 
 _BURNPACK_ALIGNMENT = 256
 _WORTH_A_THREAD_BYTES = 2**18
+_BACKLOG_BYTES = 2**25
 _BAND_ROWS = 128
 
 
@@ -102,21 +103,26 @@ def _burnpack(tensors: Mapping[str, Stored], halved: Set[Value]) -> Iterator[_Pi
 _FILES = {"pytorch": ("weights.safetensors", _safetensors), "burn": ("model.bpk", _burnpack)}
 
 
+def _is_backlog(hashing: deque[tuple[Future[None], int]]) -> bool:
+    """Counted in bytes, so that a run of small tensors doesn't leave the hash without work."""
+    return len(hashing) > 2 and sum(size for _, size in hashing) > _BACKLOG_BYTES
+
+
 def write_weights(
     out: Path, target: Target, tensors: Mapping[str, Stored], halved: Set[Value]
 ) -> dict[str, str]:
     """Returns the file's SHA-256 by its name. That takes as long as writing, so both go at once."""
     name, pieces = _FILES[target]
     digest = hashlib.sha256()
-    hashing: deque[Future[None]] = deque()
+    hashing: deque[tuple[Future[None], int]] = deque()
     with (out / name).open("wb") as file, ThreadPoolExecutor(1) as background:
         for piece in pieces(tensors, halved):
             if hashing or len(piece) >= _WORTH_A_THREAD_BYTES:
-                hashing.append(background.submit(digest.update, piece))
+                hashing.append((background.submit(digest.update, piece), len(piece)))
             else:
                 digest.update(piece)
             file.write(piece)
             # A piece stays in memory until it is hashed.
-            while hashing and (hashing[0].done() or len(hashing) > 2):
-                hashing.popleft().result()
+            while hashing and (hashing[0][0].done() or _is_backlog(hashing)):
+                hashing.popleft()[0].result()
     return {name: digest.hexdigest()}

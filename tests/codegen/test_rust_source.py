@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from tests.codegen.harness import Suite, case, source_of
@@ -44,6 +45,31 @@ def test_clones_only_while_a_use_remains(example, body):
 
 class TestOwnership(Suite):
     cases = tuple(example for example, _ in EXAMPLES)
+
+
+TIED = [
+    case(
+        name,
+        f"(int64{shape} ids) => (y) {{ h = Gather(table, ids)  t = Transpose(table) {head} }}",
+        weights={"table": (7, 4), "shift": (7,)},
+        inputs={"ids": ids},
+    )
+    for name, shape, head, ids in [
+        ("tied_head", "[N,M]", "y = MatMul(h, t)", np.int64([[1, 6, 0], [3, 3, 2]])),
+        ("tied_head_with_bias", "[N]", "p = MatMul(h, t)  y = Add(p, shift)", np.int64([5, 0])),
+    ]
+]
+
+
+@pytest.mark.parametrize("example", TIED, ids=lambda example: example.name)
+def test_a_tied_head_leaves_its_table_as_it_lies(example):
+    source = source_of(example.model, "burn")
+    assert "transposed_linear(" in source
+    assert ".val().transpose()" not in source
+
+
+class TestTiedHeads(Suite):
+    cases = tuple(TIED)
 
 
 def test_imports_follow_what_was_emitted():

@@ -6,7 +6,7 @@ from unonnx.codegen.burn.syntax import literal
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.emit.code import Argument, Code, Size, Unless, bracketed, code, joined
 from unonnx.codegen.emit.fields import Stored, stored_size
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes import decompose_pools  # noqa: F401  (registers the fall-backs)
@@ -67,6 +67,9 @@ def _padding(window: ops.Window) -> Unless:
 def linear(w: BurnWriter, node: Node) -> Code:
     (x, weight, *_), transposed = node.operands, node.attrs["transposed"]
     if not w.owns(node):
+        may_be_empty = any(map(dims.may_be_empty, x.shape + weight.shape))
+        if not (transposed or may_be_empty) and x.rank > 1:
+            return code("transposed_linear({}, {}, {})", w.use(x), w.use(weight), _bias(w, node))
         matrix = code("{}" if transposed else "{}.transpose()", w.use(weight))
         return code("module::linear({}, {}, {})", w.use(x), matrix, _bias(w, node))
     sizes = [

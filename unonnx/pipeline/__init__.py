@@ -1,4 +1,4 @@
-"""One conversion from start to end. Whatever touches the model runs in a child process."""
+"""One conversion from start to end. `run_pipeline` leaves whatever touches the model to a child."""
 
 from unonnx.pipeline.process import Crashed, Stopped, TimedOut
 from unonnx.pipeline.run import run_pipeline, validate_again, with_default_device

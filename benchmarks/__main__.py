@@ -22,6 +22,10 @@ def main() -> None:
         parser.error(f"no part is called {', '.join(unknown)}; choose from {', '.join(PARTS)}")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    try:
+        arguments.workspace.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"can't make the workspace {arguments.workspace}: {error.strerror}")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     workspace = Workspace(arguments.workspace.absolute(), arguments.rounds, arguments.model)
     print(machine(), end="\n\n", flush=True)

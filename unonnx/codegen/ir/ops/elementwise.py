@@ -15,6 +15,19 @@ from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64
 from unonnx.codegen.ir.graph import Invalid, Node, Operand, Value
 
 
+def _precise(function: np.ufunc) -> Fold:
+    """Computed in long double: on narrower floats, NumPy's last digits depend on the processor."""
+
+    def fold(*arrays: Array) -> Array:
+        if arrays[0].dtype not in FLOATS:
+            return np.asarray(function(*arrays))
+        result = np.empty(np.broadcast(*arrays).shape, arrays[0].dtype)
+        function(*arrays, out=result, dtype=np.longdouble, casting="unsafe")
+        return result
+
+    return fold
+
+
 def _divide(a: Array, b: Array) -> Array:
     return a / b if a.dtype in FLOATS else (a - np.fmod(a, b)) // b
 
@@ -35,26 +48,26 @@ UNARY: dict[str, Fold | None] = {
     "not": np.invert,  # Logical on bool and bitwise on integers, as "and", "or" and "xor" are.
     "reciprocal": np.reciprocal,
     "sqrt": np.sqrt,
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
+    "exp": _precise(np.exp),
+    "expm1": _precise(np.expm1),
+    "log": _precise(np.log),
+    "log1p": _precise(np.log1p),
     "erf": np.vectorize(math.erf, otypes=[float]),
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "sinh": np.sinh,
-    "cosh": np.cosh,
-    "tanh": np.tanh,
-    "asinh": np.arcsinh,
-    "acosh": np.arccosh,
-    "atanh": np.arctanh,
+    "sin": _precise(np.sin),
+    "cos": _precise(np.cos),
+    "tan": _precise(np.tan),
+    "asin": _precise(np.arcsin),
+    "acos": _precise(np.arccos),
+    "atan": _precise(np.arctan),
+    "sinh": _precise(np.sinh),
+    "cosh": _precise(np.cosh),
+    "tanh": _precise(np.tanh),
+    "asinh": _precise(np.arcsinh),
+    "acosh": _precise(np.arccosh),
+    "atanh": _precise(np.arctanh),
     "is_nan": np.isnan,
     "is_inf": np.isinf,
     "relu": lambda x: np.maximum(x, 0),
@@ -80,7 +93,7 @@ BINARY: dict[str, tuple[Fold, Callable[[Dim, Dim], Dim] | None]] = {
     "div": (_divide, _divide_sizes),  # Integers round toward zero.
     "mod": (np.mod, operator.mod),  # The sign of the divisor.
     "fmod": (np.fmod, lambda a, b: a - b * _divide_sizes(a, b)),  # The sign of the dividend.
-    "pow": (np.power, None),
+    "pow": (_precise(np.power), None),
     "min": (np.minimum, dims.minimum),
     "max": (np.maximum, dims.maximum),
     "and": (np.bitwise_and, dims.both),

@@ -22,6 +22,7 @@ from unonnx.codegen.passes import fusion, tidy
 from unonnx.codegen.passes.cleanup import drop_dead_nodes, merge_repeats
 from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.legalize import legalize
+from unonnx.codegen.passes.phase import settle_half_turns
 from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.scoping import settle_scopes
@@ -148,6 +149,8 @@ def _lowered(
                 changed = True
         if not changed:
             break
+    if options.simplify:
+        settle_half_turns(body)
     drop_call_numbers(body)
     settle_scopes(body)
     number_passes(body)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -100,3 +102,48 @@ def test_the_phase_of_an_empty_bin_is_finite(tmp_path):
 def test_other_quotients_are_not_guarded():
     assert "where" in source_of(_phase("DFT").model)
     assert "where" not in source_of(_phase("Relu").model)
+
+
+def _angle(name, length, axis=1, declared=None):
+    """The angle of a real signal's spectrum, as PyTorch's exporter spells it."""
+    shape = [4, 3, 3, 1]
+    shape[axis] = length
+    x = np.random.default_rng(0).normal(0, 1, shape).astype(np.float32)
+    shape[axis] = declared or length
+    text = f"""(float[{",".join(map(str, shape))}] x) => (y)
+        <int64 first = {{0}}, int64 second = {{1}}, float zero = {{0}}, float pi = {{3.1415927}}> {{
+        z = DFT<onesided=1, axis={axis}>(x)
+        real = Gather<axis=3>(z, first)  imaginary = Gather<axis=3>(z, second)
+        ratio = Div(imaginary, real)  slope = Atan(ratio)
+        above = Greater(imaginary, zero)  up = Add(slope, pi)  down = Sub(slope, pi)
+        turned = Where(above, up, down)  left = Less(real, zero)
+        y = Where(left, turned, slope) }}"""
+    spectrum = np.fft.rfft(x[..., 0].astype(float), axis=axis)
+    angles = np.angle(spectrum).astype(np.float32)
+    angles[(spectrum.imag == 0) & (spectrum.real < 0)] = np.pi
+    if length.bit_count() == 1:  # There onnxruntime is exact, and the graph says -pi.
+        np.moveaxis(angles, axis, 0)[0] *= -1
+    return case(name, text, opset=17, inputs={"x": x}, expected=[angles])
+
+
+class TestAngles(Suite):
+    cases = (
+        _angle("even_length", 20),
+        _angle("odd_length", 9, axis=2),
+        _angle("power_of_two", 16),
+        _angle("any_length", 8, declared="L"),
+    )
+
+
+def test_the_first_bin_of_a_power_of_two_keeps_onnxruntimes_angle():
+    angle = _angle("power_of_two", 16)
+    [[exact]] = replace(angle, expected=None).references()
+    assert exact[:, 0].min() < -3
+    np.testing.assert_allclose(angle.expected[0][0][:, 0], exact[:, 0], atol=1e-6)
+
+
+def test_an_angle_is_both_guarded_and_settled():
+    source = source_of(_angle("even_length", 20).model)
+    assert "prefer_positive_pi(" in source
+    assert ", 1.0, " in source
+    assert "prefer_positive_pi" not in source_of(_phase("DFT").model)

@@ -8,6 +8,7 @@ none, so these rewrites pick the angle that PyTorch gives, which is what the mod
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import HALVES
 from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.naming import named
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, rewrite
 
 # Positive in float32, and far below the rounding error of any real spectrum.
@@ -56,7 +57,8 @@ def _above_the_real_axis(transform: Node) -> Value:
     spectrum = ops.like(transform, transform.inputs, transform.output.dtype)
     axis, length = transform.attrs["axis"], transform.attrs["length"]
     with ops.function("prefer_positive_pi"):
-        real, imaginary = ops.index(spectrum, -1, 0), ops.index(spectrum, -1, 1)
+        real = named(ops.index(spectrum, -1, 0), "real")
+        imaginary = named(ops.index(spectrum, -1, 1), "imaginary")
         is_half_turn = ops.equal(imaginary, 0) & ops.binary("less", real, 0)
         if not isinstance(length, int) or length.bit_count() == 1:
             # For a power of two, onnxruntime's first bin is exact too, so its angle is -pi.

@@ -34,7 +34,7 @@ ENV RUSTUP_HOME=/usr/local/rustup \
     CARGO_HOME=/cache/cargo \
     PATH=/usr/local/cargo/bin:$PATH
 USER unonnx
-RUN python -c "from unonnx.pipeline import cargo; cargo.build_dependencies()"
+RUN python -c "from unonnx.processes import cargo; cargo.build_dependencies()"
 CMD ["worker"]
 
 FROM worker AS gpu-worker
@@ -44,5 +44,5 @@ RUN pip uninstall --yes torch && pip install --no-cache-dir torch
 COPY --from=nvidia/cuda:12.8.1-devel-ubuntu22.04 /usr/local/cuda-12.8 /usr/local/cuda
 RUN echo /usr/local/cuda/lib64 > /etc/ld.so.conf.d/cuda.conf && ldconfig
 USER unonnx
-RUN python -c "from unonnx.pipeline import cargo; cargo.build_dependencies('cuda')"
+RUN python -c "from unonnx.processes import cargo; cargo.build_dependencies('cuda')"
 CMD ["worker", "--queue", "gpu"]

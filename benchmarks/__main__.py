@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.measure import Workspace, machine
-from unonnx.pipeline.cargo import cache_dir
+from unonnx.processes.cargo import cache_dir
 
 PARTS = ("conversion", "scaling", "torch_forward", "burn_forward", "service", "load")
 

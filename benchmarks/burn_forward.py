@@ -23,7 +23,7 @@ from benchmarks.measure import (
     run_process,
     timed,
 )
-from unonnx.pipeline import cargo
+from unonnx.processes import cargo
 
 _MODELS = (
     *("minilm", "distilbert_sst2", "distilgpt2", "vit", "whisper_tiny_encoder"),

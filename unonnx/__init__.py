@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from unonnx.api import convert, generate, validate
-    from unonnx.client import Client
     from unonnx.errors import Blocker, ConversionError, UsageError
+    from unonnx.remote.client import Client
     from unonnx.remote.errors import ServerError
     from unonnx.report import Report
-    from unonnx.store.schemas import BundleFile, Conversion, Problem
+    from unonnx.schemas import BundleFile, Conversion, Problem
 
 __all__ = [
     "Blocker",
@@ -29,11 +29,11 @@ __all__ = [
 # Each name is imported on first use, so that no process pays for a part it doesn't need.
 _MODULES = {
     "Blocker": "errors",
-    "BundleFile": "store.schemas",
-    "Client": "client",
-    "Conversion": "store.schemas",
+    "BundleFile": "schemas",
+    "Client": "remote.client",
+    "Conversion": "schemas",
     "ConversionError": "errors",
-    "Problem": "store.schemas",
+    "Problem": "schemas",
     "Report": "report",
     "ServerError": "remote.errors",
     "UsageError": "errors",

@@ -11,7 +11,7 @@ import numpy as np
 from tests.codegen.harness.burn import TEMPLATE
 from tests.pipeline.models import DENSE, save_model
 from tests.support import require_program
-from unonnx.pipeline import cargo
+from unonnx.processes import cargo
 
 RECIPE = Path(__file__).parents[2] / "examples" / "build-script"
 

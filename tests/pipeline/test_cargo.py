@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import require_program
-from unonnx.pipeline import cargo
+from unonnx.processes import cargo
 
 # Without Burn, so that these build in a moment in a cache of their own.
 MANIFEST = '[package]\nname = "model"\nversion = "0.1.0"\nedition = "2021"\n[workspace]\n'

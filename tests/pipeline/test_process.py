@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 from unonnx.pipeline import Crashed, Stopped, TimedOut
-from unonnx.pipeline.process import read_child_lines
+from unonnx.processes.lifetime import read_child_lines
 
 # The grandchild holds a lock for as long as it lives, so getting the lock proves its death.
 GRANDCHILD = """
@@ -19,14 +19,14 @@ time.sleep(600)
 """
 CHILD = f"""
 import subprocess, sys
-from unonnx.pipeline.process import die_with_parent
+from unonnx.processes.lifetime import die_with_parent
 lock = input()
 die_with_parent()
 subprocess.run([sys.executable, "-c", {GRANDCHILD!r}, lock])
 """
 PARENT = f"""
 import sys
-from unonnx.pipeline.process import read_child_lines
+from unonnx.processes.lifetime import read_child_lines
 command = [sys.executable, "-c", {CHILD!r}]
 for line in read_child_lines(command, sys.argv[1].encode(), lambda: False, None):
     print(line.decode(), flush=True)

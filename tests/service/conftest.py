@@ -9,11 +9,11 @@ from fastapi.testclient import TestClient
 from tests.service import processes
 from unonnx.app.api import create_app
 from unonnx.app.service import Service
+from unonnx.config.settings import Settings
 from unonnx.store.blobs import bundle_key
 from unonnx.store.database import open_database
 from unonnx.store.keys import Keys
 from unonnx.store.records import Bundle
-from unonnx.store.settings import Settings
 from unonnx.store.state import Store
 from unonnx.worker.archive import pack
 from unonnx.worker.embedded import EmbeddedRunner

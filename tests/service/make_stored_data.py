@@ -16,7 +16,7 @@ from fastapi.testclient import TestClient
 from tests.service import models
 from unonnx.app.api import create_app
 from unonnx.app.service import Service
-from unonnx.store.settings import Settings
+from unonnx.config.settings import Settings
 from unonnx.store.state import Store
 from unonnx.worker.embedded import EmbeddedRunner
 from unonnx.worker.job import run_job

@@ -14,8 +14,8 @@ from tests.service import models, processes
 from tests.service.processes import eventually
 from tests.service.test_end_to_end import events
 from tests.service.test_faults import ROUTE, connect, outcome, skip_the_wait, submit
+from unonnx.config.settings import Settings
 from unonnx.store.jobs import MAX_CRASHES
-from unonnx.store.settings import Settings
 from unonnx.store.state import Store
 from unonnx.worker.distributed import CeleryRunner
 

@@ -17,7 +17,7 @@ import pytest
 import unonnx
 from tests.service import models, processes
 from tests.support import require_program
-from unonnx.pipeline import cargo
+from unonnx.processes import cargo
 from unonnx.store.database import open_database
 from unonnx.store.jobs import Jobs
 

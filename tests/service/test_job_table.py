@@ -11,14 +11,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from unonnx.config.settings import Settings
 from unonnx.errors import Blocker, UsageError
+from unonnx.schemas import ProblemKind
 from unonnx.store.database import open_database
 from unonnx.store.jobs import MAX_CRASHES, IdempotencyKeyReused, Jobs, QueueFull
 from unonnx.store.keys import Keys
 from unonnx.store.loose import LooseFolders, UploadAbandoned
 from unonnx.store.records import Bundle, Submission, UploadedFile
-from unonnx.store.schemas import ProblemKind
-from unonnx.store.settings import Settings
 from unonnx.store.tables import metadata
 from unonnx.store.webhooks import LEASE, Webhooks
 

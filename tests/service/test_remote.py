@@ -17,7 +17,7 @@ from junitparser import Error, Failure, JUnitXml
 import unonnx
 from tests.service import models, processes
 from tests.service.loopback import faulty_proxy, listening
-from unonnx.store.schemas import ProblemKind
+from unonnx.schemas import ProblemKind
 
 pytestmark = pytest.mark.xdist_group("team server")
 

@@ -6,7 +6,7 @@ from tests.cli.reports import report_with
 from tests.service.test_routes import ROUTE, problem, submit
 from unonnx import Blocker
 from unonnx.app.reports import MAX_REPORT_BYTES
-from unonnx.store.schemas import ProblemKind
+from unonnx.schemas import ProblemKind
 
 REPORT = report_with("<b>bold</b>").model_dump_json().encode()
 FORMATS = ("junit", "markdown", "html")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from unonnx.pipeline.process import read_child_lines
+from unonnx.processes.lifetime import read_child_lines
 from unonnx.sandbox import Sandbox, missing_protections
 from unonnx.worker import burn_cache
 

@@ -14,8 +14,8 @@ from tests.service import processes
 from tests.support import require_program
 from unonnx.app.server import require_a_key
 from unonnx.cli import service
+from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
-from unonnx.store.settings import Settings
 
 
 def run(command, tmp_path, *arguments, **settings):

@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from tests.service.test_routes import MULTIPART, ROUTE, problem, submit
+from unonnx.config.logs import JsonFormatter, TextFormatter
 from unonnx.errors import Blocker
-from unonnx.store.logs import JsonFormatter, TextFormatter
-from unonnx.store.schemas import ProblemKind
+from unonnx.schemas import ProblemKind
 from unonnx.worker.archive import pack
 
 _AWKWARD = ["\r\n", "\0", '"', "\\", "/", "../", "%s", "%0A", "\x1b[2J", "<script>", "\u2028", ";"]

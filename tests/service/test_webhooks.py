@@ -21,9 +21,9 @@ from tests.service.test_access import bearer
 from tests.service.test_routes import MODEL, ROUTE, field, problem, submit
 from unonnx import Blocker, UsageError
 from unonnx.app.webhooks import courier
-from unonnx.store.networks import Networks
-from unonnx.store.schemas import ProblemKind
-from unonnx.store.settings import load_settings
+from unonnx.config.networks import Networks
+from unonnx.config.settings import load_settings
+from unonnx.schemas import ProblemKind
 from unonnx.store.state import Store
 from unonnx.store.tables import now
 from unonnx.worker.housekeeping import tidy

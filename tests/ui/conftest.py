@@ -13,7 +13,7 @@ from tests.service import processes
 from tests.support import require_program
 from tests.ui import seeding
 from tests.ui.make_sample import SAMPLE
-from unonnx.store.settings import Settings
+from unonnx.config.settings import Settings
 from unonnx.store.state import Store
 
 PATIENCE_MS = processes.PATIENCE * 1000

@@ -12,8 +12,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import TheService
+from unonnx.schemas import ProblemKind
 from unonnx.store.records import NO_KEY, Job
-from unonnx.store.schemas import ProblemKind
 
 ID_PATTERN = "[0-9a-f]{32}"
 

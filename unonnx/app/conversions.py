@@ -14,9 +14,9 @@ from unonnx.app.problems import ProblemError
 from unonnx.app.service import TheService
 from unonnx.app.submission import FORM_SCHEMA
 from unonnx.app.waiting import Waiter
+from unonnx.config.logs import about
+from unonnx.schemas import Conversion, ConversionPage, ProblemKind, Status
 from unonnx.store.blobs import StorageError
-from unonnx.store.logs import about
-from unonnx.store.schemas import Conversion, ConversionPage, ProblemKind, Status
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from unonnx.app.ranges import Download, respond
 from unonnx.app.reports import MEDIA_TYPES, ReportFormat, accepted_format, rendered_report
 from unonnx.app.service import TheService
 from unonnx.report import REPORT_FILE, Report
+from unonnx.schemas import ProblemKind
 from unonnx.store.records import Bundle, Job
-from unonnx.store.schemas import ProblemKind
 
 router = APIRouter(prefix="/v1/conversions/{id}", tags=["bundles"])
 

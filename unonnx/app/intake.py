@@ -13,12 +13,12 @@ from unonnx.app.multipart import read_parts
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import Service
 from unonnx.app.submission import receive
+from unonnx.config.logs import about
+from unonnx.schemas import Conversion, ProblemKind
 from unonnx.store.blobs import StorageError, bundle_key
 from unonnx.store.jobs import IdempotencyKeyReused, QueueFull
-from unonnx.store.logs import about
 from unonnx.store.loose import HOLD, UploadAbandoned
 from unonnx.store.records import NO_KEY, Job, Submission
-from unonnx.store.schemas import Conversion, ProblemKind
 from unonnx.store.state import Store
 
 log = logging.getLogger(__name__)

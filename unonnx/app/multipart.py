@@ -12,7 +12,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from unonnx.app.problems import ProblemError, invalid_request
-from unonnx.store.schemas import ProblemKind
+from unonnx.schemas import ProblemKind
 
 
 @dataclass(frozen=True)

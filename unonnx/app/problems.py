@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
+from unonnx.schemas import Problem, ProblemKind
 from unonnx.store.blobs import StorageError, StorageFull
-from unonnx.store.schemas import Problem, ProblemKind
 
 log = logging.getLogger(__name__)
 

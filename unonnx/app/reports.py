@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from unonnx.remote.errors import why_no_bundle
 from unonnx.rendering import CONTENT_SECURITY_POLICY, RENDERERS, Format, Summary
 from unonnx.report import REPORT_FILE, Report
+from unonnx.schemas import Conversion
 from unonnx.store.blobs import Blobs
 from unonnx.store.records import Job
-from unonnx.store.schemas import Conversion
 
 ReportFormat = Literal["json", Format]
 # In order of preference, for a client that accepts several equally.

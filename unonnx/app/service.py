@@ -8,8 +8,8 @@ from typing import Annotated, Protocol
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
+from unonnx.schemas import Conversion
 from unonnx.store.records import Job
-from unonnx.store.schemas import Conversion
 from unonnx.store.state import Store
 
 _POLL_SECONDS = 0.2

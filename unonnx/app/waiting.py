@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from unonnx.app.access import Owner, find_job
 from unonnx.app.service import TheService
-from unonnx.store.schemas import Conversion
+from unonnx.schemas import Conversion
 
 MAX_WAIT_SECONDS = 3600
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]{1,18})"?\s*(?:[,;]|$)', re.IGNORECASE)

@@ -143,7 +143,7 @@ def convert(
             atexit.register(gc.freeze)
             return api.convert(model, out, target, force=force, on_stage=on_stage, **choices)
         # Imported late, so that the other commands start without httpx.
-        from unonnx.client import Client
+        from unonnx.remote.client import Client
 
         with Client(server) as client:
             return client.convert(

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from unonnx.remote.errors import ServerError
 from unonnx.report import Report
-from unonnx.store.schemas import ProblemKind
+from unonnx.schemas import ProblemKind
 
 _USERS_FAULTS = {
     kind.uri

@@ -46,9 +46,9 @@ def revoke(name: Name, data: DataOption = None) -> None:
 
 @contextmanager
 def _open_keys(data: Path | None) -> Iterator["Keys"]:
+    from unonnx.config.settings import load_settings
     from unonnx.store.database import open_database
     from unonnx.store.keys import Keys
-    from unonnx.store.settings import load_settings
 
     with start_up_errors():
         engine = open_database(load_settings(data))

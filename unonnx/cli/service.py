@@ -34,8 +34,8 @@ def serve(
 ) -> None:
     """Serve the REST API. It runs the jobs too, unless UNONNX_BROKER_URL is set."""
     from unonnx.app.server import run_server
-    from unonnx.store.logs import start_logging
-    from unonnx.store.settings import load_settings
+    from unonnx.config.logs import start_logging
+    from unonnx.config.settings import load_settings
     from unonnx.store.state import Store
     from unonnx.worker.distributed import CeleryRunner
     from unonnx.worker.embedded import EmbeddedRunner
@@ -57,9 +57,9 @@ def worker(
     data: DataOption = None,
 ) -> None:
     """Run a Celery worker that takes jobs from UNONNX_BROKER_URL."""
-    from unonnx.store.logs import start_logging
+    from unonnx.config.logs import start_logging
+    from unonnx.config.settings import load_settings
     from unonnx.store.records import QUEUES
-    from unonnx.store.settings import load_settings
     from unonnx.store.state import Store
     from unonnx.worker.distributed import default_queues, run_worker
 

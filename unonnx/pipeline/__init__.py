@@ -1,7 +1,7 @@
 """One conversion from start to end. `run_pipeline` leaves whatever touches the model to a child."""
 
-from unonnx.pipeline.process import Crashed, Stopped, TimedOut
 from unonnx.pipeline.run import run_pipeline, validate_again, with_default_device
+from unonnx.processes.lifetime import Crashed, Stopped, TimedOut
 
 __all__ = [
     "Crashed",

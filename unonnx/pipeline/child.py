@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline.bundle import completed, generate_bundle
 from unonnx.pipeline.messages import Event, Job
-from unonnx.pipeline.process import die_with_parent
+from unonnx.processes.lifetime import die_with_parent
 from unonnx.report import Report
 
 if TYPE_CHECKING:

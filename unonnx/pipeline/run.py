@@ -15,7 +15,7 @@ from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_target
 from unonnx.pipeline.digests import bundle_digests, sha256_of
 from unonnx.pipeline.messages import Event, Job
-from unonnx.pipeline.process import Crashed, Starter, read_child_lines
+from unonnx.processes.lifetime import Crashed, Starter, read_child_lines
 from unonnx.report import Report
 
 # -P keeps an onnx.py or a numpy.py in the working folder from being imported.

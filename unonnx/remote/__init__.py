@@ -1,1 +1,1 @@
-"""The parts of `unonnx.Client`. They must work where neither torch nor onnx is installed."""
+"""`unonnx.Client` and its parts. They must work where neither torch nor onnx is installed."""

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from unonnx.errors import UsageError
 from unonnx.printable import printable
 from unonnx.remote.errors import ServerError, error_for
-from unonnx.store.schemas import Problem, ProblemKind
+from unonnx.schemas import Problem, ProblemKind
 
 log = logging.getLogger("unonnx")
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from unonnx.pipeline.digests import sha256_of
 from unonnx.remote.connection import Connection, PassingFault, route_of
 from unonnx.remote.errors import ServerError, why_no_bundle
-from unonnx.store.schemas import BundleFile, Conversion
+from unonnx.schemas import BundleFile, Conversion
 
 # Damage on the way is gone at the second try. Damage in the server's storage never is.
 _TRIES_WHEN_DAMAGED = 2

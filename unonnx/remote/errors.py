@@ -1,7 +1,7 @@
 """What the client raises when the server doesn't deliver."""
 
 from unonnx.errors import Blocker, ConversionError, UsageError
-from unonnx.store.schemas import Conversion, Problem, ProblemKind
+from unonnx.schemas import Conversion, Problem, ProblemKind
 
 _OVER_A_LIMIT = {
     kind.uri

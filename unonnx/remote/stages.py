@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from unonnx.remote.connection import Connection, parse, route_of
 from unonnx.remote.errors import ServerError
-from unonnx.store.schemas import Conversion
+from unonnx.schemas import Conversion
 
 
 def announce_stages(connection: Connection, id: str, on_stage: Callable[[str], None]) -> None:

@@ -1,1 +1,1 @@
-"""What the API and the workers share: settings, the job table and blob storage."""
+"""What the API and the workers share: the job table and blob storage."""

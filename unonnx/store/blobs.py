@@ -12,8 +12,8 @@ from pathlib import Path
 import obstore.exceptions
 from obstore.store import LocalStore, ObjectStore, from_url
 
+from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
-from unonnx.store.settings import Settings
 
 # A request to S3 has 30 seconds, body included, so a slow reader must get a request per piece.
 _READ_BYTES = 4 * 2**20

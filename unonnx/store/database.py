@@ -8,8 +8,8 @@ from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
 
+from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
-from unonnx.store.settings import Settings
 
 _MIGRATION_LOCK = int.from_bytes(b"unonnx")
 

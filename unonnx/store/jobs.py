@@ -13,9 +13,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from unonnx.report import Verdict
+from unonnx.schemas import UNFINISHED, Conversion, Problem, ProblemKind, Status
 from unonnx.store import loose, totals, webhooks
 from unonnx.store.records import NO_KEY, Bundle, Job, Queue, Submission
-from unonnx.store.schemas import UNFINISHED, Conversion, Problem, ProblemKind, Status
 from unonnx.store.tables import api_keys, conversions, now
 
 LEASE = timedelta(seconds=30)

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel
 
 from unonnx.options import Options, Target
-from unonnx.store.schemas import BundleFile, Conversion
+from unonnx.schemas import BundleFile, Conversion
 
 Role = Literal["model", "data", "inputs", "functions"]
 Queue = Literal["cpu", "gpu", "burn"]

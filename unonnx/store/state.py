@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from unonnx.config.settings import Settings
 from unonnx.store.blobs import Blobs
 from unonnx.store.database import open_database
 from unonnx.store.jobs import Jobs
 from unonnx.store.keys import Keys
 from unonnx.store.loose import LooseFolders
-from unonnx.store.settings import Settings
 from unonnx.store.webhooks import Webhooks
 from unonnx.store.workers import Workers
 

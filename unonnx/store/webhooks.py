@@ -14,7 +14,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from unonnx.store.schemas import WebhookDelivery, WebhookStatus
+from unonnx.schemas import WebhookDelivery, WebhookStatus
 from unonnx.store.tables import conversions, now, upsert, webhook_secrets, webhooks
 
 # Well over the time that one try may take. After it, the sender is taken for dead.

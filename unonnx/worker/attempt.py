@@ -7,12 +7,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from unonnx.pipeline import cargo, run_pipeline, with_default_device
-from unonnx.pipeline.process import Starter
+from unonnx.config.logs import about
+from unonnx.pipeline import run_pipeline, with_default_device
+from unonnx.processes import cargo
+from unonnx.processes.lifetime import Starter
 from unonnx.report import Report
 from unonnx.sandbox import Sandbox
 from unonnx.store.blobs import bundle_key
-from unonnx.store.logs import about
 from unonnx.store.records import Bundle, Job, Role
 from unonnx.store.state import Store
 from unonnx.worker import burn_cache

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from unonnx.pipeline import cargo
-from unonnx.pipeline.process import die_with_parent, read_child_lines
+from unonnx.processes import cargo
+from unonnx.processes.lifetime import die_with_parent, read_child_lines
 
 _BUILDER = [sys.executable, "-P", "-m", "unonnx.worker.burn_cache"]
 _built: set[tuple[Path, str | None]] = set()

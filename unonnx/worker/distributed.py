@@ -7,10 +7,10 @@ from typing import Any
 
 from celery import Celery, signals
 
+from unonnx.config.logs import about
+from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
-from unonnx.store.logs import about
 from unonnx.store.records import QUEUES, Job, Queue
-from unonnx.store.settings import Settings
 from unonnx.store.state import Store
 from unonnx.worker.executor import Executor
 from unonnx.worker.runner import Runner

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
 from unonnx.pipeline.warm import ForkServer
 from unonnx.sandbox import missing_protections
 from unonnx.store.records import Queue
-from unonnx.store.settings import Settings
 from unonnx.store.state import Store
 from unonnx.store.workers import Worker
 from unonnx.worker import scratch

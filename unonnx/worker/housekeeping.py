@@ -3,7 +3,7 @@
 import logging
 from datetime import timedelta
 
-from unonnx.store.logs import about
+from unonnx.config.logs import about
 from unonnx.store.state import Store
 from unonnx.store.tables import now
 

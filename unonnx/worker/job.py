@@ -5,14 +5,14 @@ import os
 import time
 from collections.abc import Callable
 
+from unonnx.config.logs import about
+from unonnx.config.settings import Settings
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline import Crashed, Stopped, TimedOut
-from unonnx.pipeline.process import Starter
+from unonnx.processes.lifetime import Starter
+from unonnx.schemas import Problem, ProblemKind
 from unonnx.store.blobs import NO_ROOM, StorageError, StorageFull
-from unonnx.store.logs import about
 from unonnx.store.records import Job
-from unonnx.store.schemas import Problem, ProblemKind
-from unonnx.store.settings import Settings
 from unonnx.store.state import Store
 from unonnx.worker.attempt import Attempt
 from unonnx.worker.lease import Lease

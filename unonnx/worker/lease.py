@@ -4,8 +4,8 @@ import logging
 import threading
 from typing import Self
 
+from unonnx.config.logs import about
 from unonnx.store.jobs import Jobs
-from unonnx.store.logs import about
 from unonnx.store.records import Job
 
 log = logging.getLogger(__name__)

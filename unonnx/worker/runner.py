@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 
-from unonnx.store.logs import about
+from unonnx.config.logs import about
 from unonnx.store.records import Job
 from unonnx.store.state import Store
 from unonnx.worker.housekeeping import tidy

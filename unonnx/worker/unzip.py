@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from unonnx.errors import Blocker, ConversionError
-from unonnx.pipeline.process import die_with_parent, read_child_lines
+from unonnx.processes.lifetime import die_with_parent, read_child_lines
 from unonnx.store.filenames import MAX_FILES, path_fault
 
 _CHILD = [sys.executable, "-P", "-m", "unonnx.worker.unzip"]

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from tests.support import require_program
-from unonnx.pipeline import cargo
+from unonnx.processes import cargo
 from unonnx.validation.tensors import read_safetensors, write_safetensors
 
 TEMPLATE = Path(__file__).parents[3] / "unonnx" / "codegen" / "burn" / "template"

@@ -10,8 +10,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from unonnx.app.webhooks.sending import Unreachable, send
 from unonnx.app.webhooks.targets import RefusedTarget
-from unonnx.store.logs import about
-from unonnx.store.schemas import WebhookStatus
+from unonnx.config.logs import about
+from unonnx.schemas import WebhookStatus
 from unonnx.store.state import Store
 from unonnx.store.tables import now
 from unonnx.store.webhooks import Message

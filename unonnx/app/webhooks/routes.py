@@ -9,7 +9,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Response
 from unonnx.app.access import Owner, TheJob
 from unonnx.app.service import TheService
 from unonnx.app.webhooks.courier import deliver_for_ever
-from unonnx.store.schemas import WebhookDelivery, WebhookSecret
+from unonnx.schemas import WebhookDelivery, WebhookSecret
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ import httpx
 from standardwebhooks import Webhook
 
 from unonnx.app.webhooks.targets import check_url, resolve
-from unonnx.store.networks import Address, Networks
+from unonnx.config.networks import Address, Networks
 from unonnx.store.webhooks import Message
 
 TIMEOUT_SECONDS = 20

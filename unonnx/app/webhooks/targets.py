@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 import httpx
 
-from unonnx.store.networks import Address, Networks
+from unonnx.config.networks import Address, Networks
 
 MAX_URL_LENGTH = 2048
 _NOT_ALLOWED = "leads to an address that the server's UNONNX_WEBHOOK_NETWORKS doesn't allow"

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from unonnx.pipeline.environment import TORCH_VARIABLES, common_environment
-from unonnx.pipeline.process import POLL_SECONDS, End, Start, crash
+from unonnx.processes.environment import TORCH_VARIABLES, common_environment
+from unonnx.processes.lifetime import POLL_SECONDS, End, Start, crash
 
 _PROGRAM = [sys.executable, "-P", "-m", "unonnx.pipeline.warm.server"]
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from unonnx.pipeline import child
-from unonnx.pipeline.fork import Fork, keep_only_streams
+from unonnx.processes.fork import Fork, keep_only_streams
 from unonnx.sandbox.launch import confine
 from unonnx.validation.running.pytorch import preload_torch
 

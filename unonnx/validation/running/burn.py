@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from unonnx.options import Options
-from unonnx.pipeline import cargo
-from unonnx.pipeline.process import describe_exit
+from unonnx.processes import cargo
+from unonnx.processes.lifetime import describe_exit
 from unonnx.validation import NotRun
 from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run
 from unonnx.validation.tensors import Tensors, write_safetensors

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from unonnx.pipeline.environment import TORCH_VARIABLES
-from unonnx.pipeline.fork import Fork, keep_only_streams
-from unonnx.pipeline.process import describe_exit
+from unonnx.processes.environment import TORCH_VARIABLES
+from unonnx.processes.fork import Fork, keep_only_streams
+from unonnx.processes.lifetime import describe_exit
 from unonnx.validation import NotRun
 from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run
 from unonnx.validation.tensors import Tensors, write_safetensors

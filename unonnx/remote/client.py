@@ -20,7 +20,7 @@ from unonnx.remote.external_data import external_data_files
 from unonnx.remote.stages import announce_stages
 from unonnx.remote.upload import Upload, form_files, readable_file
 from unonnx.report import REPORT_FILE, Report
-from unonnx.store.schemas import Conversion, ConversionPage, Status, WebhookSecret
+from unonnx.schemas import Conversion, ConversionPage, Status, WebhookSecret
 
 # Called with "upload" or "download", the bytes that are done, and the total.
 OnTransfer = Callable[[str, int, int], None]

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import Field, PlainValidator, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from unonnx.config.networks import Networks
 from unonnx.errors import UsageError
-from unonnx.store.networks import Networks
 
 _CONTAINER_MEMORY = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from unonnx.pipeline.environment import job_environment
+from unonnx.processes.environment import job_environment
 from unonnx.sandbox import Sandbox, current_sandbox
 
 POLL_SECONDS = 0.1

@@ -5,7 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
-from unonnx.store.settings import Settings
+from unonnx.config.settings import Settings
 
 
 def about(log: logging.Logger, conversion_id: str) -> logging.LoggerAdapter[logging.Logger]:

@@ -1,0 +1,1 @@
+"""How the operator sets the service up: its settings and its log."""

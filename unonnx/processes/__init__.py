@@ -1,0 +1,1 @@
+"""Running other programs: child processes, their environment, and Cargo."""

@@ -10,10 +10,10 @@ from unonnx.codegen.burn.loaders import load_call, load_imports
 from unonnx.codegen.burn.printer import CRATE_HEAD, Printer
 from unonnx.codegen.burn.syntax import RESERVED, string_literal
 from unonnx.codegen.emit.classes import finish_classes
-from unonnx.codegen.emit.code import Code, Size, code, joined
 from unonnx.codegen.emit.instances import Parameter
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
+from unonnx.codegen.source.code import Code, Size, code, joined
 from unonnx.codegen.weights import dtype_code
 
 _PACKAGE = "unonnx.codegen.burn"

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from unonnx.codegen.emit.code import Var, render, walk
-from unonnx.codegen.emit.statements import Statement, all_statements
+from unonnx.codegen.source.code import Var, render, walk
+from unonnx.codegen.source.statements import Statement, all_statements
 
 
 def render_owned(statement: Statement) -> list[str]:

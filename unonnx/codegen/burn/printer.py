@@ -7,15 +7,20 @@ from collections.abc import Iterator
 from unonnx.codegen.burn.loaders import loader_items
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
-from unonnx.codegen.emit.code import Var, text_of
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.fields import Field
 from unonnx.codegen.emit.instances import Kind
 from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.statements import Statement, all_statements, ends_by_passing_on, is_else_if
 from unonnx.codegen.emit.stubs import Stub
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
+from unonnx.codegen.source.code import Var, text_of
+from unonnx.codegen.source.statements import (
+    Statement,
+    all_statements,
+    ends_by_passing_on,
+    is_else_if,
+)
 
 CRATE_HEAD = """//! Converted from ONNX by unonnx.
 

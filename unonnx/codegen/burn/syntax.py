@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unonnx.codegen.emit.code import Code, code, infix, text_of, variables
-from unonnx.codegen.emit.integers import IntegerSyntax, Number
-from unonnx.codegen.emit.numbers import float_text
 from unonnx.codegen.emit.support import support_functions
 from unonnx.codegen.ir.dims import Atom
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType
 from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.source.code import Code, code, infix, text_of, variables
+from unonnx.codegen.source.integers import IntegerSyntax, Number
+from unonnx.codegen.source.numbers import float_text
 from unonnx.codegen.weights import dtype_code
 
 

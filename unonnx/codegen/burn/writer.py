@@ -12,15 +12,15 @@ from unonnx.codegen.burn.syntax import (
     rank_of,
     type_arguments,
 )
-from unonnx.codegen.emit.code import Argument, Code, Size, borrow, bracketed, code
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.fields import Member, Stored
-from unonnx.codegen.emit.names import snake_case
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT64, DType
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.source.code import Argument, Code, Size, borrow, bracketed, code
+from unonnx.codegen.source.names import snake_case
 
 
 class BurnWriter(Writer):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from unonnx.codegen.emit.code import Code, Var, code, joined
 from unonnx.codegen.emit.control import append, empty_list, mutable
 from unonnx.codegen.emit.fields import Field, Member
 from unonnx.codegen.emit.instances import Extra, Instance
-from unonnx.codegen.emit.statements import Statement
 from unonnx.codegen.frontend.scopes import SEQUENTIAL
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.source.code import Code, Var, code, joined
+from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.loops import EACH, SHARED, Repeat
 from unonnx.codegen.structure.reuse import Pass
 

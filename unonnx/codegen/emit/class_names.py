@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import count
 
-from unonnx.codegen.emit.code import code
 from unonnx.codegen.emit.instances import Kind
-from unonnx.codegen.emit.names import pascal_case, snake_case, without_number
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.frontend.scopes import SEQUENTIAL
 from unonnx.codegen.ir.graph import FunctionName, Path
+from unonnx.codegen.source.code import code
+from unonnx.codegen.source.names import pascal_case, snake_case, without_number
 from unonnx.codegen.structure.reuse import without_passes
 from unonnx.codegen.structure.titles import ACTIVATIONS, quantized_title, title_of
 

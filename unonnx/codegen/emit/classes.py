@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from unonnx.codegen.emit.class_names import name_kinds
-from unonnx.codegen.emit.code import Code, Size, code
 from unonnx.codegen.emit.instances import Kind, Parameter
-from unonnx.codegen.emit.names import Namer, unique
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.source.code import Code, Size, code
+from unonnx.codegen.source.names import Namer, unique
 
 # Sizes of one family may be written in terms of each other. Any other hint is its own family.
 _WIDTHS = {"in_channels", "out_channels", "channels", "in_features", "out_features", "features"}

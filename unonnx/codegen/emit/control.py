@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from unonnx.codegen.emit.code import Code, Var, borrow, code
-from unonnx.codegen.emit.statements import Statement, all_statements
 from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.source.code import Code, Var, borrow, code
+from unonnx.codegen.source.statements import Statement, all_statements
 
 if TYPE_CHECKING:
     from unonnx.codegen.emit.writer import Writer

@@ -3,11 +3,11 @@
 import textwrap
 from collections.abc import Sequence
 
-from unonnx.codegen.emit.names import identifier, snake_case
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.source.names import identifier, snake_case
 
 
 def _size(size: Dim, label: str = "") -> str:

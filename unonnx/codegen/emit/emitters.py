@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from unonnx.codegen.emit import control
-from unonnx.codegen.emit.code import Code, code
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 from unonnx.codegen.passes.rewriting import Replacement, Rule, first_match
+from unonnx.codegen.source.code import Code, code
 
 W = TypeVar("W", bound=Writer)
 Condition = Callable[[Node], object]

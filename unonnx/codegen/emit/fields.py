@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-from unonnx.codegen.emit.code import Code, Size, walk
-from unonnx.codegen.emit.names import spellings
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.source.code import Code, Size, walk
+from unonnx.codegen.source.names import spellings
 
 if TYPE_CHECKING:
     from unonnx.codegen.emit.instances import Instance

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from unonnx.codegen.emit.code import Code, Size, Var, render, walk
 from unonnx.codegen.emit.fields import Field, Member, Stored
-from unonnx.codegen.emit.statements import Statement, all_statements
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.source.code import Code, Size, Var, render, walk
+from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.modules import Module
 
 # What a module needs from its caller besides its inputs: a size, a tied weight, "device", "dtype".

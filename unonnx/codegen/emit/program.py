@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from unonnx.codegen.emit.code import code
 from unonnx.codegen.emit.instances import Instance, Kind
 from unonnx.codegen.emit.precision import halved_weights
 from unonnx.codegen.emit.roles import find_roles
@@ -13,6 +12,7 @@ from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import FOLD_LIMIT
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Model, Node, Value
+from unonnx.codegen.source.code import code
 from unonnx.codegen.structure.discovery import discover
 from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Module, outline

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from unonnx.codegen.emit.names import snake_case, unique
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.source.names import snake_case, unique
 
 if TYPE_CHECKING:
     from unonnx.codegen.emit.writer import Writer

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from unonnx.codegen.emit.code import (
+from unonnx.codegen.emit.instances import Instance, Kind
+from unonnx.codegen.source.code import (
     Alike,
     Borrow,
     Code,
@@ -18,8 +19,7 @@ from unonnx.codegen.emit.code import (
     level_of,
     plain_var,
 )
-from unonnx.codegen.emit.instances import Instance, Kind
-from unonnx.codegen.emit.statements import Statement
+from unonnx.codegen.source.statements import Statement
 
 # A marked expression reads OPEN, its number, MIDDLE, the expression, CLOSE.
 OPEN, MIDDLE, CLOSE = "\x01", "\x02", "\x03"

@@ -8,19 +8,19 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, ClassVar
 
 from unonnx.codegen.emit import calls, control
-from unonnx.codegen.emit.code import Code, Size, Var, borrow, code
 from unonnx.codegen.emit.fields import Field, Member, Stored, lay_out
-from unonnx.codegen.emit.inlining import tidy
 from unonnx.codegen.emit.instances import Extra, Instance
-from unonnx.codegen.emit.integers import Integers, IntegerSyntax
-from unonnx.codegen.emit.names import identifier, without_number
 from unonnx.codegen.emit.roles import hint_for
-from unonnx.codegen.emit.statements import Statement
 from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, FunctionName, Node, Value
+from unonnx.codegen.source.code import Code, Size, Var, borrow, code
+from unonnx.codegen.source.inlining import tidy
+from unonnx.codegen.source.integers import Integers, IntegerSyntax
+from unonnx.codegen.source.names import identifier, without_number
+from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.modules import Module
 from unonnx.codegen.structure.reuse import without_passes
 from unonnx.codegen.structure.scoping import is_inside

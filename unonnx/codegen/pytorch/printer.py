@@ -8,17 +8,22 @@ from pathlib import Path
 from ruff import find_ruff_bin
 
 from unonnx.codegen.emit.classes import finish_classes, is_width
-from unonnx.codegen.emit.code import Code, Size, Var, code, joined, text_of
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.fields import Field, Member
 from unonnx.codegen.emit.instances import Kind, Parameter
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
-from unonnx.codegen.emit.statements import Statement, all_statements, ends_by_passing_on, is_else_if
 from unonnx.codegen.emit.stubs import Stub
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.emit.tracing import unmarked
 from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
+from unonnx.codegen.source.code import Code, Size, Var, code, joined, text_of
+from unonnx.codegen.source.statements import (
+    Statement,
+    all_statements,
+    ends_by_passing_on,
+    is_else_if,
+)
 
 _PACKAGE = "unonnx.codegen.pytorch"
 _STANDARD_LIBRARY = ("itertools", "math", "Path")

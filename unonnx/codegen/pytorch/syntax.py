@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unonnx.codegen.emit.code import Alike, Argument, Code, Size, Unless, code, infix, joined
-from unonnx.codegen.emit.integers import IntegerSyntax, Number
-from unonnx.codegen.emit.numbers import float_text
 from unonnx.codegen.emit.support import support_functions
 from unonnx.codegen.ir.dims import Atom
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, DType
+from unonnx.codegen.source.code import Alike, Argument, Code, Size, Unless, code, infix, joined
+from unonnx.codegen.source.integers import IntegerSyntax, Number
+from unonnx.codegen.source.numbers import float_text
 
 IMPORTS = {
     "itertools": "import itertools",

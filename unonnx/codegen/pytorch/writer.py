@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
-from unonnx.codegen.emit.code import Argument, Code, Size, bracketed, code
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.fields import Member, Stored
-from unonnx.codegen.emit.names import identifier
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dims import Dim, Formula
@@ -21,6 +19,8 @@ from unonnx.codegen.pytorch.syntax import (
     literal,
     tuple_of,
 )
+from unonnx.codegen.source.code import Argument, Code, Size, bracketed, code
+from unonnx.codegen.source.names import identifier
 
 
 class TorchWriter(Writer):

@@ -1,9 +1,9 @@
 """What loops need of lists."""
 
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.code import Code, code, variables
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.source.code import Code, code, variables
 
 
 def _is_at_step(node: Node) -> bool:

@@ -2,8 +2,8 @@
 
 import unonnx.codegen.passes.quantized  # noqa: F401  (adds decompositions)
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.code import Code, code
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.source.code import Code, code
 from unonnx.codegen.weights import dtype_code
 
 EMITTERS.rows(

@@ -1,7 +1,6 @@
 """Burn's Lstm and Gru, in one direction or both."""
 
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.code import Code, code
 from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
@@ -10,6 +9,7 @@ from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, gate_rows, is_standard, operands_of
 from unonnx.codegen.passes import recurrent  # noqa: F401  (registers the fall-back)
 from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.source.code import Code, code
 from unonnx.codegen.structure.weights import is_layer
 
 _GATE_NAMES = {

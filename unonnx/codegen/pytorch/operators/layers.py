@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from unonnx.codegen.emit.code import Argument, Code, Unless, code
 from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES, INT64
@@ -11,6 +10,7 @@ from unonnx.codegen.passes import decompose_pools  # noqa: F401  (registers the 
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype
+from unonnx.codegen.source.code import Argument, Code, Unless, code
 
 
 def _apply(

@@ -1,12 +1,12 @@
 """Operators that make tensors or rearrange them."""
 
-from unonnx.codegen.emit.code import Argument, Code, bracketed, code, joined
-from unonnx.codegen.emit.shapes import inserted_axes, merged_axes, swapped_axes
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dtypes import FLOATS, INT64
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.pytorch.syntax import call, literal, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.source.code import Argument, Code, bracketed, code, joined
+from unonnx.codegen.source.shapes import inserted_axes, merged_axes, swapped_axes
 
 
 def axis_text(axis: int, x: Value) -> int:

@@ -1,9 +1,9 @@
 """Quantisation. Each operator is the support function of the same name."""
 
 import unonnx.codegen.passes.quantized  # noqa: F401  (adds decompositions)
-from unonnx.codegen.emit.code import Code, code
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.source.code import Code, code
 
 EMITTERS.rows({"dequantize": "{} * {} + {}"}, when=lambda node: node.inputs[3])
 EMITTERS.rows({"dequantize": "{} * {}"}, when=lambda node: node.inputs[2] is None)

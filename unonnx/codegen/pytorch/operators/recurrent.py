@@ -1,6 +1,5 @@
 """nn.LSTM, nn.GRU and nn.RNN."""
 
-from unonnx.codegen.emit.code import Argument, Code, code
 from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
@@ -17,6 +16,7 @@ from unonnx.codegen.passes import recurrent  # noqa: F401  (registers the fall-b
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype
+from unonnx.codegen.source.code import Argument, Code, code
 from unonnx.codegen.structure.weights import is_layer
 
 _GATE_ORDER = {"lstm": "ifco", "gru": "rzh", "rnn": "h"}

@@ -1,6 +1,5 @@
 """Operators that combine elements along axes."""
 
-from unonnx.codegen.emit.code import Code, code
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
@@ -8,6 +7,7 @@ from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.operators.layout import axis_text
 from unonnx.codegen.pytorch.syntax import call, dtype_name, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.source.code import Code, code
 
 _METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
 _BOOL_METHODS = {"reduce_max": "any", "reduce_min": "all"}

@@ -1,6 +1,5 @@
 """Operators on images and signals."""
 
-from unonnx.codegen.emit.code import Argument, Code, code
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes import decompose_images  # noqa: F401  (registers the fall-backs)
@@ -8,6 +7,7 @@ from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.pytorch.operators.layout import axis_text
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.source.code import Argument, Code, code
 
 _PREFIXES = {3: "", 4: "bi", 5: "tri"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from unonnx.codegen.emit.code import Code, Var, plain_var, variables
+from unonnx.codegen.source.code import Code, Var, plain_var, variables
 
 
 @dataclass(eq=False)

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Collection, Container, Iterator
 from itertools import count
 
-from unonnx.codegen.emit.code import Var
-from unonnx.codegen.emit.statements import Statement
 from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.source.code import Var
+from unonnx.codegen.source.statements import Statement
 
 _LONGEST = 40
 

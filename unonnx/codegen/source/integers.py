@@ -5,9 +5,9 @@ from collections import ChainMap
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unonnx.codegen.emit.code import Code, Var, code, infix
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom, Dim
+from unonnx.codegen.source.code import Code, Var, code, infix
 
 _CONDITIONS = ("==", ">=", "and")
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import accumulate
 
-from unonnx.codegen.emit.code import Code, Size, Var, code, plain_var, walk
-from unonnx.codegen.emit.statements import Statement, all_statements, mark_lifetimes
+from unonnx.codegen.source.code import Code, Size, Var, code, plain_var, walk
+from unonnx.codegen.source.statements import Statement, all_statements, mark_lifetimes
 
 _WIDTH = 76
 _DEPTH = 3

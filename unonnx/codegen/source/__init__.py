@@ -1,0 +1,1 @@
+"""Source code as data: expressions, statements, inlining and names, for either language."""

@@ -174,6 +174,14 @@ class CustomFunction(BaseModel):
     line: int
 
 
+class Condition(BaseModel):
+    """What the bundle needs of its inputs, though the original doesn't. It raises for others."""
+
+    node: str
+    operator: str
+    needs: str
+
+
 class HalfPrecision(BaseModel):
     """What storing weights as float16 saves, and the worst error of an output with them."""
 
@@ -205,6 +213,7 @@ class Report(BaseModel):
     files: dict[str, str] = Field(default={}, description="Each file's SHA-256, as generated.")
     structure: ModuleOutline | None = None
     custom_functions: list[CustomFunction] = []
+    conditions: list[Condition] = []
     half_precision: HalfPrecision | None = Field(
         default=None, description="Null unless some weights are stored as float16."
     )

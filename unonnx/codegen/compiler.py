@@ -17,6 +17,7 @@ from unonnx.codegen.frontend.importer import Importer
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
 from unonnx.codegen.ir.graph import Model, Unsupported, Value
+from unonnx.codegen.ir.ops.control import UNSUPPORTED_INPUT
 from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.passes import fusion, tidy
 from unonnx.codegen.passes.cleanup import drop_dead_nodes, merge_repeats
@@ -29,7 +30,7 @@ from unonnx.codegen.structure.scoping import settle_scopes
 from unonnx.codegen.weights import write_weights
 from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Options, Target
-from unonnx.report import CustomFunction, HalfPrecision, ModuleOutline
+from unonnx.report import Condition, CustomFunction, HalfPrecision, ModuleOutline
 
 BACK_ENDS = {"pytorch": pytorch, "burn": burn}
 _MAX_ROUNDS = 10
@@ -47,6 +48,8 @@ class Generated:
     half_precision: HalfPrecision | None
     # The SHA-256 of the weights, by the name of their file.
     digests: dict[str, str]
+    conditions: list[Condition]
+    notes: list[str]
 
 
 def generate(
@@ -59,6 +62,7 @@ def generate(
         if options.dump_graph:
             (out / "graph.txt").write_text(graph_text(graph), "utf-8", newline="\n")
         after = Counter(node.op for node in graph.body.walk())
+        conditions = _conditions(graph)
         program = Program(graph, BACK_ENDS[target].WRITER, options)
         source = BACK_ENDS[target].write_bundle(program, out)
         digests = write_weights(out, target, program.tensors, program.halved)
@@ -75,7 +79,18 @@ def generate(
         custom_functions=outline.custom_functions(),
         half_precision=halved if program.halved else None,
         digests=digests,
+        conditions=conditions,
+        notes=[],
     )
+
+
+def _conditions(model: Model) -> list[Condition]:
+    found = dict.fromkeys(
+        (node.origin.name, node.origin.operator, message.removeprefix(UNSUPPORTED_INPUT))
+        for node in model.body.walk()
+        if node.op == "require" and (message := node.attrs["message"]).startswith(UNSUPPORTED_INPUT)
+    )
+    return [Condition(node=node, operator=operator, needs=needs) for node, operator, needs in found]
 
 
 def _elements(values: Collection[Value]) -> int:

@@ -35,6 +35,8 @@ def generate_bundle(
     report.files = generated.digests
     report.structure = generated.structure
     report.half_precision = generated.half_precision
+    report.conditions = generated.conditions
+    report.notes += generated.notes
     if options.precision == "half" and not generated.half_precision:
         report.notes.append(
             "Half precision changed nothing: the model has float16 tensors already, "

@@ -14,6 +14,9 @@ from unonnx.codegen.ir.graph import Block, Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops.indexing import read_int
 from unonnx.codegen.ir.ops.layout import axis_of, full, with_size
 
+# How a bundle's error begins when it declines an input that the original takes.
+UNSUPPORTED_INPUT = "unsupported input: "
+
 Branch = Callable[[], Sequence[Value]]
 LoopBody = Callable[[Dim, list[Value]], Sequence[Value]]
 
@@ -109,6 +112,11 @@ def require(condition: Dim, message: str) -> None:
         raise Invalid(message)
     if isinstance(condition, Formula):
         add_node("require", [], [], condition=condition, message=message)
+
+
+def support_only(condition: Dim, needed: str) -> None:
+    """As `require`, where the file allows the other inputs too and the target can't follow."""
+    require(condition, f"{UNSUPPORTED_INPUT}{needed}")
 
 
 def loop(

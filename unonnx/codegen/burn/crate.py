@@ -13,6 +13,7 @@ from unonnx.codegen.emit.classes import finish_classes
 from unonnx.codegen.emit.instances import Parameter
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.readme import readme
+from unonnx.codegen.ir.graph import Port
 from unonnx.codegen.source.code import Code, Size, code, joined
 from unonnx.codegen.weights import dtype_code
 
@@ -69,18 +70,14 @@ def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
 
 
 def _example(program: Program) -> str:
-    model, body = program.model, program.model.body
-    arguments = [
-        f"inputs.read({string_literal(name)}, Dtype::{dtype_code(value.dtype)}, {value.rank})?"
-        for name, value in zip(model.input_names, body.inputs, strict=True)
-    ]
+    model = program.model
+    arguments = [f"inputs.read({string_literal(p.name)}, {_type(p)})?" for p in model.inputs]
     # A file holds each name once, though a graph may list an output twice.
-    positions = {name: at for at, name in enumerate(model.output_names)}
-    outputs = [
-        f"output({string_literal(name)}, outputs{f'.{at}' if len(body.outputs) > 1 else ''}, "
-        f"Dtype::{dtype_code(body.outputs[at].dtype)}, {body.outputs[at].rank})"
-        for name, at in positions.items()
-    ]
+    results = {
+        port.name: f"outputs{f'.{at}' if len(model.outputs) > 1 else ''}, {_type(port)}"
+        for at, port in enumerate(model.outputs)
+    }
+    outputs = [f"output({string_literal(name)}, {result})" for name, result in results.items()]
     return Template((_TEMPLATE / "run.rs").read_text("utf-8")).substitute(
         imports=load_imports(program),
         load=load_call(program),
@@ -88,6 +85,10 @@ def _example(program: Program) -> str:
         arguments=", ".join(arguments),
         outputs=", ".join(outputs),
     )
+
+
+def _type(port: Port) -> str:
+    return f"Dtype::{dtype_code(port.dtype)}, {port.rank}"
 
 
 def _formatted(source: str, crate: Path) -> str:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from unonnx.codegen.emit.control import append, empty_list, mutable
 from unonnx.codegen.emit.fields import Field, Member
 from unonnx.codegen.emit.instances import Extra, Instance
-from unonnx.codegen.frontend.scopes import SEQUENTIAL
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.scopes import SEQUENTIAL
 from unonnx.codegen.source.code import Code, Var, code, joined
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.loops import EACH, SHARED, Repeat
-from unonnx.codegen.structure.reuse import Pass
 
 if TYPE_CHECKING:
     from unonnx.codegen.emit.writer import Writer
@@ -27,8 +26,8 @@ def _extra(w: Writer, extra: Extra) -> Code:
 
 def _member(w: Writer, call: Node, child: Instance) -> Member:
     scope = call.origin.scope
-    for member in w.members if isinstance(scope[-1], Pass) else ():
-        is_same = member.child and member.child.module.scope[:-1] == scope[:-1]
+    for member in w.members if scope.is_pass else ():
+        is_same = member.child and member.child.module.scope.parent == scope.parent
         if is_same and member.recipe() == (child.kind, child.sizes):
             return member
     build = code(w.templates["construct"], child.kind.reference, child.arguments)
@@ -107,14 +106,14 @@ def _repeat(w: Writer, node: Node) -> None:
 def _is_sequential(w: Writer, repeat: Repeat, children: list[Instance]) -> bool:
     """Unlike modules that the original ran as an nn.Sequential, and that are all it holds."""
     scope = repeat.calls[0].origin.scope
-    if w.program.model.class_names.get(scope[:-1]) != SEQUENTIAL or scope[-1] != "0":
+    if w.program.model.class_names.get(scope.parent) != SEQUENTIAL or scope.name != "0":
         return False
     is_plain = repeat.wiring == [0] and repeat.results == [(0, False)] and not children[0].extras
     is_mixed = len({child.kind for child in children}) > 1
-    calls = [n for n in w.module.body.walk() if n.origin.scope[: len(scope) - 1] == scope[:-1]]
+    calls = [n for n in w.module.body.walk() if n.origin.scope.is_inside(scope.parent)]
     has_others = any(n.op == "call" or w.owns(n) for n in calls)
     loops = [n.attrs["repeat"] for n in w.module.body.walk() if n.op == "repeat"]
-    is_only = sum(other.calls[0].origin.scope[:-1] == scope[:-1] for other in loops) == 1
+    is_only = sum(other.calls[0].origin.scope.parent == scope.parent for other in loops) == 1
     return is_plain and is_mixed and is_only and not has_others and len(children[0].results) == 1
 
 

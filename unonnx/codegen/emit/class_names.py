@@ -6,11 +6,9 @@ from itertools import count
 
 from unonnx.codegen.emit.instances import Kind
 from unonnx.codegen.emit.program import Program
-from unonnx.codegen.frontend.scopes import SEQUENTIAL
-from unonnx.codegen.ir.graph import FunctionName, Path
+from unonnx.codegen.ir.scopes import SEQUENTIAL, Scope
 from unonnx.codegen.source.code import code
 from unonnx.codegen.source.names import pascal_case, snake_case, without_number
-from unonnx.codegen.structure.reuse import without_passes
 from unonnx.codegen.structure.titles import ACTIVATIONS, quantized_title, title_of
 
 # The names of lists that say nothing about their items.
@@ -35,27 +33,27 @@ def name_kinds(program: Program, reserved: Collection[str]) -> None:
 def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator[str]:
     """Names for a class, best first."""
     first = kind.instances[0]
-    scopes = [without_passes(instance.module.scope) for instance in kind.instances]
+    scopes = [instance.module.scope.without_passes() for instance in kind.instances]
     scope, nodes = scopes[0], first.module.body.nodes
     words = _words(scope)
     own, parent = words[-1] if words else "", words[-2] if len(words) > 1 else ""
-    if scope[-1].isdecimal():
+    if scope.is_item:
         is_telling = len(own) > 2 and own.replace("_", "").isalpha() and own not in _VAGUE
         own = own.removesuffix("s") if is_telling else title_of(nodes)
-    elif len({other[-1] for other in scopes}) > 1:
+    elif len({other.name for other in scopes}) > 1:
         own = own.rstrip("0123456789")
     recorded = program.model.class_names
     known = Counter(recorded.get(other, "").removeprefix(SEQUENTIAL) for other in scopes)
     title = first.module.title or known.most_common(1)[0][0]
     title = title or (f"self_{parent}" if own == "self" else own)
-    if not first.is_function and not isinstance(scope[-1], FunctionName):
+    if not first.is_function and not scope.is_function:
         title = quantized_title(nodes) or title
-    if first.is_function and parent and not isinstance(scope[-1], FunctionName):
+    if first.is_function and parent and not scope.is_function:
         title = f"{parent}_{title}"
     title = "backbone" if title.lower() == "model" else title
     twin = by_title.setdefault(title, kind)
     yield title
-    if isinstance(scope[-1], FunctionName):
+    if scope.is_function:
         if twin is kind:
             yield f"apply_{title}"
     else:
@@ -70,8 +68,8 @@ def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator
     yield from (f"{title}_{number}" for number in count(2))
 
 
-def _words(scope: Path) -> list[str]:
-    return [without_number(part.partition("#")[0]) for part in scope if not part.isdecimal()]
+def _words(scope: Scope) -> list[str]:
+    return [without_number(part) for part in scope.labels() if not part.isdecimal()]
 
 
 def _traits(kind: Kind) -> list[str]:

@@ -24,17 +24,16 @@ def _size(size: Dim, label: str = "") -> str:
 
 
 def type_text(value: Value, labels: Sequence[str] = ()) -> str:
-    labels = labels if len(labels) == value.rank else [""] * value.rank
+    labels = labels or [""] * value.rank
     return f"{value.dtype} [{', '.join(map(_size, value.shape, labels))}]"
 
 
 def signature(program: Program) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     """The name and type of each input of `forward`, and of each output."""
-    model = program.model
     inputs = [(var.name, type_text(var.value)) for var in program.top.parameters if var.value]
-    outputs = zip(model.output_names, model.body.outputs, model.output_labels, strict=True)
     return inputs, [
-        (snake_case(name, "output"), type_text(v, labels)) for name, v, labels in outputs
+        (snake_case(port.name, "output"), type_text(value, port.axis_names))
+        for port, value in program.model.output_values()
     ]
 
 

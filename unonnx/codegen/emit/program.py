@@ -17,7 +17,6 @@ from unonnx.codegen.structure.discovery import discover
 from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Module, outline
 from unonnx.codegen.structure.ordering import order_for_reading
-from unonnx.codegen.structure.reuse import Pass, is_later_pass, without_passes
 from unonnx.codegen.structure.weights import is_layer, layer_key, trainable_weights, weights_of
 from unonnx.options import Options
 
@@ -30,7 +29,7 @@ class Program:
         self.model, self.writer, self.options = model, writer, options
         self.stubs: list[Stub] = []
         self.roles = find_roles(model)
-        self.boundary_names = {*model.input_names, *model.output_names}
+        self.boundary_names = {port.name for port in (*model.inputs, *model.outputs)}
         self.trainable = trainable_weights(model.body)
         floats = {v.dtype for v in self.trainable or model.body.inputs if v.dtype in FLOATS}
         # The float type that follows the model when that is cast as a whole, if there is just one.
@@ -75,8 +74,8 @@ class Program:
         if value not in self._holders:
             return False
         above = self._lineage[self._holders[value]]
-        is_twin = is_later_pass(module.scope) and any(
-            without_passes(other.scope) == without_passes(module.scope) for other in above
+        is_twin = module.scope.in_later_pass and any(
+            other.scope.without_passes() == module.scope.without_passes() for other in above
         )
         return module not in above and not is_twin
 
@@ -91,7 +90,7 @@ class Program:
                     visit(node.attrs["module"], self._lineage[module])
                     continue
                 self.layers.update([node] if is_layer(node) else [])
-                if is_later_pass(module.scope):
+                if module.scope.in_later_pass:
                     continue  # The first pass stands for them all.
                 slots = Counter(weights_of(node) if is_layer(node) else ())
                 for value in (*node.operands, *(v for b in node.blocks for v in b.outputs)):
@@ -115,7 +114,7 @@ class Program:
             layer_key(n) for uses in tied.values() for n, _ in uses if n and n not in self.layers
         }
         self.layers -= {
-            n for n in self.layers if is_later_pass(n.origin.scope) and layer_key(n) in functional
+            n for n in self.layers if n.origin.scope.in_later_pass and layer_key(n) in functional
         }
         # A weight is also tied if a layer that repeats it had to give up its other weights.
         for value, uses in users.items():
@@ -158,18 +157,15 @@ class Program:
     def _is_next(self, previous: Node, call: Node) -> bool:
         a, b = previous.origin.scope, call.origin.scope
         first, second = (self.instances[node.attrs["module"]] for node in (previous, call))
-        are_items = all(scope[-1].isascii() and scope[-1].isdecimal() for scope in (a, b))
+        are_items = all(scope.is_item and scope.name.isascii() for scope in (a, b))
         return (
             are_items
-            and a[:-1] == b[:-1]
-            and int(b[-1]) == int(a[-1]) + 1
+            and a.parent == b.parent
+            and int(b.name) == int(a.name) + 1
             and not (first.is_function or second.is_function)
             and first.extras == second.extras
             and (self.writer.mixes_types or first.kind is second.kind)
-            and (
-                not isinstance(a[-1], Pass)
-                or (first.kind, first.sizes) == (second.kind, second.sizes)
-            )
+            and (not a.is_pass or (first.kind, first.sizes) == (second.kind, second.sizes))
         )
 
 

@@ -6,6 +6,7 @@ from string import Template
 
 from unonnx.codegen.emit.describe import signature
 from unonnx.codegen.emit.program import Program
+from unonnx.codegen.ir.graph import Port
 
 
 def _code_span(name: str) -> str:
@@ -16,10 +17,10 @@ def _code_span(name: str) -> str:
     return f"`{text}`"
 
 
-def _table(entries: list[tuple[str, str]], onnx_names: list[str]) -> str:
+def _table(entries: list[tuple[str, str]], ports: list[Port]) -> str:
     rows = [
-        f"| `{name}` | {_code_span(original)} | `{text}` |"
-        for (name, text), original in zip(entries, onnx_names, strict=True)
+        f"| `{name}` | {_code_span(port.name)} | `{text}` |"
+        for (name, text), port in zip(entries, ports, strict=True)
     ]
     return (
         "\n".join(["| Name | ONNX name | Type |", "| --- | --- | --- |", *rows])
@@ -37,7 +38,7 @@ def readme(program: Program, package: str, **fields: str) -> str:
     return template.substitute(
         fields,
         stubs=stubs and f"\n## Functions to fill in\n\nThe model won't run without:\n\n{stubs}",
-        inputs=_table(inputs, program.model.input_names),
-        outputs=_table(outputs, program.model.output_names),
+        inputs=_table(inputs, program.model.inputs),
+        outputs=_table(outputs, program.model.outputs),
         arguments=arguments if len(arguments) < 70 else "...",
     )

@@ -47,11 +47,9 @@ class Role(NamedTuple):
 
 
 def find_roles(model: Model) -> dict[Value, Role]:
-    roles = {
-        value: Role(name) for value, name in zip(model.body.inputs, model.input_names, strict=True)
-    }
-    for value, name in zip(model.body.outputs, model.output_names, strict=True):
-        roles.setdefault(value, Role(name))
+    roles: dict[Value, Role] = {}
+    for port, value in (*model.input_values(), *model.output_values()):
+        roles.setdefault(value, Role(port.name))
     for node in model.body.walk():
         if node.op == "dynamic_quantize":
             for value, name in zip(node.outputs, ("codes", "scale", "zero_point"), strict=True):

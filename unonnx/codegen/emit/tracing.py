@@ -81,7 +81,7 @@ def _probe(targets: list[Var], is_conditional: bool, instance: Instance) -> Prob
     origin = targets[0].origin
     assert origin
     names = tuple(v.value.name if v.value and not v.value.is_list else "" for v in targets)
-    scope = tuple(part.partition("#")[0] for part in origin.scope or instance.module.scope)
+    scope = tuple((origin.scope or instance.module.scope).labels())
     return Probe(names, origin.name, origin.operator, scope, origin.fusions, is_conditional)
 
 

@@ -11,19 +11,17 @@ from unonnx.codegen.emit import calls, control
 from unonnx.codegen.emit.fields import Field, Member, Stored, lay_out
 from unonnx.codegen.emit.instances import Extra, Instance
 from unonnx.codegen.emit.roles import hint_for
-from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
-from unonnx.codegen.ir.graph import Block, FunctionName, Node, Value
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.source.code import Code, Size, Var, borrow, code
 from unonnx.codegen.source.inlining import tidy
 from unonnx.codegen.source.integers import Integers, IntegerSyntax
 from unonnx.codegen.source.names import identifier, without_number
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.modules import Module
-from unonnx.codegen.structure.reuse import without_passes
-from unonnx.codegen.structure.scoping import is_inside
 from unonnx.codegen.structure.weights import layer_key
 
 if TYPE_CHECKING:
@@ -162,9 +160,7 @@ class Writer(ABC):
 
     def place(self, node: Node, fallback: str, is_layer: bool = False) -> tuple[str, int | None]:
         """The name of the field for a layer or call, and its index if that field is a list."""
-        scope, own = node.origin.scope, self.module.scope
-        parts = list(without_passes(scope[len(own) :])) if is_inside(scope, own) else []
-        parts = [p.partition("#")[0] if isinstance(p, FunctionName) else p for p in parts]
+        parts = node.origin.scope.below(self.module.scope).without_passes().labels()
         if parts and parts[-1].isascii() and parts[-1].isdecimal() and len(parts[-1]) < 6:
             if len(parts) > 1 or not is_layer:
                 return self.field_name("_".join(parts[:-1]) or "layers"), int(parts[-1])
@@ -286,7 +282,7 @@ class Writer(ABC):
 
     def _tensor_name(self, value: Value) -> str:
         assert value.constant
-        name, own = value.constant.name, ".".join(without_passes(self.module.scope))
+        name, own = value.constant.name, ".".join(self.module.scope.without_passes())
         fallback = "weight" if value in self.program.trainable else "table"
         if own and name.startswith(f"{own}."):
             return self.field_name(name.removeprefix(f"{own}."))

@@ -4,7 +4,7 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path as FilePath
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -15,16 +15,18 @@ from unonnx.codegen.frontend.branching import Diverges
 from unonnx.codegen.frontend.custom import call_stub, is_custom
 from unonnx.codegen.frontend.forking import Finish, Fork
 from unonnx.codegen.frontend.functions import attributes_of, standard_body
-from unonnx.codegen.frontend.inputs import declared_rank, declared_value, settle_ranks
+from unonnx.codegen.frontend.inputs import declared_rank, declared_value, port_of, settle_ranks
 from unonnx.codegen.frontend.loading import domain_of, model_nodes, opsets_of
 from unonnx.codegen.frontend.ordering import node_name, running_order
 from unonnx.codegen.frontend.registry import OPERATORS, Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
 from unonnx.codegen.frontend.survey import check_names, unsupported_nodes
-from unonnx.codegen.frontend.tensors import dense_tensor, is_parameter_name, stored_value
+from unonnx.codegen.frontend.tensors import dense_tensor, stored_value
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import building, cursor
-from unonnx.codegen.ir.graph import Block, Invalid, Model, Origin, Path, Unsupported, Value
+from unonnx.codegen.ir.graph import Block, Invalid, Model, Origin, Unsupported, Value
+from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Options
 
@@ -45,7 +47,7 @@ class Frame:
 
     values: ChainMap[str, Item | Unsupported | Blocked]
     opsets: dict[str, int]
-    scope: Path = ()
+    scope: Scope = ROOT
     attributes: dict[str, AttributeProto] = field(default_factory=dict)
     # The body of a standard operator is not in the user's file, so its nodes are not named.
     is_standard: bool = False
@@ -79,7 +81,7 @@ class Body:
 
 
 class Importer:
-    def __init__(self, proto: onnx.ModelProto, folder: FilePath, options: Options) -> None:
+    def __init__(self, proto: onnx.ModelProto, folder: Path, options: Options) -> None:
         self.proto, self.folder, self.options = proto, folder, options
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.uses = Counter(name for node in model_nodes(proto) for name in node.input)
@@ -93,9 +95,9 @@ class Importer:
         self.blockers: dict[Blocker, None] = {}
         # The innermost node that an error came from.
         self.culprits: dict[Unsupported, Blocker] = {}
-        self.class_names: dict[Path, str] = {}
+        self.class_names: dict[Scope, str] = {}
         # The calls of each function from each scope, by the names of their results.
-        self.calls: dict[Path, dict[tuple[str, ...], int]] = defaultdict(dict)
+        self.calls: dict[Scope, dict[tuple[str, ...], int]] = defaultdict(dict)
         # How many subgraphs and forks are open, and how many there have been.
         self.nesting = self.open_forks = self.bodies = self.forks = 0
 
@@ -120,8 +122,11 @@ class Importer:
         if self.blockers:
             others = unsupported_nodes(self.proto, self.options.allow_custom_ops)
             raise ConversionError(self.blockers | dict.fromkeys(others))
-        labels = [[axis.dim_param for axis in o.type.tensor_type.shape.dim] for o in graph.output]
-        return Model(body, list(self.inputs), names, labels, self.class_names)
+        inputs = [*map(port_of, self.inputs, self.inputs.values(), body.inputs)]
+        outputs = [
+            port_of(o.name, o.type, v) for o, v in zip(graph.output, body.outputs, strict=True)
+        ]
+        return Model(body, inputs, outputs, self.class_names)
 
     def _input_values(self) -> dict[str, Value | Blocked]:
         unranked = [name for name, kind in self.inputs.items() if declared_rank(kind) is None]
@@ -198,7 +203,7 @@ class Importer:
             while done < len(nodes):
                 node, done = nodes[done], done + 1
                 if not frame.is_standard:
-                    scope = frame.scope + scope_of(node, self.class_names)
+                    scope = frame.scope.child(*scope_of(node, self.class_names))
                     at.origin = Origin(node_name(node), node.op_type, scope or outer.scope)
                 try:
                     self._run_node(node, frame)
@@ -305,7 +310,7 @@ class Importer:
             return self._call_operator(OPERATORS[domain, node.op_type], node, attributes, frame)
         inputs = [self._look_up(name, frame) for name in node.input]
         body, attributes = standard_body(node, attributes, inputs, domain, frame.opsets[domain])
-        inner = Frame(ChainMap(), frame.opsets | opsets_of(body), (), attributes, True)
+        inner = Frame(ChainMap(), frame.opsets | opsets_of(body), ROOT, attributes, True)
         if len(body.node) < 8:
             return self._call(body, inputs, node, inner)
         with ops.function(node.op_type):
@@ -322,9 +327,9 @@ class Importer:
         scope = cursor().origin.scope
         if scope == frame.scope:  # The node's name gives the call no module of its own.
             # A loop's body may be translated several times, and its calls keep their numbers.
-            calls = self.calls[(*scope, function.name)]
+            calls = self.calls[scope.child(function.name)]
             number = calls.setdefault(tuple(node.output), len(calls) + 1)
-            scope = (*scope, function.name + (f"_{number}" if number > 1 else ""))
+            scope = scope.child(function.name + (f"_{number}" if number > 1 else ""))
         self.class_names.setdefault(scope, function.name)
         opsets = frame.opsets | opsets_of(function)
         inner = Frame(ChainMap(), opsets, scope, defaults | attributes)

@@ -9,7 +9,7 @@ import onnx
 
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.graph import Unsupported, Value
+from unonnx.codegen.ir.graph import Port, Unsupported, Value
 
 # What exporters write for an axis that they know nothing about.
 _NO_NAME = re.compile(r"\?|-1|None|unk|N/A|")
@@ -41,6 +41,10 @@ def declared_value(name: str, declared: onnx.TypeProto, rank: int | None = None)
         for axis in tensor.shape.dim
     )
     return Value(dtype, shape, name=name)
+
+
+def port_of(name: str, declared: onnx.TypeProto, value: Value) -> Port:
+    return Port.of(name, value, [axis.dim_param for axis in declared.tensor_type.shape.dim])
 
 
 def settle_ranks(names: Sequence[str], fits: Callable[[dict[str, int]], bool]) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """The tensors stored in a model, in the file itself or beside it."""
 
 import math
-import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -13,9 +12,7 @@ from onnx import TensorProto, numpy_helper
 from unonnx.codegen.ir.builder import FOLD_LIMIT
 from unonnx.codegen.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, SUPPORTED, Array, DType
 from unonnx.codegen.ir.graph import Constant, Invalid, Unsupported, Value
-
-# How exporters name a module's parameter, as against a number that its code holds.
-_PARAMETER_NAME = re.compile(r"[\w.]+\.[A-Za-z_]+")
+from unonnx.codegen.ir.naming import is_parameter_name
 
 # Types that no target has, each with its bits and a type that holds all its values. Unsigned ones
 # become signed too, so that uint8 still means bytes to the operators that unpack those.
@@ -127,10 +124,6 @@ def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bo
     is_weight = is_trained and (size > 1 or is_parameter_name(name))
     constant = Constant(cache(load) if size <= FOLD_LIMIT else load, name, is_weight)
     return Value(dtype, shape, constant=constant)
-
-
-def is_parameter_name(name: str) -> bool:
-    return _PARAMETER_NAME.fullmatch(name) is not None
 
 
 def dense_tensor(sparse: onnx.SparseTensorProto, folder: Path) -> TensorProto:

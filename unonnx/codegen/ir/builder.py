@@ -11,7 +11,8 @@ import numpy as np
 
 from unonnx.codegen.ir.dims import Dim, Shape
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
-from unonnx.codegen.ir.graph import Block, Constant, FunctionName, Invalid, Node, Origin, Value
+from unonnx.codegen.ir.graph import Block, Constant, Invalid, Node, Origin, Value
+from unonnx.codegen.ir.scopes import FunctionName
 
 # Folding may make a constant this large, in elements, out of smaller ones.
 FOLD_LIMIT = 4096
@@ -54,9 +55,8 @@ def function(name: str) -> Iterator[None]:
     """Print the nodes made inside as a call to a function of this name."""
     at = cursor()
     outer = at.origin
-    # The suffix keeps two calls in one module apart.
     segment = FunctionName(f"{name}#{next(_calls)}")
-    at.origin = replace(outer, scope=(*outer.scope, segment))
+    at.origin = replace(outer, scope=outer.scope.child(segment))
     try:
         yield
     finally:

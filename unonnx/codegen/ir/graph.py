@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import Array, DType
-
-Path: TypeAlias = tuple[str, ...]
+from unonnx.codegen.ir.scopes import ROOT, Scope
 
 
 class Unsupported(Exception):
@@ -27,13 +26,9 @@ class Origin:
 
     name: str = ""
     operator: str = ""
-    scope: Path = ()
+    scope: Scope = ROOT
     # The names of the fusion rules that made it.
     fusions: tuple[str, ...] = ()
-
-
-class FunctionName(str):
-    """A scope that is a named function, and so is kept although it holds no weights."""
 
 
 @dataclass(eq=False, slots=True)
@@ -240,14 +235,39 @@ def new_symbols(node: Node) -> list[Atom]:
     return [*fresh, *(a for size in node.attrs.get("defines", ()) for a in dims.atoms(size))]
 
 
+@dataclass(frozen=True)
+class Port:
+    """An input or output, as the model's caller sees it. No pass changes it.
+
+    It isn't a value: passes replace those, and one value may be several outputs.
+    """
+
+    name: str
+    dtype: DType
+    # What the file calls each axis, or "".
+    axis_names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, value: Value, axis_names: Sequence[str] = ()) -> Port:
+        """Names that are declared for another rank are stale, and left out."""
+        names = axis_names if len(axis_names) == value.rank else [""] * value.rank
+        return cls(name, value.dtype, tuple(names))
+
+    @property
+    def rank(self) -> int:
+        return len(self.axis_names)
+
+
 @dataclass(eq=False)
 class Model:
-    """A whole model. The names are the file's, since one value may be several outputs."""
-
     body: Block
-    input_names: list[str]
-    output_names: list[str]
-    # The axis names that the file declares for its outputs.
-    output_labels: list[list[str]]
+    inputs: list[Port]
+    outputs: list[Port]
     # The classes of the original modules, where the exporter recorded them.
-    class_names: dict[Path, str]
+    class_names: dict[Scope, str]
+
+    def input_values(self) -> Iterator[tuple[Port, Value]]:
+        return zip(self.inputs, self.body.inputs, strict=True)
+
+    def output_values(self) -> Iterator[tuple[Port, Value]]:
+        return zip(self.outputs, self.body.outputs, strict=True)

@@ -4,17 +4,18 @@ import re
 from dataclasses import replace
 
 from unonnx.codegen.ir.builder import cursor
-from unonnx.codegen.ir.graph import Node, Path
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by
 
 _FUSED = ("Attention", "QAttention", "MultiHeadAttention")
 _ATTENTION_MODULE = re.compile(r"attn|attention", re.IGNORECASE)
 
 
-def _home(projection: Path) -> Path:
+def _home(projection: Scope) -> Scope:
     """The attention module around an output projection."""
     ends = [end for end, part in enumerate(projection, 1) if _ATTENTION_MODULE.search(part)]
-    return projection[: ends[-1]] if ends else projection[:-1]
+    return projection.prefix(ends[-1]) if ends else projection.parent
 
 
 def attention_beside_projection(node: Node) -> Replacement:
@@ -27,7 +28,7 @@ def attention_beside_projection(node: Node) -> Replacement:
         name = source.origin.name
         for other in cursor().block.nodes:
             if other.origin.name == name:
-                other.origin = replace(other.origin, scope=home + other.origin.scope)
+                other.origin = replace(other.origin, scope=home.child(*other.origin.scope))
     return None
 
 

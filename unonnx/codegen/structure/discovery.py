@@ -5,7 +5,8 @@ from collections.abc import Hashable
 from itertools import accumulate, pairwise
 
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.structure.modules import Dependencies, Module, within
 from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.stages import LONG, is_list_item, length, shorten, widths
@@ -26,7 +27,7 @@ def discover(module: Module) -> None:
 
 
 def _discover_block(
-    block: Block, scope: Path, size_outputs: list[Dim], may_repeat: bool = True
+    block: Block, scope: Scope, size_outputs: list[Dim], may_repeat: bool = True
 ) -> None:
     holders = [node for node in block.nodes if is_layer(node) or node.op == "call"]
     named = [node for node in holders if _has_weights(node) and node.origin.scope != scope]
@@ -95,7 +96,7 @@ def _open_up(piece: list[Node], links: Dependencies, ignored: set[Value]) -> lis
     return [piece]
 
 
-def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None:
+def _extract_repeats(block: Block, scope: Scope, size_outputs: list[Dim]) -> None:
     links = Dependencies(block, size_outputs)
     side = _side_work(block, links)
     aside = set(side)
@@ -120,13 +121,13 @@ def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None
         label for at, (period, count) in runs.items() for label in labels[at : at + period]
     )
 
-    def wrapped(at: int, parent: Path, names: Counter[str]) -> list[Node]:
+    def wrapped(at: int, parent: Scope, names: Counter[str]) -> list[Node]:
         """A piece as a call, if it is worth a class: one that also occurs elsewhere."""
         piece, places = pieces[at], often[labels[at]] if parent == scope else _places(at)
         if places < 2 or len(piece) < _MIN_BLOCK or not any(map(_has_weights, piece)):
             return piece
         title = title_of(piece)
-        return [_call(piece, (*parent, _numbered(_field_for(title), names)), title, links)]
+        return [_call(piece, parent.child(_numbered(_field_for(title), names)), title, links)]
 
     def _places(at: int) -> int:
         label = labels[at]
@@ -143,7 +144,7 @@ def _extract_repeats(block: Block, scope: Path, size_outputs: list[Dim]) -> None
             continue
         name = _numbered("blocks", names)
         for index in range(count):
-            path, inner_names = (*scope, name, str(index)), Counter[str]()
+            path, inner_names = scope.child(name, str(index)), Counter[str]()
             members = [node for piece in pieces[at : at + period] for node in piece]
             call = _call(members, path, title_of(members), links)
             if period > 1:
@@ -167,10 +168,10 @@ def _field_for(title: str) -> str:
     return {"attention_block": "attention", "squeeze_excite": "excite"}.get(title, "block")
 
 
-def _call(nodes: list[Node], path: Path, title: str, links: Dependencies) -> Node:
+def _call(nodes: list[Node], path: Scope, title: str, links: Dependencies) -> Node:
     for node in nodes:  # Every instance of a class has the same field names.
-        name = node.origin.scope[-1:] if node.op == "call" else ()
-        move(node, path + name if name and isinstance(name[0], FunctionName) else path)
+        own = node.origin.scope
+        move(node, path.child(own.name) if node.op == "call" and own.is_function else path)
     return links.call(nodes, path, title)
 
 

@@ -13,17 +13,15 @@ from unonnx.codegen.ir.dims import Atom, Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL
 from unonnx.codegen.ir.graph import (
     Block,
-    FunctionName,
     Node,
     Origin,
-    Path,
     Value,
     new_symbols,
     node_formulas,
     value_formulas,
 )
-from unonnx.codegen.structure.reuse import Pass
-from unonnx.codegen.structure.scoping import is_inside, move
+from unonnx.codegen.ir.scopes import ROOT, Scope
+from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
 
 
@@ -31,7 +29,7 @@ from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
 class Module:
     """A caller and its callee share their `Value` objects: the inputs and outputs of `body`."""
 
-    scope: Path
+    scope: Scope
     body: Block
     # Host integers that first appear in here and are needed outside. They follow the outputs.
     size_outputs: list[Dim] = field(default_factory=list)
@@ -95,7 +93,7 @@ class Dependencies:
         symbols = sorted(self.needs[node] & self.source.keys(), key=lambda atom: atom.serial)
         return makers + [self.source[symbol] for symbol in symbols]
 
-    def call(self, nodes: list[Node], scope: Path, title: str = "") -> Node:
+    def call(self, nodes: list[Node], scope: Scope, title: str = "") -> Node:
         """A call to a new module made of `nodes`."""
         inside = set(nodes)
         read = (value for node in nodes for value in self.reads[node] if not value.is_free)
@@ -119,40 +117,39 @@ class Dependencies:
         return Node("call", [*inputs], [*outputs], {"module": module}, Origin(scope=scope))
 
 
-def kept_scopes(body: Block) -> set[Path]:
+def kept_scopes(body: Block) -> set[Scope]:
     """The scopes that become modules: not those of one layer, of a list, or without weights."""
-    holders: dict[Path, dict[object, Node]] = defaultdict(dict)
-    kept: set[Path] = set()
+    holders: dict[Scope, dict[object, Node]] = defaultdict(dict)
+    kept: set[Scope] = set()
     for node in body.walk():
-        scope = node.origin.scope
-        for end, segment in enumerate(scope, 1):
-            if isinstance(segment, FunctionName):
-                kept.add(scope[:end])
+        for scope in node.origin.scope.lineage():
+            if scope.is_function:
+                kept.add(scope)
             if is_layer(node) or weights_of(node):
-                holders[scope[:end]][weights_of(node) or node] = node
+                holders[scope][weights_of(node) or node] = node
     for scope, held in holders.items():
         nodes = list(held.values())
         if not any(map(weights_of, nodes)):
             continue
         is_one_layer = len(nodes) == 1 and is_layer(nodes[0]) and nodes[0].origin.scope == scope
-        inner = [node.origin.scope[len(scope) : len(scope) + 1] for node in nodes]
-        is_list = not scope[-1].isdecimal() and all(s and s[0].isdecimal() for s in inner)
-        is_repeated = all(s and isinstance(s[0], Pass) for s in inner)
-        if not (is_one_layer or is_list or is_repeated) or isinstance(scope[-1], Pass):
+        inner = [node.origin.scope.below(scope).prefix(1) for node in nodes]
+        is_list = not scope.is_item and all(part.is_item for part in inner)
+        is_repeated = all(part.is_pass for part in inner)
+        if not (is_one_layer or is_list or is_repeated) or scope.is_pass:
             kept.add(scope)
     return kept
 
 
 def outline(body: Block) -> Module:
-    root = Module((), body)
+    root = Module(ROOT, body)
     _outline_block(body, root, kept_scopes(body), [])
     return root
 
 
-def _outline_block(block: Block, module: Module, kept: set[Path], size_outputs: list[Dim]) -> None:
+def _outline_block(block: Block, module: Module, kept: set[Scope], size_outputs: list[Dim]) -> None:
     links = Dependencies(block, size_outputs)
     while True:
-        groups: dict[Path | Node, list[Node]] = defaultdict(list)
+        groups: dict[Scope | Node, list[Node]] = defaultdict(list)
         for node in block.nodes:
             groups[_child_scope(node, module.scope, kept) or node].append(node)
         try:
@@ -172,20 +169,22 @@ def _outline_block(block: Block, module: Module, kept: set[Path], size_outputs: 
         _outline_block(child.body, child, kept, child.size_outputs)
 
 
-def _child_scope(node: Node, parent: Path, kept: set[Path]) -> Path | None:
+def _child_scope(node: Node, parent: Scope, kept: set[Scope]) -> Scope | None:
     scope = node.origin.scope
-    if not is_inside(scope, parent):
+    if not scope.is_inside(parent):
         return None
-    prefixes = (scope[:end] for end in range(len(parent) + 1, len(scope) + 1))
+    prefixes = (scope.prefix(end) for end in range(len(parent) + 1, len(scope) + 1))
     return next((prefix for prefix in prefixes if prefix in kept), None)
 
 
-def _sorted_groups(groups: dict[Path | Node, list[Node]], links: Dependencies) -> list[Path | Node]:
+def _sorted_groups(
+    groups: dict[Scope | Node, list[Node]], links: Dependencies
+) -> list[Scope | Node]:
     """In the original order, as far as it can be kept."""
     group_of = {node: key for key, nodes in groups.items() for node in nodes}
     keys = list(groups)
     rank = {key: at for at, key in enumerate(keys)}
-    sorter: TopologicalSorter[Path | Node] = TopologicalSorter()
+    sorter: TopologicalSorter[Scope | Node] = TopologicalSorter()
     for key, nodes in groups.items():
         earlier = (group_of[other] for node in nodes for other in links.before(node))
         sorter.add(key, *(other for other in dict.fromkeys(earlier) if other != key))
@@ -201,7 +200,7 @@ def _sorted_groups(groups: dict[Path | Node, list[Node]], links: Dependencies) -
 
 
 def _break_cycle(
-    cycle: list[Path | Node], groups: dict[Path | Node, list[Node]], kept: set[Path]
+    cycle: list[Scope | Node], groups: dict[Scope | Node, list[Node]], kept: set[Scope]
 ) -> None:
     """A module can't be a function if something outside runs in the middle of it."""
     scopes = list(dict.fromkeys(key for key in cycle if not isinstance(key, Node)))

@@ -6,31 +6,20 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from unonnx.codegen.frontend.tensors import is_parameter_name
-from unonnx.codegen.ir.graph import Block, Node, Path, Value
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.scopes import Pass, Scope
 from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
 
 _COUNTED = re.compile(r"(.+)_\d+")
 
 
-class Pass(str):
-    """A scope that numbers the calls of the module above it, which all have the same weights."""
-
-
-def without_passes(scope: Path) -> Path:
-    return tuple(part for part in scope if not isinstance(part, Pass))
-
-
-def is_later_pass(scope: Path) -> bool:
-    return any(isinstance(part, Pass) and part != "0" for part in scope)
-
-
-def _subtrees(nodes: list[Node]) -> dict[Path, list[Node]]:
-    inside: dict[Path, list[Node]] = defaultdict(list)
+def _subtrees(nodes: list[Node]) -> dict[Scope, list[Node]]:
+    inside: dict[Scope, list[Node]] = defaultdict(list)
     for node in nodes:
-        for end in range(1, len(node.origin.scope) + 1):
-            inside[node.origin.scope[:end]].append(node)
+        for scope in node.origin.scope.lineage():
+            inside[scope].append(node)
     return inside
 
 
@@ -42,15 +31,14 @@ def drop_call_numbers(block: Block) -> None:
     """PyTorch's older exporter calls the second run of `query` "query_1"."""
     _retie_copies(block)
     inside = _subtrees(block.nodes)
-    plain: dict[Path, str] = {}
+    plain: dict[Scope, str] = {}
     for scope, nodes in inside.items():
-        counted = _COUNTED.fullmatch(scope[-1])
-        first = inside.get((*scope[:-1], counted[1])) if counted else None
+        counted = _COUNTED.fullmatch(scope.name)
+        first = inside.get(scope.parent.child(counted[1])) if counted else None
         if counted and first and _weights(nodes) <= _weights(first):
             plain[scope] = counted[1]
     for node in block.nodes if plain else ():
-        scope = node.origin.scope
-        move(node, tuple(plain.get(scope[: at + 1], part) for at, part in enumerate(scope)))
+        move(node, Scope(plain.get(scope, scope.name) for scope in node.origin.scope.lineage()))
 
 
 def _retie_copies(block: Block) -> None:
@@ -66,9 +54,9 @@ def _retie_copies(block: Block) -> None:
         if node.op != "linear" or not is_layer(node) or not node.attrs["transposed"]:
             continue
         weight = node.operands[1]
-        *parent, name = node.origin.scope or [""]
+        parent, name = node.origin.scope.parent, node.origin.scope.name
         counted = _COUNTED.fullmatch(name)
-        key = (*parent, counted[1] if counted else name, node.inputs[2], weight.shape)
+        key = (parent, counted[1] if counted else name, node.inputs[2], weight.shape)
         earlier = first_runs.setdefault(key, node).operands[1]
         if name and _is_copy(weight, earlier, is_transposed=False):
             node.inputs[1] = earlier
@@ -112,8 +100,8 @@ def number_passes(block: Block) -> None:
         if nodes[0] in done or len(counts) != 1 or counts == {1}:
             continue
         holders = [node for node in nodes if weights_of(node)]
-        below = [node.origin.scope[len(scope) : len(scope) + 1] for node in holders]
-        is_list = not scope[-1].isdecimal() and all(part and part[0].isdecimal() for part in below)
+        below = [node.origin.scope.below(scope).prefix(1) for node in holders]
+        is_list = not scope.is_item and all(part.is_item for part in below)
         if is_list or (len(runs) == 1 and is_layer(holders[0]) and not below[0]):
             continue
         passes = counts.pop()
@@ -123,8 +111,8 @@ def number_passes(block: Block) -> None:
             steps = [(node.op, node.origin.scope, weights_of(node)) for node in repeated]
             if not rest and steps[length:] == steps[:-length]:
                 for at, node in enumerate(repeated):
-                    move(node, (*scope, Pass(at // length), *node.origin.scope[len(scope) :]))
+                    move(node, scope.child(Pass(at // length), *node.origin.scope.below(scope)))
                 for node in once:
-                    move(node, scope[:-1])
+                    move(node, scope.parent)
                 done.update(nodes)
                 break

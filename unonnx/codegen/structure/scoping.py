@@ -2,37 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
-from unonnx.codegen.frontend.tensors import is_parameter_name
-from unonnx.codegen.ir.graph import Block, FunctionName, Node, Path, Value
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
 
 # A module may hold a layer's tensors itself, as `in_proj_weight` and `in_proj_bias`.
 _LAYER_IN_NAME = re.compile(r"\.(?!weight)([a-z_]+)_(weight|bias)$")
 
 
-def common_scope(scopes: Iterable[Path]) -> Path:
-    first, *others = scopes
-    for other in others:
-        same = (a == b for a, b in zip(first, other, strict=False))
-        first = first[: next((at for at, ok in enumerate(same) if not ok), len(other))]
-    return first
-
-
-def is_inside(scope: Path, outer: Path) -> bool:
-    return scope[: len(outer)] == outer
-
-
-def move(node: Node, scope: Path) -> None:
+def move(node: Node, scope: Scope) -> None:
     node.origin = replace(node.origin, scope=scope)
 
 
-def module_scope(node: Node) -> Path:
-    """The scope without the named functions at its end."""
-    scope = node.origin.scope
-    return scope[: next((at for at, s in enumerate(scope) if isinstance(s, FunctionName)), None)]
+def module_scope(node: Node) -> Scope:
+    return node.origin.scope.without_functions()
 
 
 def readers(block: Block) -> dict[Value, list[Node]]:
@@ -64,12 +50,12 @@ def _follow_weight_name(node: Node, users: dict[Value, list[Node]]) -> None:
         assert weight.constant
         name = weight.constant.name
         if is_parameter_name(name) and (len(users[weight]) == 1 or is_layer(node)):
-            owner = tuple(part for part in name.split(".")[:-1] if part)
+            owner = Scope.of_path(name.rpartition(".")[0])
             if is_layer(node) and (inner := _LAYER_IN_NAME.search(name)):
-                owner = (*owner, inner[1])
-            is_sibling = owner[:-1] == scope[:-1] and len(users[weight]) == 1
+                owner = owner.child(inner[1])
+            is_sibling = owner.parent == scope.parent and len(users[weight]) == 1
             if (is_sibling and is_layer(node)) or (
-                is_inside(owner, scope) and (is_layer(node) or not scope)
+                owner.is_inside(scope) and (is_layer(node) or not scope)
             ):
                 move(node, owner)
             return
@@ -89,17 +75,17 @@ def _adopt_orphans(block: Block, users: dict[Value, list[Node]], is_bare: bool) 
         scope = module_scope(latest)
         if not is_bare:
             after = [module_scope(user) for value in node.outputs for user in users[value]]
-            scope = common_scope([scope, *after]) if after else ()
+            scope = Scope.common([scope, *after]) if after else ROOT
         for value in reads:
             if value.producer is not latest and len(users[value]) <= 4:  # More is a shared mask.
                 earlier = [user for user in users[value] if position[user] < position[node]]
                 near = [*earlier, *([value.producer] if value.producer else [])]
-                shared = (common_scope([scope, module_scope(other)]) for other in near)
-                scope = max(shared, key=len, default=())
+                shared = (Scope.common([scope, module_scope(other)]) for other in near)
+                scope = max(shared, key=len, default=ROOT)
         if not holds_state(node) or not is_layer(node):
-            move(node, scope + node.origin.scope)
+            move(node, scope.child(*node.origin.scope))
         else:
-            move(node, scope[:-1] + node.origin.scope)
+            move(node, scope.parent.child(*node.origin.scope))
 
 
 def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
@@ -114,13 +100,16 @@ def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
             continue
         makers = [value.producer for value in node.reads() if value.producer in position]
         depth[node] = max(
-            (len(common_scope([scope, m.origin.scope[: depth[m]]])) for m in makers if m), default=0
+            (len(Scope.common([scope, m.origin.scope.prefix(depth[m])])) for m in makers if m),
+            default=0,
         )
     for node in reversed(block.nodes):
         later = [user.origin.scope for value in node.outputs for user in users[value]]
-        scope = common_scope([node.origin.scope, *later])
+        scope = Scope.common([node.origin.scope, *later])
         if len(later) and depth[node] <= len(scope) < len(node.origin.scope):
-            feeds_own = any(is_inside(user, node.origin.scope[: len(scope) + 1]) for user in later)
+            feeds_own = any(
+                user.is_inside(node.origin.scope.prefix(len(scope) + 1)) for user in later
+            )
             was_hoisted = all(len(user) <= len(scope) for user in later)
             if feeds_own or was_hoisted:
                 move(node, scope)

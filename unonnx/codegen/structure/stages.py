@@ -3,9 +3,10 @@
 from itertools import accumulate, groupby
 
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.graph import Block, Node, Path, Value
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.structure.modules import Dependencies, within
-from unonnx.codegen.structure.scoping import is_inside, move
+from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.weights import holds_state
 
 # The most steps that a function is left with. Two or three of them share a line.
@@ -16,11 +17,11 @@ _LIGHT = {"reshape", "transpose", "expand", "slice", "index", "cast", "list_item
 
 
 def is_list_item(node: Node) -> bool:
-    return node.op == "call" and node.origin.scope[-1].isdecimal()
+    return node.op == "call" and node.origin.scope.is_item
 
 
 def _joins_loop(node: Node) -> bool:
-    return is_list_item(node) and node.origin.scope[-1] != "0"
+    return is_list_item(node) and node.origin.scope.name != "0"
 
 
 def _weight(node: Node) -> float:
@@ -50,7 +51,7 @@ def _has_field(node: Node) -> bool:
     return any(map(holds_state, within(node)))
 
 
-def shorten(block: Block, scope: Path, size_outputs: list[Dim], has_names: bool) -> None:
+def shorten(block: Block, scope: Scope, size_outputs: list[Dim], has_names: bool) -> None:
     """A stage that holds layers changes their paths, so the model's own names put that off."""
     if has_names and length(block.nodes) > LONG:
         links = Dependencies(block, size_outputs)
@@ -69,7 +70,7 @@ def shorten(block: Block, scope: Path, size_outputs: list[Dim], has_names: bool)
 
 
 def _cut(
-    nodes: list[Node], links: Dependencies, scope: Path, title: str, number: int
+    nodes: list[Node], links: Dependencies, scope: Scope, title: str, number: int
 ) -> list[Node]:
     alive = widths(nodes, links, set())
     ends = [0, *accumulate(map(_weight, nodes))]
@@ -82,10 +83,9 @@ def _cut(
         if stop < len(nodes):
             choices = range(start + (stop - start) // 3 + 1, stop + 1)
             stop = min(choices, key=lambda at: (_joins_loop(nodes[at]), alive[at], -at))
-        path = (*scope, f"{title}{number + len(calls) + 1}")
+        path = scope.child(f"{title}{number + len(calls) + 1}")
         for node in nodes[start:stop]:
-            own = node.origin.scope
-            move(node, path + own[len(scope) :] if is_inside(own, scope) else path)
+            move(node, path.child(*node.origin.scope.below(scope)))
         calls.append(links.call(nodes[start:stop], path))
         start = stop
     return calls

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from unonnx.codegen.frontend.registry import choice, operator
-from unonnx.codegen.frontend.tensors import is_parameter_name
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import INT64, Array
 from unonnx.codegen.ir.graph import Constant, Invalid, Node, Value
+from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, Activation, Cell, Operands, recurrent
 

@@ -12,6 +12,24 @@ REPORT_FILE = "report.json"
 Verdict = Literal["match", "mismatch", "inconclusive", "not_run"]
 Outcome = Literal["match", "mismatch", "inconclusive"]
 Method = Literal["end_to_end", "layer_by_layer"]
+HostCause = Literal["disk_full", "out_of_memory", "killed", "system"]
+Action = Literal[
+    "validate",
+    "fill_in_functions",
+    "install_rust",
+    "install_torch",
+    "give_inputs",
+    "give_supported_inputs",
+    "raise_run_timeout",
+    "free_disk",
+    "add_memory",
+    "retry",
+    "fix_source",
+    "loosen_tolerance",
+    "use_full_precision",
+    "check_yourself",
+    "report_bug",
+]
 
 
 class TensorType(BaseModel):
@@ -191,6 +209,28 @@ class HalfPrecision(BaseModel):
     rms_relative: float | None = None
 
 
+class HostFault(BaseModel):
+    """A fault of the machine, which says nothing about the model or its bundle."""
+
+    cause: HostCause = Field(description="`system` is any other, such as too many open files.")
+    signal: int | None = Field(default=None, description="The one that killed the process.")
+    detail: str
+
+
+class NextStep(BaseModel):
+    """What to do about a verdict, for each kind of report to put in its own words."""
+
+    action: Action
+    file: str | None = Field(default=None, description="In the bundle: where to start.")
+    line: int | None = None
+    seconds: float | None = Field(default=None, description="The deadline that passed.")
+
+    @classmethod
+    def after(cls, fault: HostFault) -> Self:
+        actions: dict[HostCause, Action] = {"disk_full": "free_disk", "out_of_memory": "add_memory"}
+        return cls(action=actions.get(fault.cause, "retry"))
+
+
 class Report(BaseModel):
     """Whether a bundle computes what its ONNX model does, and the evidence."""
 
@@ -199,6 +239,8 @@ class Report(BaseModel):
     verdict: Verdict
     reason: str
     method: Method | None = Field(default=None, description="How a `match` was reached.")
+    next_step: NextStep | None = Field(default=None, description="For any verdict but `match`.")
+    host_fault: HostFault | None = Field(default=None, description="What caused a `not_run`.")
     divergence: Divergence | None = None
     notes: list[str] = []
 

@@ -11,7 +11,7 @@ import typer
 from unonnx.cli import conversion, display, inspection, keys, service
 from unonnx.cli.exit_codes import ExitCode, exit_code_of_server_error
 from unonnx.errors import ConversionError, UsageError
-from unonnx.pipeline import Crashed
+from unonnx.processes.failures import Crashed, fault_of_error
 from unonnx.remote.errors import ServerError
 
 # Plain help, because the boxed form cuts long flags short on a terminal of 80 columns.
@@ -62,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(exit_code_of_server_error(error))
     except Exception as error:
         cause = str(error) if isinstance(error, Crashed) else f"{type(error).__name__}: {error}"
-        display.show_error(f"Internal error. {cause}")
+        fault = fault_of_error(error)
+        display.show_error(fault.detail if fault else f"Internal error. {cause}")
         sys.exit(ExitCode.INTERNAL)
     sys.exit(ExitCode.OK)

@@ -11,7 +11,7 @@ from pathlib import Path
 from unonnx.errors import UsageError
 from unonnx.options import Options, Target
 from unonnx.pipeline.digests import sha256_of
-from unonnx.report import Report
+from unonnx.report import NextStep, Report
 
 _MAIN_FILES: dict[Target, str] = {"pytorch": "model.py", "burn": "Cargo.toml"}
 
@@ -46,6 +46,8 @@ def generate_bundle(
         report.custom_functions = functions
         places = ", ".join(f"{each.name} ({each.file}:{each.line})" for each in functions)
         report.reason = f"The bundle can't run until you fill in {places}."
+        first = functions[0]
+        report.next_step = NextStep(action="fill_in_functions", file=first.file, line=first.line)
     return report
 
 
@@ -67,6 +69,7 @@ def blank_report(model: Path, target: Target, options: Options) -> Report:
         target=target,
         verdict="not_run",
         reason="Validation was turned off.",
+        next_step=NextStep(action="validate"),
         model_sha256=sha256_of(model),
         options=options,
         versions={

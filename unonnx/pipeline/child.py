@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline.bundle import completed, generate_bundle
 from unonnx.pipeline.messages import Event, Job
+from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import die_with_parent
 from unonnx.report import Report
 
@@ -38,7 +39,8 @@ def main() -> None:
         except UsageError as error:
             send(Event(usage_error=str(error)))
         except Exception as error:
-            send(Event(internal_error=_describe(error)))
+            fault = fault_of_error(error)
+            send(Event(host_fault=fault) if fault else Event(internal_error=_describe(error)))
 
 
 def _torch_for(job: Job) -> AbstractContextManager["TorchProcess | None"]:

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from unonnx.errors import Blocker
 from unonnx.options import Options, Target
-from unonnx.report import Report
+from unonnx.report import HostFault, Report
 
 
 class Job(BaseModel):
@@ -31,4 +31,5 @@ class Event(BaseModel):
     finished: Report | None = None
     blockers: list[Blocker] | None = None
     usage_error: str | None = None
+    host_fault: HostFault | None = None
     internal_error: str | None = None

@@ -15,8 +15,9 @@ from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_target
 from unonnx.pipeline.digests import bundle_digests, sha256_of
 from unonnx.pipeline.messages import Event, Job
-from unonnx.processes.lifetime import Crashed, Starter, read_child_lines
-from unonnx.report import Report
+from unonnx.processes.failures import Crashed, HostFailed, blaming_the_host
+from unonnx.processes.lifetime import Starter, read_child_lines
+from unonnx.report import NextStep, Report
 
 # -P keeps an onnx.py or a numpy.py in the working folder from being imported.
 _CHILD = [sys.executable, "-P", "-m", "unonnx.pipeline.child"]
@@ -38,8 +39,9 @@ def run_pipeline(
     """Fill the empty folder `out` with a validated bundle, its report included.
 
     Raises ConversionError, UsageError, Stopped, TimedOut or Crashed, after which `out` may hold
-    part of a bundle. Both callbacks are called on the caller's thread. `starter` starts the
-    child, which is otherwise a new interpreter.
+    part of a bundle. A fault of the machine is a HostFailed, or the report's `host_fault` once the
+    bundle is whole. Both callbacks are called on the caller's thread. `starter` starts the child,
+    which is otherwise a new interpreter.
     """
     job = Job(
         model=model.absolute(),
@@ -83,6 +85,7 @@ def validate_again(
         report.operators_after = earlier.operators_after
         report.is_random = earlier.is_random
         report.structure = earlier.structure
+        report.conditions = earlier.conditions
         report.half_precision = earlier.half_precision
     job = Job(
         model=model.absolute(),
@@ -100,13 +103,14 @@ def with_default_device(options: Options, target: Target) -> Options:
     """Raises UsageError if the options don't suit the target."""
     if misfit := options.misfit(target):
         raise UsageError(misfit)
-    device = os.environ.get("UNONNX_DEVICE") or "auto"
+    device = os.environ.get("UNONNX_DEVICE", "").lower() or "auto"
     if device not in get_args(Device):
         raise UsageError(f"UNONNX_DEVICE is {device!r}, but must be auto, cpu, cuda or wgpu.")
     settled = options.model_copy(update={"device": device})
     return settled if options.device == "auto" and not settled.misfit(target) else options
 
 
+@blaming_the_host()
 def _run(
     job: Job,
     on_stage: Callable[[str], None],
@@ -134,6 +138,8 @@ def _run(
                     raise ConversionError(event.blockers)
                 elif event.usage_error is not None:
                     raise UsageError(event.usage_error)
+                elif event.host_fault is not None:
+                    raise HostFailed(event.host_fault)
                 else:
                     raise Crashed(event.internal_error)
     except Crashed as crash:
@@ -141,6 +147,8 @@ def _run(
             raise
         # The source is whole, and worth having even though it couldn't be proved.
         report.reason = f"Validation broke off in its {stages.current} stage. {crash}"
+        report.host_fault = fault = crash.fault if isinstance(crash, HostFailed) else None
+        report.next_step = NextStep.after(fault) if fault else NextStep(action="report_bug")
     assert report is not None
     if job.functions:  # The child saw a copy that holds them.
         report.model_sha256 = sha256_of(job.model)

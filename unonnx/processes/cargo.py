@@ -16,6 +16,7 @@ import platformdirs
 from filelock import FileLock
 
 from unonnx.options import Device
+from unonnx.processes.failures import HostFailed, fault_of_exit
 
 TEMPLATE = Path(__file__).parents[1] / "codegen" / "burn" / "template"
 
@@ -29,8 +30,9 @@ class BuildError(Exception):
 
 
 def cache_dir() -> Path:
-    configured = os.environ.get("UNONNX_CACHE_DIR")
-    return Path(configured).absolute() if configured else platformdirs.user_cache_path("unonnx")
+    if configured := os.environ.get("UNONNX_CACHE_DIR"):
+        return Path(configured).expanduser().absolute()
+    return platformdirs.user_cache_path("unonnx")
 
 
 def target_dir() -> Path:
@@ -93,8 +95,7 @@ def build_example(crate: Path, executable: Path, feature: str | None = None) -> 
     with exclusive_target_dir(crate):
         arguments = ["--example=run", "--quiet", "--message-format=json-render-diagnostics"]
         result = cargo("build", crate, *arguments, f"--features={feature or ''}")
-        if result.returncode != 0:
-            raise BuildError(result.stderr.strip())
+        _check(result)
         messages = [json.loads(line) for line in result.stdout.splitlines() if line[:1] == "{"]
         shutil.copy(next(filter(None, (m.get("executable") for m in messages))), executable)
 
@@ -113,9 +114,7 @@ def exclusive_target_dir(crate: Path) -> Iterator[None]:
         raise BuildError(f"Cargo.toml doesn't describe a package: {error}") from None
     with FileLock(cache_dir() / "cargo-target.lock"):
         # A killed job leaves its artefacts behind, so cleaning afterwards isn't enough.
-        cleaned = cargo("clean", crate, package)
-        if cleaned.returncode != 0:
-            raise BuildError(cleaned.stderr.strip())
+        _check(cargo("clean", crate, package))
         try:
             yield
         finally:
@@ -133,6 +132,19 @@ def cargo(command: str, crate: Path, *arguments: str) -> subprocess.CompletedPro
         f"--target-dir={target_dir()}",
         *arguments,
     )
+
+
+def _check(result: subprocess.CompletedProcess[str]) -> None:
+    if result.returncode == 0:
+        return
+    # Cargo outlives a compiler or linker that is killed, and says how that ended.
+    killed = re.search(r"\(signal: (\d+)|terminated with signal (\d+)", result.stderr)
+    status = -int(killed[1] or killed[2]) if killed else result.returncode
+    # A diagnostic quotes the source, whose words prove nothing.
+    own_words = re.sub(r"(?m)^ *\d* \|.*$", "", result.stderr)
+    if fault := fault_of_exit(status, own_words):
+        raise HostFailed(fault)
+    raise BuildError(result.stderr.strip())
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:

@@ -17,7 +17,7 @@ def common_environment(confined: bool) -> dict[str, str]:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name == "UNONNX_CACHE_DIR" or not name.startswith(("UNONNX_", "AWS_"))
+            if name == "UNONNX_CACHE_DIR" or not name.upper().startswith(("UNONNX_", "AWS_"))
         }
     return inherited | {"ORT_DISABLE_TELEMETRY": "1"}
 

@@ -15,6 +15,13 @@ from functools import partial
 from typing import IO
 
 from unonnx.processes.environment import job_environment
+from unonnx.processes.failures import (
+    Crashed,
+    HostFailed,
+    blaming_the_host,
+    describe_exit,
+    fault_of_exit,
+)
 from unonnx.sandbox import Sandbox, current_sandbox
 
 POLL_SECONDS = 0.1
@@ -29,10 +36,6 @@ class Stopped(Exception):
 
 class TimedOut(Exception):
     """The job ran past its time limit."""
-
-
-class Crashed(RuntimeError):
-    """The job ended without a result: a fault of unonnx, or the system killed it."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ def read_child_lines(
     sandbox = current_sandbox()
     start = command if callable(command) else partial(_spawn, command)
     with (
+        blaming_the_host(),
         tempfile.TemporaryDirectory(
             prefix="unonnx-", dir=sandbox.folder if sandbox else None, ignore_cleanup_errors=True
         ) as scratch,
@@ -101,9 +105,16 @@ def pipe(resources: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
 
 
 def crash(status: int, log: IO[bytes]) -> Crashed:
+    last_words = tail_of(log)
+    if fault := fault_of_exit(status, last_words):
+        return HostFailed(fault)
+    last_line = last_words.rpartition("\n")[2]
+    return Crashed(f"The process {describe_exit(status)}. {last_line}".strip())
+
+
+def tail_of(log: IO[bytes]) -> str:
     log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-    last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return Crashed(f"The process {describe_exit(status)}. {last_words}".strip())
+    return log.read().decode(errors="replace").strip()
 
 
 def _spawn(command: Sequence[str], start: Start) -> End:
@@ -151,12 +162,3 @@ def die_with_parent() -> None:
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def describe_exit(status: int) -> str:
-    """The end of a sentence that starts with a process."""
-    if status >= 0:
-        return f"exited with status {status}"
-    if status == -signal.SIGKILL:
-        return "was killed, probably for lack of memory"
-    return f"died of signal {-status} ({signal.strsignal(-status)})"

@@ -37,7 +37,7 @@ def validate(
 
     A caller with several PyTorch bundles to check can lend one `torch` process for all.
     """
-    report = report.model_copy(deep=True)
+    report = report.model_copy(deep=True, update={"next_step": None})
     with ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
         try:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from unonnx.processes.environment import TORCH_VARIABLES, common_environment
+from unonnx.processes.failures import blaming_the_host
 from unonnx.processes.lifetime import POLL_SECONDS, End, Start, crash
 
 _PROGRAM = [sys.executable, "-P", "-m", "unonnx.pipeline.warm.server"]
@@ -35,6 +36,7 @@ class ForkServer:
                 self._server.close()
                 self._server = None
 
+    @blaming_the_host()
     def fork(self, start: Start) -> End:
         # An unconfined job's server holds variables that a confined job must not find.
         assert self._confined == (start.sandbox is not None)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from unonnx.options import Options
 from unonnx.processes import cargo
-from unonnx.processes.lifetime import describe_exit
+from unonnx.processes.failures import HostFailed, describe_exit, fault_of_exit
 from unonnx.validation import NotRun
 from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run
 from unonnx.validation.tensors import Tensors, write_safetensors
@@ -59,6 +59,8 @@ class BurnRunner:
         result = self._execute([source, destination], {"UNONNX_JOURNAL": str(journal or "")})
         if result.returncode != 0:
             last_words = result.stderr.strip()[-EXCERPT_LENGTH:]
+            if fault := fault_of_exit(result.returncode, last_words):
+                raise HostFailed(fault)
             ending = describe_exit(result.returncode)
             return Run(error=f"The process {ending}.\n{last_words}".strip(), device=self._device)
         timing = re.search(r"^forward took (\d+\.?\d*) ms$", result.stderr, re.MULTILINE)

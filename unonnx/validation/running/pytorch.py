@@ -13,8 +13,8 @@ from types import ModuleType
 from typing import Any, Self
 
 from unonnx.processes.environment import TORCH_VARIABLES
+from unonnx.processes.failures import HostFailed, describe_exit, fault_of_exit
 from unonnx.processes.fork import Fork, keep_only_streams
-from unonnx.processes.lifetime import describe_exit
 from unonnx.validation import NotRun
 from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run
 from unonnx.validation.tensors import Tensors, write_safetensors
@@ -85,6 +85,8 @@ class TorchProcess:
         ending = describe_exit(self._child.wait())
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip()[-EXCERPT_LENGTH:]
+        if fault := fault_of_exit(self._child.wait(), last_words):
+            raise HostFailed(fault)
         return {"error": f"The process {ending}.\n{last_words}".strip()}
 
 

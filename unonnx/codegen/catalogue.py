@@ -6,7 +6,7 @@ import onnx
 
 from unonnx.codegen.frontend.functions import has_standard_body
 from unonnx.codegen.frontend.loading import OLDEST_OPSET
-from unonnx.codegen.frontend.registry import OPERATORS
+from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.operators import OperatorSupport, OperatorTable
 from unonnx.options import Target
 

@@ -20,10 +20,12 @@ from unonnx.codegen.ir.graph import Model, Unsupported, Value
 from unonnx.codegen.ir.ops.control import UNSUPPORTED_INPUT
 from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.passes import fusion, tidy
-from unonnx.codegen.passes.cleanup import drop_dead_nodes, merge_repeats
 from unonnx.codegen.passes.control import prune_control
+from unonnx.codegen.passes.fused_scopes import scope_fused_attention
 from unonnx.codegen.passes.legalize import legalize
+from unonnx.codegen.passes.liveness import drop_dead
 from unonnx.codegen.passes.phase import settle_half_turns
+from unonnx.codegen.passes.repeats import merge_repeats
 from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.scoping import settle_scopes
@@ -154,13 +156,15 @@ def _lowered(
     model = Importer(proto, folder, options).import_model()
     body, emitters = model.body, BACK_ENDS[target].EMITTERS
     prune_control(body)
+    if options.simplify:
+        scope_fused_attention(body)
     for _ in range(_MAX_ROUNDS if options.simplify else 0):
         merge_repeats(body)
         changed = False
         for rule in (first_match(tidy.RULES), fusion.fuse(without_fusions)):
             if rewrite(body, rule):
                 # Rules ask whether a value has other readers, so dead ones go after each pass.
-                drop_dead_nodes(body)
+                drop_dead(body)
                 changed = True
         if not changed:
             break

@@ -9,7 +9,8 @@ from unonnx.codegen.frontend import items
 from unonnx.codegen.frontend.functions import has_standard_body
 from unonnx.codegen.frontend.inputs import declared_rank
 from unonnx.codegen.frontend.loading import domain_of
-from unonnx.codegen.frontend.registry import OPERATORS, Item
+from unonnx.codegen.frontend.operators import OPERATORS
+from unonnx.codegen.frontend.registry import Item
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import add_node

@@ -4,33 +4,49 @@ PyTorch exports `squeeze` this way. The paths soon come to the same rank again, 
 turns out to be impossible.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol
 
 import onnx
 
 from unonnx.codegen.frontend.branching import Diverges, choose
+from unonnx.codegen.frontend.frames import Finish, Frame
 from unonnx.codegen.frontend.ordering import names_read
 from unonnx.codegen.frontend.registry import Item
 from unonnx.codegen.ir.dims import Dim
 
-if TYPE_CHECKING:
-    from unonnx.codegen.frontend.importer import Body, Frame, Importer
 
-# What is still to be done with a graph's outputs.
-Finish: TypeAlias = Callable[[list[Item]], list[Item]]
+class Walker(Protocol):
+    """What a fork needs of the importer."""
+
+    def bind(self, frame: Frame, name: str, item: Item) -> None: ...
+
+    def run_in_order(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        outputs: list[str],
+        frame: Frame,
+        finish: Finish | None,
+    ) -> list[Item]: ...
+
+    def forking(self) -> AbstractContextManager[None]: ...
+
+
+class Way(Protocol):
+    """Translates the forked node as one side of the condition has it."""
+
+    def __call__(self, *, finish: Finish | None) -> list[Item]: ...
 
 
 @dataclass
 class Fork:
-    importer: Importer
+    importer: Walker
     node: onnx.NodeProto
     condition: Dim
-    branches: tuple[Body, Body]
+    branches: tuple[Way, Way]
     # The nodes after the If, and the outputs of their graph.
     rest: Sequence[onnx.NodeProto]
     outputs: list[str]

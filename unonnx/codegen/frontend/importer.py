@@ -3,22 +3,24 @@
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import AttributeProto
 
-from unonnx.codegen.frontend import items, operators  # noqa: F401  (fills the registry)
+from unonnx.codegen.frontend import items
 from unonnx.codegen.frontend.branching import Diverges
 from unonnx.codegen.frontend.custom import call_stub, is_custom
-from unonnx.codegen.frontend.forking import Finish, Fork
+from unonnx.codegen.frontend.forking import Fork
+from unonnx.codegen.frontend.frames import Blocked, Finish, Frame
 from unonnx.codegen.frontend.functions import attributes_of, standard_body
 from unonnx.codegen.frontend.inputs import declared_rank, declared_value, port_of, settle_ranks
 from unonnx.codegen.frontend.loading import domain_of, model_nodes, opsets_of
+from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.codegen.frontend.ordering import node_name, running_order
-from unonnx.codegen.frontend.registry import OPERATORS, Item, Operator
+from unonnx.codegen.frontend.registry import Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
 from unonnx.codegen.frontend.survey import check_names, unsupported_nodes
 from unonnx.codegen.frontend.tensors import dense_tensor, stored_value
@@ -35,25 +37,6 @@ _DEEPEST_FORK = 12
 _MOST_FORKS = 2000
 # So does each level of loops whose shapes grow, since their bodies are translated again.
 _MOST_BODIES = 100_000
-
-
-class Blocked(Exception):
-    """Stands for a value that can't be made, for a reason that is reported elsewhere."""
-
-
-@dataclass
-class Frame:
-    """What the nodes of one graph or function body can see."""
-
-    values: ChainMap[str, Item | Unsupported | Blocked]
-    opsets: dict[str, int]
-    scope: Scope = ROOT
-    attributes: dict[str, AttributeProto] = field(default_factory=dict)
-    # The body of a standard operator is not in the user's file, so its nodes are not named.
-    is_standard: bool = False
-
-    def child(self) -> "Frame":
-        return replace(self, values=self.values.new_child())
 
 
 @dataclass

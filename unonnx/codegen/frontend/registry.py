@@ -1,4 +1,4 @@
-"""The table of ONNX operators, and what their translations share.
+"""Tables of ONNX operators, and what their translations share.
 
 A translation takes the node's inputs as positional arguments and its attributes as keyword-only
 ones, so an attribute that it doesn't name is a blocker. It may also ask for `opset`, and for
@@ -36,22 +36,36 @@ class Operator:
     keywords: frozenset[str]
 
 
-OPERATORS: dict[tuple[str, str], Operator] = {}
+class Translations:
+    """The operators of one family, by domain and name. Call it to get a decorator that adds one."""
 
+    def __init__(self) -> None:
+        self.table: dict[tuple[str, str], Operator] = {}
 
-def operator(*names: str, domain: str = "") -> Callable[[Translation], Translation]:
-    """Register a translation. It returns one item, or a tuple with one per output."""
+    def __call__(self, *names: str, domain: str = "") -> Callable[[Translation], Translation]:
+        """A translation returns one item, or a tuple with one per output."""
 
-    def register(translate: Translation) -> Translation:
-        signature = inspect.signature(translate)
-        parameters = signature.parameters.values()
-        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
-        for name in names:
-            assert (domain, name) not in OPERATORS, f"{name} is registered twice"
-            OPERATORS[domain, name] = Operator(translate, signature, keywords)
-        return translate
+        def register(translate: Translation) -> Translation:
+            signature = inspect.signature(translate)
+            parameters = signature.parameters.values()
+            keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+            for name in names:
+                self._add((domain, name), Operator(translate, signature, keywords))
+            return translate
 
-    return register
+        return register
+
+    @classmethod
+    def of(cls, *families: "Translations") -> "Translations":
+        joined = cls()
+        for family in families:
+            for key, operator in family.table.items():
+                joined._add(key, operator)
+        return joined
+
+    def _add(self, key: tuple[str, str], operator: Operator) -> None:
+        assert key not in self.table, f"{key} is registered twice"
+        self.table[key] = operator
 
 
 def choice(name: str, value: Any, *allowed: Any) -> None:

@@ -7,8 +7,8 @@ import onnx
 from unonnx.codegen.frontend.custom import is_custom
 from unonnx.codegen.frontend.functions import standard_schema
 from unonnx.codegen.frontend.loading import domain_of, opsets_of, subgraphs
+from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.codegen.frontend.ordering import node_name, running_order
-from unonnx.codegen.frontend.registry import OPERATORS
 from unonnx.codegen.ir.graph import Unsupported
 from unonnx.errors import Blocker
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
@@ -61,6 +61,9 @@ class Value:
 
     # Keeps NumPy from treating a value as an array when it is on the right of an operator.
     __array_ufunc__ = None
+    # What Python's operators build. `ops.elementwise` supplies both, as it rests on this module.
+    unary: ClassVar[Callable[[str, Value], Value]]
+    binary: ClassVar[Callable[[str, Operand, Operand], Value]]
 
     @property
     def rank(self) -> int:
@@ -91,65 +94,55 @@ class Value:
         return self.constant.load().item()
 
     def __add__(self, other: Operand) -> Value:
-        return _binary("add", self, other)
+        return Value.binary("add", self, other)
 
     def __radd__(self, other: Operand) -> Value:
-        return _binary("add", other, self)
+        return Value.binary("add", other, self)
 
     def __sub__(self, other: Operand) -> Value:
-        return _binary("sub", self, other)
+        return Value.binary("sub", self, other)
 
     def __rsub__(self, other: Operand) -> Value:
-        return _binary("sub", other, self)
+        return Value.binary("sub", other, self)
 
     def __mul__(self, other: Operand) -> Value:
-        return _binary("mul", self, other)
+        return Value.binary("mul", self, other)
 
     def __rmul__(self, other: Operand) -> Value:
-        return _binary("mul", other, self)
+        return Value.binary("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Value:
-        return _binary("div", self, other)
+        return Value.binary("div", self, other)
 
     def __rtruediv__(self, other: Operand) -> Value:
-        return _binary("div", other, self)
+        return Value.binary("div", other, self)
 
     def __and__(self, other: Operand) -> Value:
-        return _binary("and", self, other)
+        return Value.binary("and", self, other)
 
     def __or__(self, other: Operand) -> Value:
-        return _binary("or", self, other)
+        return Value.binary("or", self, other)
 
     def __lt__(self, other: Operand) -> Value:
-        return _binary("less", self, other)
+        return Value.binary("less", self, other)
 
     def __le__(self, other: Operand) -> Value:
-        return _binary("less_equal", self, other)
+        return Value.binary("less_equal", self, other)
 
     def __gt__(self, other: Operand) -> Value:
-        return _binary("greater", self, other)
+        return Value.binary("greater", self, other)
 
     def __ge__(self, other: Operand) -> Value:
-        return _binary("greater_equal", self, other)
+        return Value.binary("greater_equal", self, other)
 
     def __neg__(self) -> Value:
-        from unonnx.codegen.ir.ops import unary
-
-        return unary("neg", self)
+        return Value.unary("neg", self)
 
     def __invert__(self) -> Value:
-        from unonnx.codegen.ir.ops import unary
-
-        return unary("not", self)
+        return Value.unary("not", self)
 
 
 Operand: TypeAlias = Value | float | Formula
-
-
-def _binary(op: str, a: Operand, b: Operand) -> Value:
-    from unonnx.codegen.ir.ops import binary  # The operators are built on this module.
-
-    return binary(op, a, b)
 
 
 @dataclass(eq=False, slots=True)
@@ -194,6 +187,9 @@ class Block:
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             yield from node.walk()
+
+    def with_nested(self) -> list[Block]:
+        return [self, *(block for node in self.walk() for block in node.blocks)]
 
     def captures(self) -> list[Value]:
         own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}

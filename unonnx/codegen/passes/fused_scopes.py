@@ -3,10 +3,9 @@
 import re
 from dataclasses import replace
 
-from unonnx.codegen.ir.builder import cursor
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.graph import Block, Node
 from unonnx.codegen.ir.scopes import Scope
-from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by
+from unonnx.codegen.passes.rewriting import made_by
 
 _FUSED = ("Attention", "QAttention", "MultiHeadAttention")
 _ATTENTION_MODULE = re.compile(r"attn|attention", re.IGNORECASE)
@@ -18,18 +17,22 @@ def _home(projection: Scope) -> Scope:
     return projection.prefix(ends[-1]) if ends else projection.parent
 
 
-def attention_beside_projection(node: Node) -> Replacement:
-    """Changes scopes only, and so replaces nothing."""
-    source = node.operands[0].producer
+def scope_fused_attention(body: Block) -> None:
+    """Each fused node goes beside the projection that reads its result."""
+    homes: dict[str, Scope] = {}
+    for node in body.walk():
+        if node.op in ("matmul", "linear", "integer_matmul") and (source := _source(node)):
+            is_homeless = source.origin.operator in _FUSED and not source.origin.scope
+            if is_homeless and (home := _home(node.origin.scope)):
+                homes.setdefault(source.origin.name, home)
+    for node in body.walk():
+        if node.origin.name in homes:
+            home = homes[node.origin.name]
+            node.origin = replace(node.origin, scope=home.child(*node.origin.scope))
+
+
+def _source(projection: Node) -> Node | None:
+    source = projection.operands[0].producer
     if source and source.op == "dynamic_quantize":
-        source = made_by(source.operands[0], "reshape")
-    home = _home(node.origin.scope)
-    if source and home and source.origin.operator in _FUSED and not source.origin.scope:
-        name = source.origin.name
-        for other in cursor().block.nodes:
-            if other.origin.name == name:
-                other.origin = replace(other.origin, scope=home.child(*other.origin.scope))
-    return None
-
-
-RULES: Rules = {op: [attention_beside_projection] for op in ("matmul", "linear", "integer_matmul")}
+        return made_by(source.operands[0], "reshape")
+    return source

@@ -9,9 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from unonnx.codegen.ir.graph import Node
-
-# An axis of unknown size is checked up to this length.
-LONGEST_AXIS = 2**21
+from unonnx.codegen.ir.ops.resizing import LONGEST_AXIS
 
 
 @lru_cache(maxsize=256)

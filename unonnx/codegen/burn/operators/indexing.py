@@ -6,7 +6,6 @@ from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64
 from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.passes import decompose_tensors  # noqa: F401  (fills DECOMPOSITIONS)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, as_array, code, joined
 

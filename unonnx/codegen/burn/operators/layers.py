@@ -8,7 +8,6 @@ from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS
 from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.passes import decompose_pools  # noqa: F401  (registers the fall-backs)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Argument, Code, Size, Unless, bracketed, code, joined
 from unonnx.codegen.structure.weights import is_layer

@@ -1,6 +1,5 @@
 """Quantisation. Each operator is the support function of the same name."""
 
-import unonnx.codegen.passes.quantized  # noqa: F401  (adds decompositions)
 from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.source.code import Code, code

@@ -7,7 +7,6 @@ from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import FLOAT32
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, gate_rows, is_standard, operands_of
-from unonnx.codegen.passes import recurrent  # noqa: F401  (registers the fall-back)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code
 from unonnx.codegen.structure.weights import is_layer

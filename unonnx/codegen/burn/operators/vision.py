@@ -5,7 +5,6 @@ from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.ir.ops import vision
-from unonnx.codegen.passes import decompose_fourier, decompose_images  # noqa: F401  (fall-backs)
 from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Argument, Code, code, joined

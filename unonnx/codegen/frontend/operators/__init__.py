@@ -1,7 +1,66 @@
-"""Translations of ONNX operators, one family per module. Importing this registers them all."""
+"""Translations of ONNX operators, one family per module."""
 
-import importlib
-import pkgutil
+from unonnx.codegen.frontend.operators import (
+    activations,
+    arithmetic,
+    attention,
+    classes,
+    control,
+    creation,
+    detection,
+    fused_attention,
+    fused_layers,
+    images,
+    matrices,
+    normalization,
+    packed_formats,
+    packing,
+    padding,
+    pools,
+    quantization,
+    quantized_layers,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    scattering,
+    sequences,
+    shapes,
+    signals,
+    slicing,
+    sorting,
+    windows,
+)
+from unonnx.codegen.frontend.registry import Translations
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+OPERATORS = Translations.of(
+    activations.operator,
+    arithmetic.operator,
+    attention.operator,
+    classes.operator,
+    control.operator,
+    creation.operator,
+    detection.operator,
+    fused_attention.operator,
+    fused_layers.operator,
+    images.operator,
+    matrices.operator,
+    normalization.operator,
+    packed_formats.operator,
+    packing.operator,
+    padding.operator,
+    pools.operator,
+    quantization.operator,
+    quantized_layers.operator,
+    recurrent.operator,
+    reductions.operator,
+    resize.operator,
+    sampling.operator,
+    scattering.operator,
+    sequences.operator,
+    shapes.operator,
+    signals.operator,
+    slicing.operator,
+    sorting.operator,
+    windows.operator,
+).table

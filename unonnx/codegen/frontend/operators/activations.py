@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS
 from unonnx.codegen.ir.graph import Value
+
+operator = Translations()
 
 _SELU = (1.6732632423543772, 1.0507009873554805)
 _PLAIN = {
@@ -18,6 +20,7 @@ _PLAIN = {
     "Sigmoid": "sigmoid",
     "Softplus": "softplus",
     "Softsign": "softsign",
+    "Tanh": "tanh",
 }
 
 
@@ -84,7 +87,7 @@ def _hardmax(x: Value, axis: int) -> Value:
     return ops.cast(ops.equal(ops.arg_reduce("argmax", x, axis), positions), x.dtype)
 
 
-def _normalise(
+def normalise(
     function: Callable[[Value, int], Value], x: Value, *, opset: int, axis: int | None = None
 ) -> Value:
     if x.size == 0:
@@ -97,6 +100,6 @@ def _normalise(
     return ops.reshape(function(rows, -1), x.shape)
 
 
-operator("Softmax")(partial(_normalise, ops.softmax))
-operator("LogSoftmax")(partial(_normalise, partial(ops.softmax, log=True)))
-operator("Hardmax")(partial(_normalise, _hardmax))
+operator("Softmax")(partial(normalise, ops.softmax))
+operator("LogSoftmax")(partial(normalise, partial(ops.softmax, log=True)))
+operator("Hardmax")(partial(normalise, _hardmax))

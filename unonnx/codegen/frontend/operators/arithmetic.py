@@ -4,11 +4,13 @@ from functools import partial, reduce
 
 import numpy as np
 
-from unonnx.codegen.frontend.registry import Item, choice, operator
+from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, SIGNED
 from unonnx.codegen.ir.graph import Value
+
+operator = Translations()
 
 _UNARY = {
     "Abs": "abs",
@@ -38,7 +40,6 @@ _UNARY = {
     "Sinh": "sinh",
     "Sqrt": "sqrt",
     "Tan": "tan",
-    "Tanh": "tanh",
 }
 _BINARY = {
     "Add": "add",

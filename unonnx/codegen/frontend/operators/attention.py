@@ -1,12 +1,14 @@
 """The standard's attention and rotary embedding, and onnxruntime's rotary embedding."""
 
-from unonnx.codegen.frontend.registry import Item, choice, operator
+from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, lowest
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import heads
+
+operator = Translations()
 
 
 def _given_mask(mask: Value, query: Value, key_count: Dim, opset: int) -> Value:

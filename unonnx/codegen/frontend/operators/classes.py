@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOAT32, INT64
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 
 @operator("OneHot")

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 
 from unonnx.codegen.frontend.branching import choose
 from unonnx.codegen.frontend.items import common_form, pack, tensor, unpack
-from unonnx.codegen.frontend.registry import Item, Subgraph, operator
+from unonnx.codegen.frontend.registry import Item, Subgraph, Translations
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 
 @operator("If")

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import host_array
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS, HALVES, INT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+
+operator = Translations()
 
 
 @operator("Constant")

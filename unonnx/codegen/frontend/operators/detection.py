@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOAT32, INT64, lowest
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import sampling, vision
 from unonnx.codegen.ir.ops.sampling import ceil, floor
+
+operator = Translations()
 
 
 def _threshold(operand: Value | None) -> Value | None:

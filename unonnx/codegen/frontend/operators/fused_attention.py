@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT
 from unonnx.codegen.frontend.operators.quantized_layers import matmul_integer_to_float
-from unonnx.codegen.frontend.registry import Item, choice, operator
+from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import INT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.naming import named
 from unonnx.codegen.ir.ops import heads
+
+operator = Translations()
 
 
 def _refuse_inputs(**inputs: Value | None) -> None:

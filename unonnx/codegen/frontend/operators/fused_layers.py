@@ -1,11 +1,16 @@
 """The norms, activations and products that onnxruntime's optimiser fuses, taken apart again."""
 
+from unonnx.codegen.frontend.operators.activations import operator as activations
+from unonnx.codegen.frontend.operators.matrices import gemm
+from unonnx.codegen.frontend.operators.normalization import rms_normalization
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT, from_codes
-from unonnx.codegen.frontend.registry import OPERATORS, Item, choice, operator
+from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOAT32, INT32, INT64
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 # For each activation of FusedGemm, the attributes that it takes.
 _ACTIVATIONS = {
@@ -25,7 +30,7 @@ def _inverse_spread(x: Value, axis: int, epsilon: float) -> Value:
 def simplified_layer_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Value, Value]:
-    result = OPERATORS["", "RMSNormalization"].translate(x, scale, axis=axis, epsilon=epsilon)
+    result = rms_normalization(x, scale, axis=axis, epsilon=epsilon)
     wide = ops.cast(x, dtype_of(stash_type))
     return result, _inverse_spread(wide, ops.axis_of(axis, x.rank), epsilon)
 
@@ -173,10 +178,9 @@ def fused_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    choice("activation", activation, *(name for name in _ACTIVATIONS if ("", name) in OPERATORS))
-    gemm = OPERATORS["", "Gemm"].translate
+    choice("activation", activation, *_ACTIVATIONS)
     product = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     options = {name: given[name] for name in _ACTIVATIONS[activation] if given[name] is not None}
-    result: Value = OPERATORS["", activation].translate(product, **options)
+    result: Value = activations.table["", activation].translate(product, **options)
     return result

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.windows import Ints
-from unonnx.codegen.frontend.registry import choice, fixed, operator
+from unonnx.codegen.frontend.registry import Translations, choice, fixed
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS, DType
 from unonnx.codegen.ir.graph import Unsupported, Value
 from unonnx.codegen.ir.ops import sampling, vision
-from unonnx.codegen.passes.decompose_images import add_patches
+from unonnx.codegen.ir.ops.windows import add_patches
+
+operator = Translations()
 
 
 @operator("GridSample")

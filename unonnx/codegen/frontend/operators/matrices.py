@@ -3,10 +3,12 @@
 import re
 from string import ascii_letters
 
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 _FAR = 2**30
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")

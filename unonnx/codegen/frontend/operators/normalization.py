@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.pools import lp_norm
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import vision
 from unonnx.codegen.ir.ops.sampling import widened
+
+operator = Translations()
 
 
 @operator("BatchNormalization")

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOAT32, INT32, INT64
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import quantized
+
+operator = Translations()
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 # Twice the values of a 4-bit float, whose exponents below are halved to match.

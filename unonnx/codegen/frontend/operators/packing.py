@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT, from_codes
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import INT64, UINT8
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops.quantized import held, split_bytes, table
+
+operator = Translations()
 
 
 def _merge_last(x: Value) -> Value:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from unonnx.codegen.frontend.registry import choice, ints, operator
+from unonnx.codegen.frontend.registry import Translations, choice, ints
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 Pads = list[tuple[Dim, Dim]]
 

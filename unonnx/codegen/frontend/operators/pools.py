@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.padding import Pads
 from unonnx.codegen.frontend.operators.windows import Ints, window_of
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Shape
 from unonnx.codegen.ir.dtypes import lowest
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops import vision
 from unonnx.codegen.ir.ops.sampling import widened
-from unonnx.codegen.passes.decompose_pools import full_pads, overhang, plain, search_windows
+from unonnx.codegen.ir.ops.windows import full_pads, overhang, plain, search_windows
+
+operator = Translations()
 
 
 def _pool_window(

@@ -2,13 +2,15 @@
 
 from onnx import TensorProto
 
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Shape
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS, INT8, INT16, UINT8, UINT16, DType
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops import quantized
+
+operator = Translations()
 
 MICROSOFT = "com.microsoft"
 

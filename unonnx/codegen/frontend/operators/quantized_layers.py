@@ -3,14 +3,18 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from unonnx.codegen.frontend.operators.activations import normalise
+from unonnx.codegen.frontend.operators.pools import average_pool
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT, from_codes, per_axis, to_codes
 from unonnx.codegen.frontend.operators.windows import Ints, window_of
-from unonnx.codegen.frontend.registry import OPERATORS, operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.quantized import held
+
+operator = Translations()
 
 
 def _zero(codes: Value, zero_point: Value | None, axis: int, role: str) -> Value:
@@ -273,7 +277,7 @@ def qlinear_softmax(
     axis: int = -1,
 ) -> Value:
     """`opset` is an attribute here: that of the Softmax which was quantised."""
-    softmax = OPERATORS["", "Softmax"].translate(_real(x, scale, zero), opset=opset, axis=axis)
+    softmax = normalise(ops.softmax, _real(x, scale, zero), opset=opset, axis=axis)
     # onnxruntime multiplies by a whole number of steps.
     steps = ops.unary("floor", ops.constant(1, FLOAT32) / ops.reshape(y_scale, []))
     return quantized.saturate(softmax * steps, held(ops.reshape(y_zero, []), "output_zero_point"))
@@ -304,7 +308,7 @@ def qlinear_average_pool(
     strides: Ints = None,
 ) -> Value:
     channels = -1 if channels_last else 1
-    pooled = OPERATORS["", "AveragePool"].translate(
+    pooled = average_pool(
         ops.move_axis(_real(x, scale, zero), channels, 1),
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,

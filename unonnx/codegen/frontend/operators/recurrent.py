@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import INT64, Array
 from unonnx.codegen.ir.graph import Constant, Invalid, Node, Value
 from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, Activation, Cell, Operands, recurrent
+
+operator = Translations()
 
 _REVERSALS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 # Each activation's alpha and beta, if it takes them. None has no default.

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from unonnx.codegen.frontend.registry import fixed, ints, operator
+from unonnx.codegen.frontend.registry import Translations, fixed, ints
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS
 from unonnx.codegen.ir.graph import Value
+
+operator = Translations()
 
 Reducer = Callable[[Value, Sequence[int], bool], Value]
 

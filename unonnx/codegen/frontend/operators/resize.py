@@ -7,20 +7,22 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops import sampling, vision
 from unonnx.codegen.ir.ops.resizing import (
+    LONGEST_AXIS,
     Method,
     Stretch,
     as_float,
     resize_axis,
     source_coordinates,
 )
-from unonnx.codegen.passes.nearest import LONGEST_AXIS
+
+operator = Translations()
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _TRANSFORMS = (*_CENTRED, "align_corners", "asymmetric", "tf_half_pixel_for_nn")

@@ -1,11 +1,13 @@
 """Operators that make random choices. No `seed` is kept: runtimes draw differently from one."""
 
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dims import Shape
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, HALVES, INT32, DType
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 
 def _uniform(shape: Shape, dtype: DType) -> Value:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from unonnx.codegen.frontend.operators.slicing import index_columns
-from unonnx.codegen.frontend.registry import choice, operator
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, UINT64
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 # Writes updates into a tensor, with a reduction.
 Write = Callable[[Value, Value, str], Value]

@@ -10,11 +10,13 @@ import onnx
 
 from unonnx.codegen.frontend.branching import decided
 from unonnx.codegen.frontend.items import Maybe, as_list_value, tensor
-from unonnx.codegen.frontend.registry import Item, Subgraph, operator
+from unonnx.codegen.frontend.registry import Item, Subgraph, Translations
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 Tensors: TypeAlias = list[Value] | Value
 

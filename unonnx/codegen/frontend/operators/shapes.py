@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from unonnx.codegen.frontend.registry import fixed, ints, operator
+from unonnx.codegen.frontend.registry import Translations, fixed, ints
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+
+operator = Translations()
 
 
 @operator("Shape")

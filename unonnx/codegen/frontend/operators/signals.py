@@ -2,7 +2,7 @@
 
 import math
 
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
@@ -10,6 +10,8 @@ from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops.fourier import fourier, frames
 from unonnx.codegen.ir.ops.sampling import counting, floor, widened
+
+operator = Translations()
 
 
 def _read_length(operand: Value) -> Dim:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from unonnx.codegen.frontend.registry import fixed, ints, operator
+from unonnx.codegen.frontend.registry import Translations, fixed, ints
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import host_array
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+
+operator = Translations()
 
 _FAR = 2**62
 

@@ -1,10 +1,12 @@
 """TopK and Unique. Both rest on a stable sort, since ties go to the earlier position."""
 
-from unonnx.codegen.frontend.registry import operator
+from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import INT64
 from unonnx.codegen.ir.graph import Invalid, Value
+
+operator = Translations()
 
 
 # Any order will do without `sorted`, so it is always the sorted one.

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.padding import Pads, added, cropped
-from unonnx.codegen.frontend.registry import choice, fixed, operator
+from unonnx.codegen.frontend.registry import Translations, choice, fixed
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops import sampling
-from unonnx.codegen.passes.decompose_images import window_places
+from unonnx.codegen.ir.ops.windows import window_places
+
+operator = Translations()
 
 Ints = Sequence[int] | None
 

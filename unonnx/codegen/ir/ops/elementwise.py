@@ -166,6 +166,9 @@ def binary(op: str, a: Operand, b: Operand) -> Value:
     return emit(op, [left, right], dtype, shape, fold=fold, host=host and _each(host, 2))
 
 
+Value.unary, Value.binary = unary, binary
+
+
 def equal(a: Operand, b: Operand) -> Value:
     return binary("equal", a, b)
 

@@ -11,6 +11,8 @@ from unonnx.codegen.ir.ops.sampling import ceil, floor
 
 # onnxruntime takes a coordinate this near to halfway for a tie.
 _TIE = 1e-6
+# What rounding does to an axis of unknown size is checked up to this length.
+LONGEST_AXIS = 2**21
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.passes import decompose_tensors  # noqa: F401  (fills DECOMPOSITIONS)
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
 from unonnx.codegen.pytorch.syntax import call, tuple_of

@@ -6,7 +6,6 @@ from unonnx.codegen.emit.fields import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES, INT64
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.passes import decompose_pools  # noqa: F401  (registers the fall-backs)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype

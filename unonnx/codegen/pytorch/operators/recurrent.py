@@ -12,7 +12,6 @@ from unonnx.codegen.ir.ops.recurrent import (
     is_standard,
     operands_of,
 )
-from unonnx.codegen.passes import recurrent  # noqa: F401  (registers the fall-back)
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, tuple_of
 from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype

@@ -2,7 +2,6 @@
 
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.passes import decompose_images  # noqa: F401  (registers the fall-backs)
 from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.pytorch.operators.layout import axis_text
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of

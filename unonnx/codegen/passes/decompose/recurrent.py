@@ -12,7 +12,6 @@ from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.naming import layer_named, named
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import (
-    GATES,
     Activation,
     Cell,
     Operands,
@@ -20,7 +19,6 @@ from unonnx.codegen.ir.ops.recurrent import (
     operands_of,
     recurrent,
 )
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 
 
@@ -189,4 +187,5 @@ def _as_loops(node: Node) -> list[Value]:
     return [y, *states][: len(node.outputs)]
 
 
-DECOMPOSITIONS.update(dict.fromkeys(GATES, lambda node: _as_forward_layer(node) or _as_loops(node)))
+def layer(node: Node) -> Replacement:
+    return _as_forward_layer(node) or _as_loops(node)

@@ -6,10 +6,9 @@ from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 
 
-def _expm1(node: Node) -> Value:
+def expm1(node: Node) -> Value:
     """Subtracting 1 would cancel near zero. This product is the same function, and doesn't."""
     (x,) = node.operands
     with ops.function("expm1"):
@@ -19,20 +18,20 @@ def _expm1(node: Node) -> Value:
         return ops.where(ops.unary("abs", wide) < 1e-30, x, ops.cast(product, x.dtype))
 
 
-def _triangle(node: Node) -> Value:
+def triangle(node: Node) -> Value:
     (x,), diagonal = node.operands, node.attrs["diagonal"]
     rows, columns = (ops.arange(0, size) for size in x.shape[-2:])
     offsets = columns - ops.unsqueeze(rows, 1)
     return ops.where(offsets >= diagonal if node.op == "triu" else offsets <= diagonal, x, 0)
 
 
-def _gather_nd(node: Node) -> Value:
+def gather_nd(node: Node) -> Value:
     x, *columns = node.operands
     rows = ops.reshape(x, [dims.product(x.shape[: len(columns)]), *x.shape[len(columns) :]])
     return ops.take(rows, ops.flat_positions(columns, x.shape), 0)
 
 
-def _scatter_nd(node: Node) -> Value:
+def scatter_nd(node: Node) -> Value:
     x, updates, *columns = node.operands
     positions = ops.flatten(ops.flat_positions(columns, x.shape))
     rest = x.shape[len(columns) :]
@@ -41,13 +40,13 @@ def _scatter_nd(node: Node) -> Value:
     return ops.reshape(ops.scatter_rows(rows, positions, updates, **node.attrs), x.shape)
 
 
-def _scatter_rows(node: Node) -> Value:
+def scatter_rows(node: Node) -> Value:
     x, rows, updates = node.operands
     spread = ops.expand(ops.along(rows, 0, updates.rank), updates.shape)
     return ops.scatter_along(x, spread, updates, 0, **node.attrs)
 
 
-def _log_sum_exp(node: Node) -> Value:
+def log_sum_exp(node: Node) -> Value:
     (x,), (axes, keep) = node.operands, node.attrs.values()
     with ops.function("log_sum_exp"):
         top = ops.extreme("reduce_max", x, axes)
@@ -56,7 +55,7 @@ def _log_sum_exp(node: Node) -> Value:
         return total if keep else ops.squeeze(total, *axes)
 
 
-def _log_cum_sum_exp(node: Node) -> Value:
+def log_cum_sum_exp(node: Node) -> Value:
     """Each round doubles the span that an element covers. One common shift would underflow."""
     (x,), axis = node.operands, node.attrs["axis"]
     size = x.shape[axis]
@@ -76,7 +75,7 @@ def _log_cum_sum_exp(node: Node) -> Value:
         return ops.loop(None, initial, double, conditional=True)[2]
 
 
-def _determinant(node: Node) -> Value:
+def determinant(node: Node) -> Value:
     """Gaussian elimination, with the largest element left in each column as its pivot."""
     (x,) = node.operands
     size = x.shape[-1]
@@ -98,7 +97,7 @@ def _determinant(node: Node) -> Value:
         return ops.reshape(ops.loop(size, [ones, x], eliminate)[0], node.output.shape)
 
 
-def _einsum(node: Node) -> Value:
+def einsum(node: Node) -> Value:
     """Line all operands up on the same axes, multiply them, and sum each axis once it is spent."""
     left, _, result = node.attrs["equation"].partition("->")
     terms = left.split(",")
@@ -126,17 +125,32 @@ def _diagonals(x: Value, term: str) -> tuple[Value, str]:
     return x, term
 
 
-DECOMPOSITIONS.update(
-    {
-        "determinant": _determinant,
-        "einsum": _einsum,
-        "logcumsumexp": _log_cum_sum_exp,
-        "logsumexp": _log_sum_exp,
-        "expm1": _expm1,
-        "gather_nd": _gather_nd,
-        "scatter_nd": _scatter_nd,
-        "scatter_rows": _scatter_rows,
-        "tril": _triangle,
-        "triu": _triangle,
-    }
-)
+def pad(node: Node) -> Value:
+    (x,), mode = node.operands, node.attrs["mode"]
+    for axis, (before, after) in enumerate(node.attrs["pads"]):
+        size = x.shape[axis]
+        if (before, after) == (0, 0):
+            continue
+        if mode == "constant":
+            edges = [
+                ops.full(ops.with_size(x.shape, axis, width), node.attrs["value"], x.dtype)
+                for width in (before, after)
+            ]
+            x = ops.concat([edges[0], x, edges[1]], axis)
+            continue
+        positions = ops.arange(-before, size + after)
+        if mode == "edge" or dims.less(size, 2) == 1:
+            positions = ops.clip(positions, 0, size - 1)
+        elif mode == "wrap":
+            positions = ops.binary("mod", positions, size)
+        else:
+            period = dims.maximum(2 * size - 2, 1)
+            turned = ops.binary("mod", positions, period)
+            positions = ops.minimum(turned, period - turned)
+        x = ops.take(x, positions, axis)
+    return x
+
+
+def wrap_indices(node: Node) -> Value:
+    (indices,) = node.operands
+    return ops.where(indices < 0, indices + node.attrs["size"], indices)

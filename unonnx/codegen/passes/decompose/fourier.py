@@ -6,7 +6,6 @@ from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import DType
 from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 
 Complex = tuple[Value, Value | None]
 # A longer transform is split into shorter ones, if its length is fixed and has a factor.
@@ -61,7 +60,7 @@ def _transform(signal: Complex, bins: Dim, length: Dim, sign: int) -> tuple[Valu
     return a, b
 
 
-def _fourier(node: Node) -> Value:
+def fourier(node: Node) -> Value:
     kind, axis, length = node.attrs.values()
     used = length // 2 + 1 if kind == "irfft" else length
     size = dims.minimum(node.operands[0].shape[axis], used)
@@ -76,6 +75,3 @@ def _fourier(node: Node) -> Value:
         parts = [ops.move_axis(part, -1, axis) for part in results]
         result = parts[0] if kind == "irfft" else ops.stack(parts, -1)
         return result / length if is_inverse else result
-
-
-DECOMPOSITIONS["fourier"] = _fourier

@@ -1,13 +1,12 @@
-"""Pools that a target's layers can't do, in terms of ones that they can or of slices."""
+"""Sliding windows in terms of slices and indices, for what no layer can do."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim, Shape
-from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, FLOATS, lowest
-from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.ir.ops.sampling import widened
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
+from unonnx.codegen.ir.dtypes import lowest
+from unonnx.codegen.ir.graph import Value
 
 Pads = list[tuple[Dim, Dim]]
 
@@ -42,37 +41,11 @@ def _taps(x: Value, window: ops.Window, spatial_axis: int) -> list[Value]:
     return [ops.slice(x, axis, at, x.shape[axis] - (span - 1 - at), stride) for at in starts]
 
 
-def _pool_by_slices(op: str, x: Value, window: ops.Window) -> Value:
+def pool_by_slices(op: str, x: Value, window: ops.Window) -> Value:
     """Combine the elements of each window of a plain pool with `op`, one axis after another."""
     for axis in range(window.rank):
         x = reduce(lambda a, b: ops.binary(op, a, b), _taps(x, window, axis))
     return x
-
-
-def _max_pool(node: Node) -> Value:
-    (x,), window = node.operands, node.attrs["window"]
-    if x.dtype not in FLOATS:
-        wide = ops.cast(x, FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
-        return ops.cast(ops.max_pool(wide, window), x.dtype)
-    if window != plain(window):
-        padded = ops.pad(x, full_pads(x.shape[2:], window), value=lowest(x.dtype))
-        return ops.max_pool(padded, plain(window))
-    with ops.function("max_pool"):
-        return _pool_by_slices("max", x, window)
-
-
-def _avg_pool(node: Node) -> Value:
-    (x,), (window, count_pads) = node.operands, node.attrs.values()
-    if window == plain(window):
-        with ops.function("avg_pool"):
-            total = _pool_by_slices("add", widened(x), window)
-            return ops.cast(total / dims.product(window.kernel), x.dtype)
-    sizes = x.shape[2:]
-    mean = ops.avg_pool(ops.pad(x, full_pads(sizes, window)), plain(window), True)
-    if count_pads and not window.ceil_mode:
-        return mean
-    ones = ops.pad(ops.full([1, 1, *sizes], 1, x.dtype), window.pads, value=int(count_pads))
-    return mean / ops.avg_pool(ops.pad(ones, overhang(sizes, window)), plain(window), True)
 
 
 def search_windows(x: Value, window: ops.Window, pads: Pads) -> Value:
@@ -92,20 +65,31 @@ def search_windows(x: Value, window: ops.Window, pads: Pads) -> Value:
         return places
 
 
-def _max_positions(node: Node) -> Value:
-    (x,), window = node.operands, node.attrs["window"]
-    return search_windows(x, plain(window), full_pads(x.shape[2:], window))
+def window_places(
+    axis: int, kernel: Shape, counts: Shape, strides: Sequence[int], dilations: Sequence[int]
+) -> Value:
+    """Where along one padded axis each element of each window is. It broadcasts to both shapes."""
+    rank = len(kernel)
+    within = ops.along(ops.arange(0, kernel[axis]) * dilations[axis], axis, 2 * rank)
+    return within + ops.along(ops.arange(0, counts[axis]) * strides[axis], axis, rank)
 
 
-def _response_norm(node: Node) -> Value:
-    (x,), (size, (alpha, beta, bias)) = node.operands, node.attrs.values()
-    squares = ops.reshape(x * x, [x.shape[0], 1, x.shape[1], dims.product(x.shape[2:])])
-    window = ops.Window((size, 1), (1, 1), (1, 1), (((size - 1) // 2, size // 2), (0, 0)))
-    mean = ops.reshape(ops.avg_pool(squares, window, True), x.shape)
-    return x / ops.binary("pow", mean * alpha + bias, beta)
-
-
-DECOMPOSITIONS["avg_pool"] = _avg_pool
-DECOMPOSITIONS["max_pool"] = _max_pool
-DECOMPOSITIONS["max_positions"] = _max_positions
-DECOMPOSITIONS["response_norm"] = _response_norm
+def add_patches(x: Value, image: Shape, kernel: Shape, window: ops.Window) -> Value:
+    """`fold_columns`, with a `kernel` that may depend on the run in place of the window's."""
+    padded = [size + sum(pads) for size, pads in zip(image, window.pads, strict=True)]
+    axes = zip(padded, kernel, window.dilations, window.strides, strict=True)
+    counts = tuple((size - (k - 1) * d - 1) // stride + 1 for size, k, d, stride in axes)
+    batch, channels = x.shape[0], x.shape[1] // dims.product(kernel)
+    with ops.function("fold_columns"):
+        places = window_places(0, kernel, counts, window.strides, window.dilations)
+        for axis in range(1, len(image)):
+            own = window_places(axis, kernel, counts, window.strides, window.dilations)
+            places = places * padded[axis] + own
+        patches = ops.reshape(x, [batch, channels, places.size])
+        indices = ops.expand(ops.flatten(places), patches.shape)
+        blank = ops.full([batch, channels, dims.product(padded)], 0, x.dtype)
+        result = ops.scatter_along(blank, indices, patches, 2, "add")
+        result = ops.reshape(result, [batch, channels, *padded])
+        for axis, (size, (before, _)) in enumerate(zip(image, window.pads, strict=True), 2):
+            result = ops.slice(result, axis, before, before + size)
+        return result

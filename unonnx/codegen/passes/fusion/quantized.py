@@ -6,10 +6,9 @@ import numpy as np
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import cursor, emit
-from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, INT32
+from unonnx.codegen.ir.dtypes import FLOAT32, INT32
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops import quantized
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, used_once
 
 
@@ -93,17 +92,6 @@ def weights_beside_reader(node: Node) -> Replacement:
     at.origin = node.origin
     return ops.like(node, inputs, node.output.dtype)
 
-
-def _integer_conv(node: Node) -> Value:
-    """Float64 holds the sums exactly. Rounding undoes the noise of Winograd and FFT kernels."""
-    x, x_zero_point, weight, weight_zero_point = (
-        quantized.widen(value, FLOAT64) for value in node.operands
-    )
-    sums = ops.conv(x - x_zero_point, weight - weight_zero_point, None, **node.attrs)
-    return ops.cast(ops.unary("round", sums), INT32)
-
-
-DECOMPOSITIONS["integer_conv"] = _integer_conv
 
 _READERS = ("conv", "conv_transpose", "matmul", "linear", "take", "layer_norm")
 RULES: Rules = {

@@ -1,17 +1,15 @@
 """Operators that resample or rearrange images, for whichever target lacks a form of them."""
 
-from collections.abc import Sequence
-
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.dims import Dim, Shape
+from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOAT32
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops import sampling
 from unonnx.codegen.ir.ops.resizing import Method, Stretch, resize_axis
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
+from unonnx.codegen.ir.ops.windows import add_patches
 
 
-def _interpolate(node: Node) -> Value:
+def interpolate(node: Node) -> Value:
     (x,), (sizes, factors, mode, align_corners) = node.operands, node.attrs.values()
     centred = "align_corners" if align_corners else "half_pixel"
     method = Method(mode, "asymmetric" if mode == "nearest" else centred)
@@ -47,7 +45,7 @@ def _grid_taps(unit: Value, size: Dim, mode: str, padding: str, align: bool) -> 
     return sampling.without_outside(taps, size) if padding == "zeros" else taps
 
 
-def _grid_sample(node: Node) -> Value:
+def grid_sample(node: Node) -> Value:
     (x, grid), shape = node.operands, node.output.shape
     with ops.function("grid_sample"):
         points = ops.reshape(
@@ -61,7 +59,7 @@ def _grid_sample(node: Node) -> Value:
         return ops.cast(ops.reshape(samples, shape), x.dtype)
 
 
-def _depth_to_space(node: Node) -> Value:
+def depth_to_space(node: Node) -> Value:
     (x,), (block, channels_first) = node.operands, node.attrs.values()
     (batch, _, height, width), channels = x.shape, node.output.shape[1]
     depth = [channels, block, block] if channels_first else [block, block, channels]
@@ -70,7 +68,7 @@ def _depth_to_space(node: Node) -> Value:
     return ops.reshape(ops.transpose(blocks, order), node.output.shape)
 
 
-def _space_to_depth(node: Node) -> Value:
+def space_to_depth(node: Node) -> Value:
     (x,), (block, channels_first) = node.operands, node.attrs.values()
     height, width = node.output.shape[2:]
     order = [0, 1, 3, 5, 2, 4] if channels_first else [0, 3, 5, 1, 2, 4]
@@ -78,43 +76,6 @@ def _space_to_depth(node: Node) -> Value:
     return ops.reshape(ops.transpose(blocks, order), node.output.shape)
 
 
-def window_places(
-    axis: int, kernel: Shape, counts: Shape, strides: Sequence[int], dilations: Sequence[int]
-) -> Value:
-    """Where along one padded axis each element of each window is. It broadcasts to both shapes."""
-    rank = len(kernel)
-    within = ops.along(ops.arange(0, kernel[axis]) * dilations[axis], axis, 2 * rank)
-    return within + ops.along(ops.arange(0, counts[axis]) * strides[axis], axis, rank)
-
-
-def add_patches(x: Value, image: Shape, kernel: Shape, window: ops.Window) -> Value:
-    """`fold_columns`, with a `kernel` that may depend on the run in place of the window's."""
-    padded = [size + sum(pads) for size, pads in zip(image, window.pads, strict=True)]
-    axes = zip(padded, kernel, window.dilations, window.strides, strict=True)
-    counts = tuple((size - (k - 1) * d - 1) // stride + 1 for size, k, d, stride in axes)
-    batch, channels = x.shape[0], x.shape[1] // dims.product(kernel)
-    with ops.function("fold_columns"):
-        places = window_places(0, kernel, counts, window.strides, window.dilations)
-        for axis in range(1, len(image)):
-            own = window_places(axis, kernel, counts, window.strides, window.dilations)
-            places = places * padded[axis] + own
-        patches = ops.reshape(x, [batch, channels, places.size])
-        indices = ops.expand(ops.flatten(places), patches.shape)
-        blank = ops.full([batch, channels, dims.product(padded)], 0, x.dtype)
-        result = ops.scatter_along(blank, indices, patches, 2, "add")
-        result = ops.reshape(result, [batch, channels, *padded])
-        for axis, (size, (before, _)) in enumerate(zip(image, window.pads, strict=True), 2):
-            result = ops.slice(result, axis, before, before + size)
-        return result
-
-
-def _fold_columns(node: Node) -> Value:
+def fold_columns(node: Node) -> Value:
     image, window = node.attrs.values()
     return add_patches(node.operands[0], image, window.kernel, window)
-
-
-DECOMPOSITIONS["depth_to_space"] = _depth_to_space
-DECOMPOSITIONS["fold_columns"] = _fold_columns
-DECOMPOSITIONS["grid_sample"] = _grid_sample
-DECOMPOSITIONS["interpolate"] = _interpolate
-DECOMPOSITIONS["space_to_depth"] = _space_to_depth

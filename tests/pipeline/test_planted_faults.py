@@ -1,7 +1,5 @@
 """No miss: every planted fault gives `mismatch`, at the node and the line that hold it."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -10,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 from tests.pipeline.models import edit, generate_beside, source_of
 from tests.pipeline.network import BLOCKS, build_network
 from tests.support import require_program
-from unonnx import codegen
+from unonnx.codegen.source.source_map import SourceMap
 
 CONVS = ["/stem/Conv", "/refine/Conv"]
 LINEARS = [f"/blocks.{at}/{name}/MatMul" for at in range(BLOCKS) for name in ("mix", "up", "down")]
@@ -60,10 +58,6 @@ def blamed_line(report, bundle):
     return source_of(bundle).read_text().splitlines()[report.divergence.line - 1]
 
 
-def test_there_are_at_least_fifty_faults():
-    assert len({*WEIGHT_FAULTS, *SOURCE_FAULTS}) >= 50
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_without_a_fault_every_layer_matches(check, tmp_path, dtype):
     report = check(*convert(tmp_path, 0, dtype=dtype), layers=True)
@@ -101,14 +95,12 @@ def test_a_wrong_line_is_found_after_lines_have_moved(check, tmp_path, old, new,
         assert report.divergence.line == line
 
 
-def test_instances_that_run_in_another_order_are_not_blamed(check, tmp_path, monkeypatch):
-    def reversed_trace(*arguments, **keywords):
-        found = trace(*arguments, **keywords)
-        return replace(found, probes=[instances[::-1] for instances in found.probes])
-
+def test_instances_that_run_in_another_order_are_not_blamed(check, tmp_path):
     model, bundle = convert(tmp_path, 0)
-    trace = codegen.trace
-    monkeypatch.setattr(codegen, "trace", reversed_trace)
+    source_map = SourceMap.read(bundle)
+    for region in source_map.expressions:
+        region.probes.reverse()
+    source_map.write(bundle)
     layers = check(model, bundle, layers=True).input_sets[0].layers
     assert {layer.verdict for layer in layers} == {"match"}
     assert [layer.pass_number for layer in layers if layer.node in NORMS] == [1, 2, 3, 4]

@@ -1,24 +1,24 @@
-"""The passes, in order."""
+"""The stages, and every pass in its order."""
 
 import gc
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx
 
-from unonnx.codegen import burn, pytorch
-from unonnx.codegen.emit.outline import Outline
-from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.tracing import Trace, mark_values
+from unonnx.codegen.bundle.summary import Generated, summarize
+from unonnx.codegen.bundle.writing import write_bundle
+from unonnx.codegen.burn.target import BURN
+from unonnx.codegen.emit.build import build
+from unonnx.codegen.emit.target import Target
 from unonnx.codegen.frontend.importer import Importer
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
-from unonnx.codegen.ir.graph import Model, Unsupported, Value
-from unonnx.codegen.ir.ops.control import UNSUPPORTED_INPUT
+from unonnx.codegen.ir.graph import Block, Model, Unsupported
 from unonnx.codegen.ir.text import graph_text
+from unonnx.codegen.ir.verify import verify
 from unonnx.codegen.passes import fusion, tidy
 from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.fused_scopes import scope_fused_attention
@@ -27,98 +27,139 @@ from unonnx.codegen.passes.liveness import drop_dead
 from unonnx.codegen.passes.phase import settle_half_turns
 from unonnx.codegen.passes.repeats import merge_repeats
 from unonnx.codegen.passes.rewriting import first_match, rewrite
+from unonnx.codegen.pytorch.target import PYTORCH
+from unonnx.codegen.source.source_map import SourceMap
+from unonnx.codegen.structure.discovery import discover
+from unonnx.codegen.structure.modules import outline
+from unonnx.codegen.structure.ordering import order_for_reading
+from unonnx.codegen.structure.ownership import assign_weights
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
+from unonnx.codegen.structure.roles import find_roles
 from unonnx.codegen.structure.scoping import settle_scopes
-from unonnx.codegen.weights import write_weights
+from unonnx.codegen.structure.tree import Tree
+from unonnx.codegen.structure.weights import trainable_weights
 from unonnx.errors import Blocker, ConversionError
-from unonnx.options import Options, Target
-from unonnx.report import Condition, CustomFunction, HalfPrecision, ModuleOutline
+from unonnx.options import Options
+from unonnx.options import Target as TargetName
 
-BACK_ENDS = {"pytorch": pytorch, "burn": burn}
+TARGETS = {target.name: target for target in (PYTORCH, BURN)}
 _MAX_ROUNDS = 10
 
 
-@dataclass(frozen=True)
-class Generated:
-    parameter_count: int
-    # ONNX operators in the file, and core operators in the generated code.
-    operators_before: dict[str, int]
-    operators_after: dict[str, int]
-    is_random: bool
-    structure: ModuleOutline
-    custom_functions: list[CustomFunction]
-    half_precision: HalfPrecision | None
-    # The SHA-256 of the weights, by the name of their file.
-    digests: dict[str, str]
-    conditions: list[Condition]
-    notes: list[str]
-
-
 def generate(
-    model: Path, out: Path, target: Target, options: Options, without_fusions: Collection[str] = ()
+    model: Path,
+    out: Path,
+    target_name: TargetName,
+    options: Options,
+    without_fusions: Collection[str] = (),
+    *,
+    is_checked: bool = False,
 ) -> Generated:
-    """Write source, weights and a README into the folder `out`, or raise `ConversionError`."""
-    proto = load_model(model)
+    """Write a bundle, but for its report, into the folder `out`, or raise `ConversionError`."""
+    proto, target = load_model(model), TARGETS[target_name]
     with _refusing(), _without_collection():
-        graph = _lowered(proto, model.parent, target, options, without_fusions)
+        graph = lower(proto, model.parent, target, options, without_fusions, is_checked)
         if options.dump_graph:
             (out / "graph.txt").write_text(graph_text(graph), "utf-8", newline="\n")
-        after = Counter(node.op for node in graph.body.walk())
-        conditions = _conditions(graph)
-        program = Program(graph, BACK_ENDS[target].WRITER, options)
-        source = BACK_ENDS[target].write_bundle(program, out)
-        digests = write_weights(out, target, program.tensors, program.halved)
-        outline = Outline(program, options.source_file(target), source)
-        structure = outline.tree()
-    before = Counter(node.op_type for node in all_nodes(proto.graph))
-    halved = HalfPrecision(tensors=len(program.halved), bytes_saved=2 * _elements(program.halved))
-    return Generated(
-        parameter_count=_elements(program.trainable),
-        operators_before=dict(sorted(before.items())),
-        operators_after=dict(sorted(after.items())),
-        is_random="random" in after,
-        structure=structure,
-        custom_functions=outline.custom_functions(),
-        half_precision=halved if program.halved else None,
-        digests=digests,
-        conditions=conditions,
-        notes=[],
-    )
+        program = build(recover(graph, options), target, options)
+        source = target.print(program)
+        digests = write_bundle(program, source, target, out)
+        operators = (node.op_type for node in all_nodes(proto.graph))
+        return summarize(program, source, operators, digests)
 
 
-def _conditions(model: Model) -> list[Condition]:
-    found = dict.fromkeys(
-        (node.origin.name, node.origin.operator, message.removeprefix(UNSUPPORTED_INPUT))
-        for node in model.body.walk()
-        if node.op == "require" and (message := node.attrs["message"]).startswith(UNSUPPORTED_INPUT)
-    )
-    return [Condition(node=node, operator=operator, needs=needs) for node, operator, needs in found]
-
-
-def _elements(values: Collection[Value]) -> int:
-    return sum(value.size for value in values if isinstance(value.size, int))
-
-
-def trace(
-    model: Path, target: Target, options: Options, without_fusions: Collection[str] = ()
-) -> Trace:
-    """The source that `generate` writes with the same arguments, with its values marked."""
+def source_map_of(
+    model: Path, target_name: TargetName, options: Options, without_fusions: Collection[str] = ()
+) -> SourceMap:
+    """The map that `generate` would write, for a bundle that has none of its own."""
+    target = TARGETS[target_name]
     with _refusing(), _without_collection():
-        graph = _lowered(load_model(model), model.parent, target, options, without_fusions)
-        program = Program(graph, BACK_ENDS[target].WRITER, options)
-        BACK_ENDS[target].finish(program)
-        probes = mark_values(program.kinds, program.conditional)
-        return Trace(BACK_ENDS[target].draft(program), probes)
+        graph = lower(load_model(model), model.parent, target, options, without_fusions)
+        return target.print(build(recover(graph, options), target, options)).map
 
 
-def blockers(model: Path, target: Target) -> list[Blocker]:
-    """Why the model can't be converted for `target`. Empty if it can."""
+def blockers(model: Path, target_name: TargetName) -> list[Blocker]:
+    """Why the model can't be converted for a target. Empty if it can."""
     try:
         with _refusing():
-            _lowered(load_model(model), model.parent, target, Options(), ())
+            lower(load_model(model), model.parent, TARGETS[target_name], Options())
     except ConversionError as error:
         return error.blockers
     return []
+
+
+def lower(
+    proto: onnx.ModelProto,
+    folder: Path,
+    target: Target,
+    options: Options,
+    without_fusions: Collection[str] = (),
+    is_checked: bool = False,
+) -> Model:
+    """The core graph, in operators that the target can print.
+
+    `is_checked` is for tests: it verifies the graph after each pass, and that the simplifier ends.
+    """
+    check_size(proto)
+    model = Importer(proto, folder, options).import_model()
+
+    def run(step: Callable[[Block], bool | None]) -> bool:
+        changed = step(model.body)
+        if is_checked:
+            verify(model)
+        return bool(changed)
+
+    # First, since rules ask whether a value has other readers, and dead ones would count.
+    run(prune_control)
+    if options.simplify:
+        # Before the rules, so that the nodes which they make inherit the scope.
+        run(scope_fused_attention)
+        has_settled = _simplify(run, without_fusions)
+        assert has_settled or not is_checked, "the simplifier hasn't settled"
+        # It knows an angle by its simplified form, and its result must not be simplified away.
+        run(settle_half_turns)
+    # Scopes are settled on whole layers: after fusion, and before a target takes any apart.
+    # A second call gets its module's name back first, so that the other two see one module.
+    run(drop_call_numbers)
+    run(settle_scopes)
+    run(number_passes)
+    run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
+    # Decompositions make every result of an operator, wanted or not.
+    run(prune_control)
+    return model
+
+
+def _simplify(
+    run: Callable[[Callable[[Block], bool | None]], bool], without_fusions: Collection[str]
+) -> bool:
+    """Returns whether it came to an end. If not, the graph is still right."""
+    # Tidying goes first, so that fusions need to know only one spelling.
+    rules = first_match(tidy.RULES), fusion.fuse(without_fusions)
+    for _ in range(_MAX_ROUNDS):
+        # Patterns tell operands apart by identity, so equal work must be one node.
+        run(merge_repeats)
+        changed = False
+        for rule in rules:
+            if run(partial(rewrite, rule=rule)):
+                run(drop_dead)
+                changed = True
+        if not changed:
+            return True
+    return False
+
+
+def recover(model: Model, options: Options) -> Tree:
+    """Cut the model's body into modules, and say who holds each weight."""
+    # These follow values through the whole graph, which is flat only until it is cut.
+    roles, trainable = find_roles(model), trainable_weights(model.body)
+    root = outline(model.body)
+    # Before discovery too, so that a cut finds each chain in one piece.
+    order_for_reading(root)
+    if options.partition:
+        discover(root)
+        order_for_reading(root)
+    # Last, since a new module changes who can reach a weight, and the first reader may lend it.
+    return Tree(model, root, assign_weights(root, trainable), trainable, roles)
 
 
 @contextmanager
@@ -142,37 +183,3 @@ def _without_collection() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-def _lowered(
-    proto: onnx.ModelProto,
-    folder: Path,
-    target: Target,
-    options: Options,
-    without_fusions: Collection[str],
-) -> Model:
-    """The graph in the form that the target prints."""
-    check_size(proto)
-    model = Importer(proto, folder, options).import_model()
-    body, emitters = model.body, BACK_ENDS[target].EMITTERS
-    prune_control(body)
-    if options.simplify:
-        scope_fused_attention(body)
-    for _ in range(_MAX_ROUNDS if options.simplify else 0):
-        merge_repeats(body)
-        changed = False
-        for rule in (first_match(tidy.RULES), fusion.fuse(without_fusions)):
-            if rewrite(body, rule):
-                # Rules ask whether a value has other readers, so dead ones go after each pass.
-                drop_dead(body)
-                changed = True
-        if not changed:
-            break
-    if options.simplify:
-        settle_half_turns(body)
-    drop_call_numbers(body)
-    settle_scopes(body)
-    number_passes(body)
-    legalize(body, emitters.lower, emitters.is_printable, target)
-    prune_control(body)
-    return model

@@ -1,52 +1,34 @@
-"""Write the Cargo crate."""
+"""The Cargo crate around the model's source."""
 
-import shutil
 import subprocess
 from importlib import resources
-from pathlib import Path
 from string import Template
 
+from unonnx.codegen.bundle.readme import readme
+from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.burn.loaders import load_call, load_imports
-from unonnx.codegen.burn.printer import CRATE_HEAD, Printer
-from unonnx.codegen.burn.syntax import RESERVED, string_literal
-from unonnx.codegen.emit.classes import finish_classes
-from unonnx.codegen.emit.instances import Parameter
+from unonnx.codegen.burn.printer import CRATE_HEAD
+from unonnx.codegen.burn.syntax import string_literal
 from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.readme import readme
+from unonnx.codegen.emit.target import Formatted
 from unonnx.codegen.ir.graph import Port
-from unonnx.codegen.source.code import Code, Size, code, joined
-from unonnx.codegen.weights import dtype_code
 
 _PACKAGE = "unonnx.codegen.burn"
 _TEMPLATE = resources.files(_PACKAGE) / "template"
 
 
-def finish(program: Program) -> None:
-    finish_classes(program, RESERVED, True, _arguments)
-
-
-def draft(program: Program) -> str:
-    """The source of a finished program, before it is formatted."""
-    return Printer(program).source()
-
-
-def write_bundle(program: Program, out: Path) -> str:
-    """All but the weights. Returns the model's source."""
-    finish(program)
+def crate_files(program: Program) -> dict[str, str]:
     options = program.options
-    (out / "rustfmt.toml").write_bytes((_TEMPLATE / "rustfmt.toml").read_bytes())
-    file, source = options.source_file("burn"), _formatted(draft(program), out)
-    texts = {
+    source = options.source_file("burn")
+    files = {
         **_manifests(embeds=options.load_strategy == "embedded"),
-        "src/lib.rs": _including_library(needs_std=options.load_strategy == "file"),
-        file: source,
-        "examples/run.rs": _formatted(_example(program), out),
-        "README.md": readme(program, _PACKAGE, source=file, load=load_call(program)),
+        "rustfmt.toml": (_TEMPLATE / "rustfmt.toml").read_text("utf-8"),
+        "examples/run.rs": _example(program),
+        "README.md": readme(program, _PACKAGE, source=source, load=load_call(program)),
     }
-    for name, text in texts.items():
-        (out / name).parent.mkdir(exist_ok=True)
-        (out / name).write_text(text, "utf-8", newline="\n")
-    return source
+    if options.single_file:
+        files["src/lib.rs"] = _including_library(needs_std=options.load_strategy == "file")
+    return files
 
 
 def _manifests(embeds: bool) -> dict[str, str]:
@@ -65,12 +47,8 @@ def _including_library(needs_std: bool) -> str:
     return f'{head}\ninclude!("../model.rs");\n'
 
 
-def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
-    return joined((code("{}, ", size) for _, size in sizes), "")
-
-
 def _example(program: Program) -> str:
-    model = program.model
+    model = program.tree.model
     arguments = [f"inputs.read({string_literal(p.name)}, {_type(p)})?" for p in model.inputs]
     # A file holds each name once, though a graph may list an output twice.
     results = {
@@ -91,10 +69,17 @@ def _type(port: Port) -> str:
     return f"Dtype::{dtype_code(port.dtype)}, {port.rank}"
 
 
-def _formatted(source: str, crate: Path) -> str:
+def rustfmt(text: str) -> Formatted:
     """Without a working rustfmt the source is the same but for its line breaks."""
-    if not (rustfmt := shutil.which("rustfmt")):
-        return source
-    command = [rustfmt, "--edition=2024", "--config-path", str(crate / "rustfmt.toml")]
-    done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", check=False)
-    return done.stdout if done.returncode == 0 else source
+    command = ["rustfmt", "--edition=2024", f"--config-path={_TEMPLATE / 'rustfmt.toml'}"]
+    try:
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+    except OSError as error:
+        cause = f"could not be started ({error.strerror})"
+    else:
+        if done.returncode == 0:
+            return Formatted(done.stdout)
+        said = done.stderr.strip().partition("\n")[0]
+        cause = f"failed ({said or f'status {done.returncode}'})"
+    note = f"rustfmt {cause}, so long lines are not broken. `cargo fmt` will break them."
+    return Formatted(text, (note,))

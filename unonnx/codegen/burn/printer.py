@@ -8,13 +8,11 @@ from unonnx.codegen.burn.loaders import loader_items
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
 from unonnx.codegen.emit.describe import doc_lines, signature
-from unonnx.codegen.emit.fields import Field
-from unonnx.codegen.emit.instances import Kind
-from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.stubs import Stub
+from unonnx.codegen.emit.mapping import defined
+from unonnx.codegen.emit.program import Field, Kind, Program, Stub
 from unonnx.codegen.emit.support import called_functions
-from unonnx.codegen.emit.tracing import unmarked
 from unonnx.codegen.source.code import Var, text_of
+from unonnx.codegen.source.marks import marked, unmarked
 from unonnx.codegen.source.statements import (
     Statement,
     all_statements,
@@ -58,7 +56,11 @@ def _imports(source: str) -> str:
     return f"extern crate alloc;\n\n{text}" if text.startswith("use alloc") else text
 
 
-class Printer:
+def draft(program: Program) -> str:
+    return _Printer(program).source()
+
+
+class _Printer:
     def __init__(self, program: Program) -> None:
         self.program = program
         # A list that is only looked into needs no Vec.
@@ -76,11 +78,12 @@ class Printer:
         instance = kind.instances[0]
         is_model = instance is self.program.top
         if instance.is_function and not is_model:
-            yield from self._function(f"fn {kind.name}", [], kind)
+            yield from self._function(f"fn {defined(kind.name)}", [], kind)
             return
-        yield from ("#[derive(Module, Debug)]", f"pub struct {kind.name} {{")
+        yield from ("#[derive(Module, Debug)]", f"pub struct {defined(kind.name)} {{")
         yield from (f"    {name}: usize," for name in kind.kept_sizes)
-        yield from (f"    {entry.name}: {_field_type(entry)}," for entry in instance.fields)
+        for entry in instance.fields:
+            yield f"    {defined(entry.name, kind.name)}: {_field_type(entry)},"
         yield from ("}", "", f"impl {kind.name} {{")
         if is_model:
             yield "    /// Builds the model with untrained weights."
@@ -129,7 +132,8 @@ class Printer:
                     values[0] = values[0].removeprefix("vec!")
                 is_array = statement.codes[0].gives_array
                 pattern = f"[{', '.join(names)}]" if is_array else _tuple(names)
-                yield from [f"let {pattern} = {values[0]};"] if pattern != values[0] else []
+                if pattern != unmarked(values[0]):
+                    yield f"let {pattern} = {values[0]};"
             case "sizes":
                 yield f"let [{', '.join(names)}] = {values[0]}.dims();"
             case "assign":
@@ -141,7 +145,7 @@ class Printer:
             case "break":
                 yield from (f"if {values[0]} {{", "    break;", "}")
             case "require":
-                yield f"assert!({', '.join(values)});"
+                yield marked(statement.mark, f"assert!({', '.join(values)});")
             case "if":
                 first, *rest = self._branches(statement)
                 is_bound = names and not is_tail
@@ -170,7 +174,7 @@ def _stub(stub: Stub) -> Iterator[str]:
     yield from ["#[allow(unused_variables)]"] if stub.parameters else []
     yield from _allowances(len(stub.parameters), len(stub.results), [])
     parameters = ", ".join(f"{name}: {annotation}" for name, annotation in stub.parameters)
-    yield f"fn {stub.name}({parameters}) -> {_tuple(list(stub.results))} {{"
+    yield f"fn {defined(stub.name)}({parameters}) -> {_tuple(list(stub.results))} {{"
     yield from (f'    todo!("{stub.name}")', "}")
 
 

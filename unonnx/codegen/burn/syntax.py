@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.emit.support import support_functions
 from unonnx.codegen.ir.dims import Atom
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType
@@ -13,7 +14,6 @@ from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.source.code import Code, code, infix, text_of, variables
 from unonnx.codegen.source.integers import IntegerSyntax, Number
 from unonnx.codegen.source.numbers import float_text
-from unonnx.codegen.weights import dtype_code
 
 
 def _from(module: str, names: str) -> dict[str, str]:

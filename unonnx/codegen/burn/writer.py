@@ -1,58 +1,26 @@
 """What Burn emitters have to work with."""
 
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Any
 
 from unonnx.codegen.burn.syntax import (
-    RESERVED_FIELDS,
-    RustIntegers,
     dtype_name,
     literal,
     rank_of,
     type_arguments,
 )
-from unonnx.codegen.emit.emitters import Emitters
-from unonnx.codegen.emit.fields import Member, Stored
+from unonnx.codegen.emit.program import Member
+from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT64, DType
-from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.source.code import Argument, Code, Size, borrow, bracketed, code
 from unonnx.codegen.source.names import snake_case
 
 
 class BurnWriter(Writer):
-    syntax = RustIntegers()
-    reserved_fields = RESERVED_FIELDS
-    mixes_types = False
-    templates = MappingProxyType(
-        {
-            "append": "{}.push({})",
-            "call": "{}.forward({})",
-            "construct": "{}::new({}device)",
-            "empty_list": "Vec::new()",
-            "enumerate": "{}.iter().enumerate()",
-            "forever": "0..usize::MAX",
-            "half": "{} / 2",
-            "is_false": "!{}.into_scalar::<bool>()",
-            "is_true": "{}.into_scalar::<bool>()",
-            "item": "{}[{}].clone()",
-            "iterate": "&{}",
-            "range": "0..{}",
-            "read": "self.{}.val()",
-            "require": "holds",
-            "span": "{}[{}..{}]",
-            "steps": "0_usize..{}",
-        }
-    )
-
-    def expression(self, node: Node) -> Code:
-        emitter = EMITTERS.find(node)
-        assert emitter, f"{node.op} was not legalised"
-        return emitter(self, node)
-
     def annotation(self, of: Value | Dim | str) -> str:
         if isinstance(of, Value):
             tensor = f"Tensor{type_arguments(of)}"
@@ -67,7 +35,7 @@ class BurnWriter(Writer):
         return code("{}" if extra in self.extras else "&{}", borrow(device))
 
     def context_of(self, what: str) -> Code | None:
-        for value in self.module.body.inputs:
+        for value in self.block.inputs:
             if not value.is_list:
                 return code("{}.device()", self.look(value))
         if not self.is_root:
@@ -82,7 +50,7 @@ class BurnWriter(Writer):
             build = code("Param::initialized(ParamId::new(), Tensor::zeros({}, device))", shape)
         else:
             build = code("Initializer::Zeros.init({}, device)", shape)
-            if value not in self.program.trainable:
+            if value not in self.tree.trainable:
                 build = code("{}.set_require_grad(false)", build)
         return Member(name, None, f"Param<{self.annotation(value)}>", build, {"": Stored(value)})
 
@@ -143,6 +111,3 @@ class BurnWriter(Writer):
             sizes = (1,) * (like.rank - value.rank) + value.shape
             return code("reshape_exactly({}, {})", self.use(value), self.shape(sizes))
         return code(f"{{}}.unsqueeze::<{like.rank}>()", self.use(value))
-
-
-EMITTERS = Emitters[BurnWriter]()

@@ -1,1 +1,1 @@
-"""What both back ends share: the code tree, and the passes that make it read well."""
+"""Write the modules of a tree as classes, in the terms that a back end supplies."""

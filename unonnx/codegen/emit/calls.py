@@ -1,21 +1,13 @@
 """Write the calls of other modules, single or in a loop."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-from unonnx.codegen.emit.control import append, empty_list, mutable
-from unonnx.codegen.emit.fields import Field, Member
-from unonnx.codegen.emit.instances import Extra, Instance
-from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.emit.program import Extra, Field, Instance, Member
+from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.ir.scopes import SEQUENTIAL
 from unonnx.codegen.source.code import Code, Var, code, joined
 from unonnx.codegen.source.statements import Statement
-from unonnx.codegen.structure.loops import EACH, SHARED, Repeat
-
-if TYPE_CHECKING:
-    from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.structure.loops import Feed, Repeat, Result
+from unonnx.codegen.structure.modules import Call
 
 
 def _extra(w: Writer, extra: Extra) -> Code:
@@ -24,79 +16,77 @@ def _extra(w: Writer, extra: Extra) -> Code:
     return w.pass_extra(extra) if isinstance(extra, str) else w.ints.natural(extra)
 
 
-def _member(w: Writer, call: Node, child: Instance) -> Member:
-    scope = call.origin.scope
+def _member(w: Writer, child: Instance) -> Member:
+    scope, place = child.module.scope, w.tree.ownership.children[child.module]
     for member in w.members if scope.is_pass else ():
         is_same = member.child and member.child.module.scope.parent == scope.parent
         if is_same and member.recipe() == (child.kind, child.sizes):
             return member
-    build = code(w.templates["construct"], child.kind.reference, child.arguments)
-    member = w.add(Member(*w.place(call, "block"), "", build, child=child))
+    build = code(w.templates.construct, child.kind.reference, child.arguments)
+    member = w.add(Member(w.field_name(place.name), place.index, "", build, child=child))
     for value, access in child.holdings.items():
-        if w.program.is_tied(value):
+        if w.tree.ownership.is_tied(value):
             w.hold(value, code("{}.{}", member.access, access))
     return member
 
 
-def _call(w: Writer, node: Node) -> None:
-    child = w.program.instances[node.attrs["module"]]
+def write_call(w: Writer, node: Call) -> None:
+    child = w.shared.instances[node.module]
     arguments = joined([*map(w.use, node.operands), *(_extra(w, e) for e in child.extras)])
     if child.is_function:
         w.define(
             node, code("{}({})", child.kind.reference, arguments), "", child.module.size_outputs
         )
         return
-    member = _member(w, node, child)
-    expression = code(w.templates["call"], code("self.{}", member.access), arguments)
+    member = _member(w, child)
+    expression = code(w.templates.call, code("self.{}", member.access), arguments)
     w.define(
         node, expression, member.name if member.index is None else "", child.module.size_outputs
     )
 
 
-def _repeat(w: Writer, node: Node) -> None:
-    repeat: Repeat = node.attrs["repeat"]
-    children = [w.program.instances[call.attrs["module"]] for call in repeat.calls]
-    members = [_member(w, call, child) for call, child in zip(repeat.calls, children, strict=True)]
+def write_repeat(w: Writer, repeat: Repeat) -> None:
+    children = [w.shared.instances[call.module] for call in repeat.calls]
+    members = [_member(w, child) for child in children]
     if _is_sequential(w, repeat, children):
         for member in members:
             member.is_chained = True
-        whole = Code()
-        w.after_layout.append(lambda fields: whole.become(_span(w, fields, members)))
-        w.define(node, code("{}({})", whole, w.use(node.operands[0])))
+        w.define(repeat, code("{}({})", _list_of(w, members), w.use(repeat.operands[0])))
         return
     extras = [_extra(w, extra) for extra in children[0].extras]
     index, item = Var("index"), Var(_singular(members[0].name))
     is_one_module = members[0] is members[1]
     arguments, carried = [], []
-    for value, link in zip(node.operands, repeat.wiring, strict=True):
+    for value, link in zip(repeat.operands, repeat.wiring, strict=True):
         if isinstance(link, int):
-            carried.append((mutable(w, repeat.calls[0].outputs[link], w.use(value)), link))
+            carried.append((w.mutable(repeat.calls[0].outputs[link], w.use(value)), link))
             arguments.append(code("{}", carried[-1][0]))
-        elif link == SHARED:
+        elif link is Feed.SHARED:
             arguments.append(w.use(value))
         else:
-            arguments.append(code(w.templates["item"], w.look(value), index))
-    pairs = list(zip(node.outputs, repeat.results, strict=True))
-    lists = {at: empty_list(w, value) for value, (at, is_list) in pairs if is_list}
+            arguments.append(code(w.templates.item, w.look(value), index))
+    pairs = list(zip(repeat.outputs, repeat.results, strict=True))
+    lists = {at: w.empty_list(value) for value, (at, is_list) in pairs if is_list}
     step = [w.new_var(value) for value in repeat.calls[0].outputs]
     for position, var in enumerate(step):
         var.stays = False
         var.role = var.role if position in lists else ""
     with w.nested() as body:
         callee = code("self.{}", members[0].access) if is_one_module else item
-        call = code(w.templates["call"], callee, joined([*arguments, *extras]))
+        call = code(w.templates.call, callee, joined([*arguments, *extras]))
         body.append(Statement("let", step, [call]))
         for position, items in lists.items():
-            append(w, items, code("{}", step[position]))
+            w.append(items, code("{}", step[position]))
         updates = [code("{}", step[link]) for _, link in carried]
         body.append(Statement("assign", [var for var, _ in carried], updates))
     if is_one_module:
-        targets, header = [index], code(w.templates["range"], w.size(len(members), "passes"))
+        targets, header = [index], code(w.templates.range, w.size(len(members), "passes"))
     else:
-        whole, is_indexed = Code(), EACH in repeat.wiring
-        w.after_layout.append(lambda fields: whole.become(_span(w, fields, members)))
+        is_indexed = Feed.EACH in repeat.wiring
         targets = [index, item] if is_indexed else [item]
-        header = code(w.templates["enumerate" if is_indexed else "iterate"], whole)
+        header = code(
+            w.templates.enumerate if is_indexed else w.templates.iterate, _list_of(w, members)
+        )
     w.statements.append(Statement("for", targets, [header], [body]))
     finals = {link: var for var, link in carried}
     for value, (at, is_list) in pairs:
@@ -106,13 +96,15 @@ def _repeat(w: Writer, node: Node) -> None:
 def _is_sequential(w: Writer, repeat: Repeat, children: list[Instance]) -> bool:
     """Unlike modules that the original ran as an nn.Sequential, and that are all it holds."""
     scope = repeat.calls[0].origin.scope
-    if w.program.model.class_names.get(scope.parent) != SEQUENTIAL or scope.name != "0":
+    if w.tree.model.class_names.get(scope.parent) != SEQUENTIAL or scope.name != "0":
         return False
-    is_plain = repeat.wiring == [0] and repeat.results == [(0, False)] and not children[0].extras
+    is_plain = (
+        repeat.wiring == [0] and repeat.results == [Result(0, False)] and not children[0].extras
+    )
     is_mixed = len({child.kind for child in children}) > 1
-    calls = [n for n in w.module.body.walk() if n.origin.scope.is_inside(scope.parent)]
-    has_others = any(n.op == "call" or w.owns(n) for n in calls)
-    loops = [n.attrs["repeat"] for n in w.module.body.walk() if n.op == "repeat"]
+    calls = [n for n in w.block.walk() if n.origin.scope.is_inside(scope.parent)]
+    has_others = any(isinstance(n, Call) or w.owns(n) for n in calls)
+    loops = [node for node in w.block.walk() if isinstance(node, Repeat)]
     is_only = sum(other.calls[0].origin.scope.parent == scope.parent for other in loops) == 1
     return is_plain and is_mixed and is_only and not has_others and len(children[0].results) == 1
 
@@ -120,6 +112,13 @@ def _is_sequential(w: Writer, repeat: Repeat, children: list[Instance]) -> bool:
 def _singular(name: str) -> str:
     name = name.rstrip("_0123456789")
     return name.removesuffix("s") if len(name) > 2 and not name.endswith("ss") else "layer"
+
+
+def _list_of(w: Writer, members: list[Member]) -> Code:
+    """The members as one list. What to write for that is known once the fields are laid out."""
+    whole = Code()
+    w.after_layout.append(lambda fields: whole.become(_span(w, fields, members)))
+    return whole
 
 
 def _span(w: Writer, fields: list[Field], members: list[Member]) -> Code:
@@ -130,7 +129,4 @@ def _span(w: Writer, fields: list[Field], members: list[Member]) -> Code:
         whole = code("list({}.values())", whole)
     if (start, stop) == (0, len(entry.members)):
         return whole
-    return code(w.templates["span"], whole, start or "", stop if stop < len(entry.members) else "")
-
-
-WRITERS: dict[str, Callable[[Writer, Node], None]] = {"call": _call, "repeat": _repeat}
+    return code(w.templates.span, whole, start or "", stop if stop < len(entry.members) else "")

@@ -1,11 +1,10 @@
 """Name the classes and functions."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import count
 
-from unonnx.codegen.emit.instances import Kind
-from unonnx.codegen.emit.program import Program
+from unonnx.codegen.emit.program import Kind
 from unonnx.codegen.ir.scopes import SEQUENTIAL, Scope
 from unonnx.codegen.source.code import code
 from unonnx.codegen.source.names import pascal_case, snake_case, without_number
@@ -15,26 +14,27 @@ from unonnx.codegen.structure.titles import ACTIVATIONS, quantized_title, title_
 _VAGUE = ("block", "blocks", "features", "model", "net")
 
 
-def name_kinds(program: Program, reserved: Collection[str]) -> None:
+def name_kinds(kinds: list[Kind], recorded: Mapping[Scope, str], reserved: Collection[str]) -> None:
+    """`recorded` has the classes of the original modules."""
     taken = {*reserved, "Model"}
     by_title: dict[str, Kind] = {}
     # Of several classes with one name in the original, the most used keeps it.
-    for kind in sorted(program.kinds, key=lambda kind: -len(kind.instances)):
+    for kind in sorted(kinds, key=lambda kind: -len(kind.instances)):
         style = snake_case if kind.instances[0].is_function else pascal_case
-        if kind is program.top.kind:
+        if kind is kinds[-1]:
             kind.name = "Model"
         else:
-            names = (style(title, "block") for title in _titles(kind, program, by_title))
+            names = (style(title, "block") for title in _titles(kind, recorded, by_title))
             kind.name = next(name for name in names if name not in taken)
         taken.add(kind.name)
         kind.reference.become(code("{}", kind.name))
 
 
-def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator[str]:
+def _titles(kind: Kind, recorded: Mapping[Scope, str], by_title: dict[str, Kind]) -> Iterator[str]:
     """Names for a class, best first."""
     first = kind.instances[0]
     scopes = [instance.module.scope.without_passes() for instance in kind.instances]
-    scope, nodes = scopes[0], first.module.body.nodes
+    scope, nodes = scopes[0], first.block.nodes
     words = _words(scope)
     own, parent = words[-1] if words else "", words[-2] if len(words) > 1 else ""
     if scope.is_item:
@@ -42,7 +42,6 @@ def _titles(kind: Kind, program: Program, by_title: dict[str, Kind]) -> Iterator
         own = own.removesuffix("s") if is_telling else title_of(nodes)
     elif len({other.name for other in scopes}) > 1:
         own = own.rstrip("0123456789")
-    recorded = program.model.class_names
     known = Counter(recorded.get(other, "").removeprefix(SEQUENTIAL) for other in scopes)
     title = first.module.title or known.most_common(1)[0][0]
     title = title or (f"self_{parent}" if own == "self" else own)
@@ -76,4 +75,4 @@ def _traits(kind: Kind) -> list[str]:
     """What may set a class apart from another of its name: its fields and its activations."""
     instance = kind.instances[0]
     names = [entry.name for entry in instance.fields if without_number(entry.name) == entry.name]
-    return names + [node.op for node in instance.module.body.nodes if node.op in ACTIVATIONS]
+    return names + [node.op for node in instance.block.nodes if node.op in ACTIVATIONS]

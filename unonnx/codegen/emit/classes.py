@@ -1,12 +1,12 @@
 """Finish the classes: their constructors' arguments and their variables' names."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Mapping
 
 from unonnx.codegen.emit.class_names import name_kinds
-from unonnx.codegen.emit.instances import Kind, Parameter
-from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.emit.dialect import Dialect
+from unonnx.codegen.emit.program import Kind, Parameter, Stub
+from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import Code, Size, code
 from unonnx.codegen.source.names import Namer, unique
 
@@ -15,24 +15,22 @@ _WIDTHS = {"in_channels", "out_channels", "channels", "in_features", "out_featur
 _WIDTHS |= {"size", "groups"}
 _FAMILIES = dict.fromkeys(_WIDTHS, "width") | {"padding": "kernel_size"}
 
-ArgumentWriter = Callable[[list[tuple[Parameter, Size]]], Code]
-
 
 def is_width(parameter: Parameter) -> bool:
     return parameter.hint in _WIDTHS
 
 
 def finish_classes(
-    program: Program, reserved: Collection[str], shadows: bool, write_arguments: ArgumentWriter
+    kinds: list[Kind], stubs: list[Stub], class_names: Mapping[Scope, str], dialect: Dialect
 ) -> None:
-    reserved = {*reserved, *(stub.name for stub in program.stubs)}
-    name_kinds(program, reserved)
-    namer = Namer({*reserved, *(kind.name for kind in program.kinds)}, shadows)
-    for kind in program.kinds:
-        _find_parameters(kind, program.writer)
+    reserved = {*dialect.reserved, *(stub.name for stub in stubs)}
+    name_kinds(kinds, class_names, reserved)
+    namer = Namer({*reserved, *(kind.name for kind in kinds)}, dialect.shadows)
+    for kind in kinds:
+        _find_parameters(kind, dialect)
         for at, instance in enumerate(kind.instances):
             sizes = [(p, Size(p.values[at], p.hint)) for p in kind.parameters]
-            instance.arguments.become(write_arguments(sizes))
+            instance.arguments.become(dialect.arguments(sizes))
         # A role holds only if it does for every instance.
         for first, *others in zip(*(i.variables() for i in kind.instances), strict=True):
             if any(other.role != first.role for other in others):
@@ -40,7 +38,7 @@ def finish_classes(
         namer.name_function(kind.instances[0].parameters, kind.instances[0].body)
 
 
-def _find_parameters(kind: Kind, writer: type[Writer]) -> None:
+def _find_parameters(kind: Kind, dialect: Dialect) -> None:
     if kind.instances[0].is_function:
         return
     taken = {entry.name for entry in kind.instances[0].fields}
@@ -53,13 +51,15 @@ def _find_parameters(kind: Kind, writer: type[Writer]) -> None:
         plain = sizes[0].hint.removeprefix("in_").removeprefix("out_")
         if {f"in_{plain}", f"out_{plain}"} <= hints[tuple(size.value for size in sizes)]:
             sizes[0].hint = plain
-        sizes[0].code = _expression(kind, sizes, writer, taken)
+        sizes[0].code = _expression(kind, sizes, dialect, taken)
     kept: dict[tuple[int, ...], str] = {}
     for sizes in zip(*(list(i.forward_sizes()) for i in kind.instances), strict=True):
         values = tuple(size.value for size in sizes)
-        if values not in kept and (expression := _expression(kind, sizes, writer, taken)):
+        if values not in kept and (expression := _expression(kind, sizes, dialect, taken)):
             same = [p.name for p in kind.parameters if p.values == values]
-            kept[values] = same[0] if same else unique(sizes[0].hint, writer.reserved_fields, taken)
+            kept[values] = (
+                same[0] if same else unique(sizes[0].hint, dialect.reserved_fields, taken)
+            )
             taken.add(kept[values])
             kind.kept_sizes[kept[values]] = expression
         if values in kept:
@@ -67,7 +67,7 @@ def _find_parameters(kind: Kind, writer: type[Writer]) -> None:
 
 
 def _expression(
-    kind: Kind, sizes: tuple[Size, ...], writer: type[Writer], taken: set[str]
+    kind: Kind, sizes: tuple[Size, ...], dialect: Dialect, taken: set[str]
 ) -> Code | None:
     """How the constructor gets a size that differs between instances."""
     values, hint = tuple(size.value for size in sizes), sizes[0].hint
@@ -83,10 +83,10 @@ def _expression(
         pairs = list(zip(parameter.values, values, strict=True))
         old, new = max(pairs)
         if hint == "padding" and all(kernel // 2 == pad for kernel, pad in pairs):
-            return code(writer.templates["half"], parameter.name)
+            return code(dialect.templates.half, parameter.name)
         if old and hint in _WIDTHS and all(a * (new // old) == b for a, b in pairs):
             return code("{} * {}", new // old, parameter.name)
-    name = unique(hint, writer.reserved_fields, taken)
+    name = unique(hint, dialect.reserved_fields, taken)
     taken.add(name)
     kind.parameters.append(Parameter(name, hint, values))
     return code("{}", name)

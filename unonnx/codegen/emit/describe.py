@@ -33,7 +33,7 @@ def signature(program: Program) -> tuple[list[tuple[str, str]], list[tuple[str, 
     inputs = [(var.name, type_text(var.value)) for var in program.top.parameters if var.value]
     return inputs, [
         (snake_case(port.name, "output"), type_text(value, port.axis_names))
-        for port, value in program.model.output_values()
+        for port, value in program.tree.model.output_values()
     ]
 
 

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
-from unonnx.codegen.emit import control
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 from unonnx.codegen.passes.rewriting import Replacement, Rule, first_match
 from unonnx.codegen.source.code import Code, code
 
 W = TypeVar("W", bound=Writer)
+Emitter = Callable[[W, Node], Code]
 Condition = Callable[[Node], object]
 
 
@@ -20,20 +19,22 @@ def _always(node: Node) -> bool:
 
 
 class Emitters(Generic[W]):
-    """A node is first offered to the lowerings, then to the emitters, then decomposed."""
+    """Of the emitters for an operator, the first that accepts a node writes it."""
 
-    def __init__(self) -> None:
-        self._emitters: dict[str, list[tuple[Condition, Callable[[W, Node], Code]]]] = defaultdict(
-            list
-        )
+    def __init__(self, *families: "Emitters[W]") -> None:
+        """An empty table, or one that joins others in this order."""
+        self._emitters: dict[str, list[tuple[Condition, Emitter[W]]]] = defaultdict(list)
         self._lowerings: dict[str, list[Rule]] = defaultdict(list)
+        for family in families:
+            for op, emitters in family._emitters.items():
+                self._emitters[op] += emitters
+            for op, rules in family._lowerings.items():
+                self._lowerings[op] += rules
 
-    def emits(
-        self, *ops: str, when: Condition = _always
-    ) -> Callable[[Callable[[W, Node], Code]], Callable[[W, Node], Code]]:
+    def emits(self, *ops: str, when: Condition = _always) -> Callable[[Emitter[W]], Emitter[W]]:
         """Register a function that writes the expression for the nodes that `when` accepts."""
 
-        def register(emitter: Callable[[W, Node], Code]) -> Callable[[W, Node], Code]:
+        def register(emitter: Emitter[W]) -> Emitter[W]:
             for op in ops:
                 self._emitters[op].append((when, emitter))
             return emitter
@@ -57,14 +58,13 @@ class Emitters(Generic[W]):
 
         return register
 
-    def find(self, node: Node) -> Callable[[W, Node], Code] | None:
+    def find(self, node: Node) -> Emitter[W] | None:
         return next((emit for when, emit in self._emitters[node.op] if when(node)), None)
 
-    def is_printable(self, node: Node) -> bool:
-        return node.op in control.WRITERS or self.find(node) is not None
+    def write(self, w: W, node: Node) -> Code:
+        emitter = self.find(node)
+        assert emitter, f"{node.op} was not legalised"
+        return emitter(w, node)
 
     def lower(self, node: Node) -> Replacement:
-        lowered = first_match(self._lowerings)(node)
-        if lowered is None and node.op in DECOMPOSITIONS and not self.is_printable(node):
-            return DECOMPOSITIONS[node.op](node)
-        return lowered
+        return first_match(self._lowerings)(node)

@@ -1,73 +1,12 @@
-"""What a module's constructor builds, and how that is grouped into fields."""
-
-from __future__ import annotations
+"""Group what a module's constructor builds into fields."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable
-from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
 
-from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.source.code import Code, Size, walk
+from unonnx.codegen.emit.program import Field, Member
+from unonnx.codegen.source.code import Size, code
 from unonnx.codegen.source.names import spellings
-
-if TYPE_CHECKING:
-    from unonnx.codegen.emit.instances import Instance
-
-
-class Stored(NamedTuple):
-    """A tensor of the weights file."""
-
-    value: Value
-    is_transposed: bool = False
-
-
-def stored_size(weight: Value, axis: int, hint: str, times: int = 1) -> Size:
-    """A size of a weight, as an argument of its layer."""
-    size = weight.shape[axis]
-    assert isinstance(size, int)
-    return Size(size * times, hint)
-
-
-@dataclass(eq=False)
-class Member:
-    """A layer, a tensor or another module. With an `index`, it is an item of the list `name`."""
-
-    name: str
-    index: int | None
-    annotation: str
-    build: Code
-    # By what follows the member's own path in the weights file.
-    tensors: dict[str, Stored] = field(default_factory=dict)
-    child: Instance | None = None
-    # For a layer, the first node that runs it.
-    node: Node | None = None
-    # How the module's code reaches it, and where the file has it. Both are set by the layout.
-    access: Code = field(default_factory=Code)
-    path: str = ""
-    # Its list is called as a whole.
-    is_chained: bool = False
-
-    @property
-    def type(self) -> Hashable:
-        return self.child.kind if self.child else self.annotation
-
-    def recipe(self) -> Hashable:
-        """Equal for members that one expression builds."""
-        if self.child:
-            return self.child.kind, self.child.sizes
-        return tuple(leaf.value if isinstance(leaf, Size) else leaf for leaf in walk(self.build))
-
-
-@dataclass(eq=False)
-class Field:
-    name: str
-    members: list[Member]
-    # "one"; "list", indexed from 0; or "dict", keyed by the members' own indices.
-    form: str
-    # The list's items as (first of several alike, how many).
-    runs: list[tuple[Member, Size]] = field(default_factory=list)
 
 
 def lay_out(members: list[Member], reserved: Container[str], mixes_types: bool) -> list[Field]:
@@ -96,7 +35,17 @@ def lay_out(members: list[Member], reserved: Container[str], mixes_types: bool) 
         entry.name = next(name for name in unused[entry.name] if name not in taken)
         taken.add(entry.name)
         entry.runs = _runs(entry.members, Member.recipe) if entry.form == "list" else []
+        _address(entry)
     return fields
+
+
+def _address(entry: Field) -> None:
+    """Tell the members how the weights file and the code reach them."""
+    template = {"one": "{}", "list": "{}[{}]", "dict": '{}["{}"]'}[entry.form]
+    for position, member in enumerate(entry.members):
+        key = position if entry.form == "list" else member.index
+        member.path = entry.name if entry.form == "one" else f"{entry.name}.{key}"
+        member.access.become(code(template, entry.name, key or 0))
 
 
 def _split_by_type(members: list[Member]) -> list[Field]:

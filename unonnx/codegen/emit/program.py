@@ -1,178 +1,170 @@
-"""Write every module, children first, and merge those with the same code into classes."""
+"""A program as data: its classes, their fields and statements, and its tensors."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable
+from __future__ import annotations
 
-from unonnx.codegen.emit.instances import Instance, Kind
-from unonnx.codegen.emit.precision import halved_weights
-from unonnx.codegen.emit.roles import find_roles
-from unonnx.codegen.emit.stubs import Stub
-from unonnx.codegen.emit.writer import Writer
-from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import FOLD_LIMIT
-from unonnx.codegen.ir.dtypes import FLOATS
-from unonnx.codegen.ir.graph import Block, Model, Node, Value
-from unonnx.codegen.source.code import code
-from unonnx.codegen.structure.discovery import discover
-from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
-from unonnx.codegen.structure.modules import Module, outline
-from unonnx.codegen.structure.ordering import order_for_reading
-from unonnx.codegen.structure.weights import is_layer, layer_key, trainable_weights, weights_of
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from unonnx.codegen.emit.tensors import Stored
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.source.code import Code, Size, Var, walk
+from unonnx.codegen.source.source_map import Probe
+from unonnx.codegen.source.statements import Statement, all_statements
+from unonnx.codegen.structure.modules import Module
+from unonnx.codegen.structure.tree import Tree
 from unonnx.options import Options
 
-# Layers that store their weight as the graph has it, so that others can read it from there.
-_LENDERS = ("embedding", "conv", "conv_transpose")
+# What a module needs from its caller besides its inputs: a size, a tied weight, "device", "dtype".
+Extra: TypeAlias = Dim | Value | str
 
 
-class Program:
-    def __init__(self, model: Model, writer: type[Writer], options: Options) -> None:
-        self.model, self.writer, self.options = model, writer, options
-        self.stubs: list[Stub] = []
-        self.roles = find_roles(model)
-        self.boundary_names = {port.name for port in (*model.inputs, *model.outputs)}
-        self.trainable = trainable_weights(model.body)
-        floats = {v.dtype for v in self.trainable or model.body.inputs if v.dtype in FLOATS}
-        # The float type that follows the model when that is cast as a whole, if there is just one.
-        self.working_dtypes = floats if len(floats) == 1 else set()
-        self.root = outline(model.body)
-        order_for_reading(self.root)  # Before too, so that a cut finds each chain in one piece.
-        if options.partition:
-            discover(self.root)
-            order_for_reading(self.root)
-        self.layers: set[Node] = set()
-        self._lineage: dict[Module, tuple[Module, ...]] = {}
-        self._holders: dict[Value, Module] = {}
-        # The modules that are sure to have a parameter, in them or below.
-        self.with_parameters = {self.root} if self.trainable else set()
-        self._assign_weights()
-        self.instances: dict[Module, Instance] = {}
-        self._kinds: dict[Hashable, Kind] = {}
-        blocks = [b for module in self._lineage for node in module.body.nodes for b in node.blocks]
-        guarded = {node.attrs["module"] for b in blocks for node in b.walk() if node.op == "call"}
-        self._write(self.root)
-        # The instances that run inside a branch or an ONNX loop.
-        self.conditional = {
-            self.instances[module] for module, above in self._lineage.items() if guarded & {*above}
-        }
-        self.tensors = dict(self.top.tensors())
-        is_half = options.precision == "half"
-        self.halved = halved_weights(self.tensors.values(), self.trainable) if is_half else set()
+@dataclass(eq=False)
+class Member:
+    """A layer, a tensor or another module. With an `index`, it is an item of the list `name`."""
+
+    name: str
+    index: int | None
+    annotation: str
+    build: Code
+    # By what follows the member's own path in the weights file.
+    tensors: dict[str, Stored] = field(default_factory=dict)
+    child: Instance | None = None
+    # For a layer, the first node that runs it.
+    node: Node | None = None
+    # How the module's code reaches it, and where the file has it. Both are set by the layout.
+    access: Code = field(default_factory=Code)
+    path: str = ""
+    # Its list is called as a whole.
+    is_chained: bool = False
 
     @property
-    def kinds(self) -> list[Kind]:
-        """Each after those that it uses. The last is the model."""
-        return list(self._kinds.values())
+    def type(self) -> Hashable:
+        return self.child.kind if self.child else self.annotation
+
+    def recipe(self) -> Hashable:
+        """Equal for members that one expression builds."""
+        if self.child:
+            return self.child.kind, self.child.sizes
+        return tuple(leaf.value if isinstance(leaf, Size) else leaf for leaf in walk(self.build))
+
+
+@dataclass(eq=False)
+class Field:
+    name: str
+    members: list[Member]
+    # "one"; "list", indexed from 0; or "dict", keyed by the members' own indices.
+    form: Literal["one", "list", "dict"]
+    # The list's items as (first of several alike, how many).
+    runs: list[tuple[Member, Size]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Parameter:
+    """An argument of a constructor, with its value for each instance of the class."""
+
+    name: str
+    hint: str
+    values: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Kind:
+    """A class, or a plain function if it has no fields. Its first instance is the one printed."""
+
+    instances: list[Instance] = field(default_factory=list)
+    name: str = ""
+    parameters: list[Parameter] = field(default_factory=list)
+    # The sizes that `forward` uses, which the constructor has to keep: name and value.
+    kept_sizes: dict[str, Code] = field(default_factory=dict)
+    # Its name, for code that is written before it has one. Until then, a unique placeholder.
+    reference: Code = field(default_factory=Code)
+
+
+@dataclass(eq=False)
+class Instance:
+    """The code of one module."""
+
+    module: Module
+    # The nodes that were written: the module's, with its loops rolled.
+    block: Block
+    parameters: list[Var]
+    extras: list[Extra]
+    body: list[Statement]
+    results: list[str]
+    fields: list[Field]
+    # How its code reaches the tied weights that it or a module below holds, after `self.`.
+    holdings: dict[Value, Code]
+    kind: Kind = field(default_factory=Kind)
+    sizes: tuple[Hashable, ...] = ()
+    # The sizes that its constructor is called with.
+    arguments: Code = field(default_factory=Code)
+
+    @property
+    def is_function(self) -> bool:
+        return not self.fields
+
+    def members(self) -> Iterator[Member]:
+        return (member for entry in self.fields for member in entry.members)
+
+    def constructor_sizes(self) -> Iterator[Size]:
+        for entry in self.fields:
+            for member in [member for member, _ in entry.runs] or entry.members:
+                yield from (leaf for leaf in walk(member.build) if isinstance(leaf, Size))
+            yield from (count for _, count in entry.runs)
+
+    def forward_sizes(self) -> Iterator[Size]:
+        codes = (code for statement in all_statements(self.body) for code in statement.codes)
+        return (leaf for code in codes for leaf in walk(code) if isinstance(leaf, Size))
+
+    def variables(self) -> list[Var]:
+        return self.parameters + [var for s in all_statements(self.body) for var in s.targets]
+
+    def tensors(self, prefix: str = "") -> Iterator[tuple[str, Stored]]:
+        for member in self.members():
+            path = prefix + member.path
+            yield from ((path + suffix, stored) for suffix, stored in member.tensors.items())
+            if member.child:
+                yield from member.child.tensors(f"{path}.")
+
+
+@dataclass(frozen=True)
+class Stub:
+    """A function for the user to fill in."""
+
+    name: str
+    # The model's own text, so it is for the report and never for source code.
+    operator: str
+    # Each with its type in the target. Tensors come first, then the node's attributes.
+    parameters: tuple[tuple[str, str], ...]
+    results: tuple[str, ...]
+    doc: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sites:
+    """The code that the source map is to have, by the labels that it is marked with."""
+
+    expressions: dict[str, list[Probe]] = field(default_factory=dict)
+    checks: dict[str, list[Probe]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Program:
+    tree: Tree
+    options: Options
+    # Each after those that it uses. The last is the model.
+    kinds: list[Kind]
+    stubs: list[Stub]
+    # By their keys in the weights file.
+    tensors: dict[str, Stored]
+    sites: Sites
 
     @property
     def top(self) -> Instance:
-        return self.instances[self.root]
+        return self.kinds[-1].instances[0]
 
-    def is_tied(self, value: Value) -> bool:
-        return value in self._holders
-
-    def must_be_passed(self, value: Value, module: Module) -> bool:
-        if value not in self._holders:
-            return False
-        above = self._lineage[self._holders[value]]
-        is_twin = module.scope.in_later_pass and any(
-            other.scope.without_passes() == module.scope.without_passes() for other in above
-        )
-        return module not in above and not is_twin
-
-    def _assign_weights(self) -> None:
-        """Decide which nodes are layers, and which module holds a tensor that several use."""
-        users: dict[Value, list[tuple[Node | None, Module]]] = defaultdict(list)
-
-        def visit(module: Module, above: tuple[Module, ...]) -> None:
-            self._lineage[module] = (*above, module)
-            for node in module.body.walk():
-                if node.op == "call":
-                    visit(node.attrs["module"], self._lineage[module])
-                    continue
-                self.layers.update([node] if is_layer(node) else [])
-                if module.scope.in_later_pass:
-                    continue  # The first pass stands for them all.
-                slots = Counter(weights_of(node) if is_layer(node) else ())
-                for value in (*node.operands, *(v for b in node.blocks for v in b.outputs)):
-                    if value.is_weight or (
-                        value.is_stored and dims.less(FOLD_LIMIT, value.size) == 1
-                    ):
-                        users[value].append((node if slots[value] == 1 else None, module))
-
-        visit(self.root, ())
-        for value in self.root.body.outputs:
-            if value.is_stored:
-                users[value].append((None, self.root))
-        tied = {value: uses for value, uses in users.items() if not _is_one_use(uses)}
-        lenders = {}
-        for value, uses in tied.items():
-            first = uses[0][0]
-            if first and first.op in _LENDERS and weights_of(first) == (value,):
-                lenders[value] = uses[0]
-            self.layers -= {node for node, _ in uses[value in lenders :]}
-        functional = {
-            layer_key(n) for uses in tied.values() for n, _ in uses if n and n not in self.layers
-        }
-        self.layers -= {
-            n for n in self.layers if n.origin.scope.in_later_pass and layer_key(n) in functional
-        }
-        # A weight is also tied if a layer that repeats it had to give up its other weights.
-        for value, uses in users.items():
-            if len(uses) > 1 and any(node not in self.layers for node, _ in uses):
-                lineages = zip(*(self._lineage[module] for _, module in uses), strict=False)
-                common = [modules[0] for modules in lineages if len(set(modules)) == 1]
-                self._holders[value] = lenders[value][1] if value in lenders else common[-1]
-            if value in self.trainable:
-                self.with_parameters.update(self._lineage[self._holders.get(value, uses[0][1])])
-
-    def _write(self, module: Module) -> tuple[list[Node], list[Node]]:
-        """Returns the nodes that the caller is to run before and after the call."""
-        self._write_callees(module.body)
-        roll_loops(module.body, self._is_next)
-        moved = ([], []) if module is self.root else pass_lists_whole(module)
-        instance = self.instances[module] = self.writer(self, module).write()
-        own = [*instance.constructor_sizes(), *instance.forward_sizes()]
-        below = [member.child.sizes for member in instance.members() if member.child]
-        instance.sizes = (*(size.value for size in own), *below)
-        skeleton = module if module is self.root else instance.skeleton(self.writer.mixes_types)
-        if skeleton not in self._kinds:
-            self._kinds[skeleton] = Kind(reference=code(f"kind_{len(self._kinds)}"))
-        instance.kind = self._kinds[skeleton]
-        instance.kind.instances.append(instance)
-        return moved
-
-    def _write_callees(self, block: Block) -> None:
-        nodes, block.nodes = block.nodes, []
-        for node in nodes:
-            for inner in node.blocks:
-                self._write_callees(inner)
-            if node.op != "call":
-                block.nodes.append(node)
-                continue
-            child = node.attrs["module"]
-            before, after = self._write(child)
-            node.inputs, node.outputs = [*child.body.inputs], [*child.body.outputs]
-            block.nodes += [*before, node, *after]
-
-    def _is_next(self, previous: Node, call: Node) -> bool:
-        a, b = previous.origin.scope, call.origin.scope
-        first, second = (self.instances[node.attrs["module"]] for node in (previous, call))
-        are_items = all(scope.is_item and scope.name.isascii() for scope in (a, b))
-        return (
-            are_items
-            and a.parent == b.parent
-            and int(b.name) == int(a.name) + 1
-            and not (first.is_function or second.is_function)
-            and first.extras == second.extras
-            and (self.writer.mixes_types or first.kind is second.kind)
-            and (not a.is_pass or (first.kind, first.sizes) == (second.kind, second.sizes))
-        )
-
-
-def _is_one_use(uses: list[tuple[Node | None, Module]]) -> bool:
-    """One use, or one layer that a module runs several times."""
-    (first, home), *others = uses
-    return all(
-        node and first and module is home and layer_key(node) == layer_key(first)
-        for node, module in others
-    )
+    @property
+    def halved(self) -> set[Value]:
+        return {stored.value for stored in self.tensors.values() if stored.is_halved}

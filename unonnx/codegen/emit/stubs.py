@@ -1,27 +1,11 @@
 """The functions that a user fills in, one for each operator that has no translation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from unonnx.codegen.emit.program import Stub
+from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.source.names import snake_case, unique
-
-if TYPE_CHECKING:
-    from unonnx.codegen.emit.writer import Writer
-
-
-@dataclass(frozen=True)
-class Stub:
-    name: str
-    # The model's own text, so it is for the report and never for source code.
-    operator: str
-    # Each with its type in the target. Tensors come first, then the node's attributes.
-    parameters: tuple[tuple[str, str], ...]
-    results: tuple[str, ...]
-    doc: tuple[str, ...]
 
 
 def attribute_kind(value: object) -> str:
@@ -42,7 +26,7 @@ def stub_for(w: Writer, node: Node, types: Mapping[str, str], reserved: frozense
     operator = node.attrs["operator"]
     parameters = tuple(zip(names, annotations, strict=True))
     results = tuple(map(w.annotation, node.outputs))
-    stubs = w.program.stubs
+    stubs = w.shared.stubs
     for stub in stubs:
         if (stub.operator, stub.parameters, stub.results) == (operator, parameters, results):
             return stub

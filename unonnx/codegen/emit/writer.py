@@ -1,31 +1,28 @@
-"""Turn the nodes of one module into statements and members. Operators' emitters talk to this."""
-
-from __future__ import annotations
+"""The statements and members of the module being written. Operators' emitters talk to this."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, field
 
-from unonnx.codegen.emit import calls, control
-from unonnx.codegen.emit.fields import Field, Member, Stored, lay_out
-from unonnx.codegen.emit.instances import Extra, Instance
-from unonnx.codegen.emit.roles import hint_for
-from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.emit.dialect import Dialect
+from unonnx.codegen.emit.fields import lay_out
+from unonnx.codegen.emit.program import Extra, Field, Instance, Member, Stub
+from unonnx.codegen.emit.tensors import Stored
+from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.source.code import Code, Size, Var, borrow, code
 from unonnx.codegen.source.inlining import tidy
-from unonnx.codegen.source.integers import Integers, IntegerSyntax
+from unonnx.codegen.source.integers import Integers
 from unonnx.codegen.source.names import identifier, without_number
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.modules import Module
+from unonnx.codegen.structure.roles import hint_for
+from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import layer_key
-
-if TYPE_CHECKING:
-    from unonnx.codegen.emit.program import Program
 
 # A fixed tensor up to this many elements is written in the source, unless it is a weight.
 LITERAL_LIMIT = 8
@@ -43,17 +40,22 @@ def _weight_hint(weight: Value) -> str:
     return "_".join(name.split(".")[-2:]) if is_parameter_name(name) else "weight"
 
 
-class Writer(ABC):
-    syntax: ClassVar[IntegerSyntax]
-    # Templates for what differs between the targets only in spelling. See `control`.
-    templates: ClassVar[Mapping[str, str]]
-    reserved_fields: ClassVar[frozenset[str]]
-    # Whether one list may hold modules of different types.
-    mixes_types: ClassVar[bool]
+@dataclass(frozen=True)
+class Shared:
+    """What the writers of all modules work with, and what those before have left."""
 
-    def __init__(self, program: Program, module: Module) -> None:
-        self.program, self.module = program, module
-        self.is_root = module is program.root
+    tree: Tree
+    dialect: Dialect
+    instances: dict[Module, Instance] = field(default_factory=dict)
+    stubs: list[Stub] = field(default_factory=list)
+
+
+class Writer(ABC):
+    def __init__(self, shared: Shared, module: Module, block: Block) -> None:
+        """`block` is the module's body, with its loops rolled."""
+        self.shared, self.module, self.block = shared, module, block
+        self.tree, self.templates = shared.tree, shared.dialect.templates
+        self.is_root = module is shared.tree.root
         self.statements: list[Statement] = []
         self.prelude: list[Statement] = []
         self.vars: dict[Value, Var] = {}
@@ -63,13 +65,12 @@ class Writer(ABC):
         self.layers: dict[tuple[object, ...], Member] = {}
         self.holdings: dict[Value, Code] = {}
         self.after_layout: list[Callable[[list[Field]], None]] = []
-        self.ints = Integers(self.syntax, self.declare, self._size_parameter)
+        self.ints = Integers(shared.dialect.integers, self.declare, self._size_parameter)
+        self.parameters = [self.new_var(v, self._parameter_hint(v)) for v in block.inputs]
+        for value, var in zip(block.inputs, self.parameters, strict=True):
+            self.bind(value, var)
 
     # What each target supplies.
-
-    @abstractmethod
-    def expression(self, node: Node) -> Code:
-        """What computes the node's results."""
 
     @abstractmethod
     def annotation(self, of: Value | Dim | str) -> str:
@@ -102,11 +103,12 @@ class Writer(ABC):
         is_small = value.sizes is not None or dims.less(LITERAL_LIMIT, value.size) == 0
         if is_small and not value.is_weight:
             return code("{}", self.declare(self.literal_tensor(value), hint_for(value)))
-        if self.program.must_be_passed(value, self.module):
+        if self.tree.ownership.must_be_passed(value, self.module):
             return code("{}", self._extra(value, _weight_hint(value)))
         if value not in self.holdings:
-            self.hold(value, self.add(self.tensor_member(value, self._tensor_name(value))).access)
-        return code(self.templates["read"], self.holdings[value])
+            name = self.field_name(self.tree.name_of(value, self.module))
+            self.hold(value, self.add(self.tensor_member(value, name)).access)
+        return code(self.templates.read, self.holdings[value])
 
     def look(self, value: Value) -> Code:
         """A tensor operand that is only borrowed."""
@@ -125,7 +127,7 @@ class Writer(ABC):
 
     def owns(self, node: Node) -> bool:
         """Whether the node is to be a layer of this module."""
-        return node in self.program.layers
+        return node in self.tree.ownership.layers
 
     def layer(
         self, node: Node, annotation: str, build: Code, tensors: Mapping[str, Stored]
@@ -133,11 +135,13 @@ class Writer(ABC):
         """Add the layer for a node, and return the expression for it."""
         key = layer_key(node) if tensors else (node,)
         if key not in self.layers:
-            name, index = self.place(node, ops.LAYERS[node.op], is_layer=True)
+            place = self.tree.ownership.layers[node]
             suffixed = {f".{part}": stored for part, stored in tensors.items()}
-            self.layers[key] = self.add(Member(name, index, annotation, build, suffixed, node=node))
+            member = Member(self.field_name(place.name), place.index, annotation, build, suffixed)
+            member.node = node
+            self.layers[key] = self.add(member)
             for part, stored in tensors.items():
-                self.hold(stored.value, code(f"{{}}.{part}", self.layers[key].access))
+                self.hold(stored.value, code(f"{{}}.{part}", member.access))
         return code("self.{}", self.layers[key].access)
 
     def local(self, what: str) -> Var:
@@ -149,7 +153,7 @@ class Writer(ABC):
                 self.prelude.append(Statement("let", [self.context[what]], [source]))
         return self.context[what]
 
-    # What `control` uses.
+    # What `blocks` and `calls` use.
 
     def add(self, member: Member) -> Member:
         self.members.append(member)
@@ -158,20 +162,11 @@ class Writer(ABC):
     def hold(self, value: Value, access: Code) -> None:
         self.holdings.setdefault(value, access)
 
-    def place(self, node: Node, fallback: str, is_layer: bool = False) -> tuple[str, int | None]:
-        """The name of the field for a layer or call, and its index if that field is a list."""
-        parts = node.origin.scope.below(self.module.scope).without_passes().labels()
-        if parts and parts[-1].isascii() and parts[-1].isdecimal() and len(parts[-1]) < 6:
-            if len(parts) > 1 or not is_layer:
-                return self.field_name("_".join(parts[:-1]) or "layers"), int(parts[-1])
-            parts = []
-        return self.field_name("_".join(parts) or fallback), None
-
     def new_var(self, value: Value, hint: str = "") -> Var:
-        role, stays = self.program.roles.get(value, ("", False))
+        role, stays = self.tree.roles.get(value, ("", False))
         if not self.is_root:
             role = without_number(role)
-        if value.is_list and value.name in self.program.boundary_names:
+        if value.is_list and value.name in self.tree.port_names:
             role = f"{identifier(without_number(value.name), 'item')}s"
         return Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
 
@@ -201,15 +196,27 @@ class Writer(ABC):
         is_main = len(node.outputs) == 1 and node.output.dtype in FLOATS
         tensors = [self.new_var(value, hint if is_main else "") for value in node.outputs]
         numbers = [Var(self.integer_hint(size)) for size in sizes]
-        names = [node.origin.name] if node.origin.name else []
-        for var in tensors if names else ():
+        for var in tensors if node.origin.name else ():
             var.origin = node.origin
         kind = "let" if tensors or numbers else "do"
-        self.statements.append(Statement(kind, tensors + numbers, [expression], nodes=names))
+        self.statements.append(Statement(kind, tensors + numbers, [expression]))
         for size, var in zip(sizes, numbers, strict=True):
             self.ints.offer(size, var, not dims.is_nonnegative(size))
         for value, var in zip(node.outputs, tensors, strict=True):
             self.bind(value, var)
+
+    def mutable(self, like: Value, first: Code) -> Var:
+        var = self.new_var(like)
+        var.is_mutable = True
+        self.statements.append(Statement("let", [var], [first]))
+        return var
+
+    def empty_list(self, items: Value) -> Var:
+        return self.mutable(items, code(self.templates.empty_list))
+
+    def append(self, items: Var, item: Code) -> None:
+        step = code(self.templates.append, borrow(items), item)
+        self.statements.append(Statement("do", codes=[step]))
 
     @contextmanager
     def nested(self) -> Iterator[list[Statement]]:
@@ -220,38 +227,26 @@ class Writer(ABC):
         finally:
             self.statements, self.ints.known = outer, known
 
-    def write_nodes(self, block: Block) -> None:
-        for node in block.nodes:
-            if write := control.WRITERS.get(node.op) or calls.WRITERS.get(node.op):
-                write(self, node)
-                continue
-            expression = self.expression(node)
-            is_named = self.owns(node) and node.origin.scope != self.module.scope
-            hint = self.place(node, "")[0] if is_named else ""
-            self.define(node, expression, hint, node.attrs.get("defines", ()))
-
-    def write(self) -> Instance:
-        body = self.module.body
-        parameters = [self.new_var(value, self._parameter_hint(value)) for value in body.inputs]
-        for value, var in zip(body.inputs, parameters, strict=True):
-            self.bind(value, var)
-        self.write_nodes(body)
-        results = [*map(self.use, body.outputs), *map(self.ints.natural, self.module.size_outputs)]
-        statements = [*self.prelude, *self.statements, Statement("return", codes=results)]
-        parameters += self.extras.values()
-        fields = lay_out(self.members, self.reserved_fields, self.mixes_types)
-        for entry in fields:
-            for position, member in enumerate(entry.members):
-                key = position if entry.form == "list" else member.index
-                member.path = entry.name if entry.form == "one" else f"{entry.name}.{key}"
-                template = {"one": "{}", "list": "{}[{}]", "dict": '{}["{}"]'}[entry.form]
-                member.access.become(code(template, entry.name, key or 0))
-        for finish in self.after_layout:
-            finish(fields)
-        tidy(parameters, statements)
-        types = [self.annotation(item) for item in (*body.outputs, *self.module.size_outputs)]
-        extras = list(self.extras)
-        return Instance(self.module, parameters, extras, statements, types, fields, self.holdings)
+    def finish(self) -> Instance:
+        """Return the block's outputs, and lay out the fields."""
+        dialect, outputs, sizes = self.shared.dialect, self.block.outputs, self.module.size_outputs
+        results = [*map(self.use, outputs), *map(self.ints.natural, sizes)]
+        body = [*self.prelude, *self.statements, Statement("return", codes=results)]
+        parameters = [*self.parameters, *self.extras.values()]
+        fields = lay_out(self.members, dialect.reserved_fields, dialect.mixes_types)
+        for complete in self.after_layout:
+            complete(fields)
+        tidy(parameters, body)
+        return Instance(
+            module=self.module,
+            block=self.block,
+            parameters=parameters,
+            extras=list(self.extras),
+            body=body,
+            results=[self.annotation(item) for item in (*outputs, *sizes)],
+            fields=fields,
+            holdings=self.holdings,
+        )
 
     def integer_hint(self, dim: Dim) -> str:
         atom = dims.as_atom(dim)
@@ -267,7 +262,7 @@ class Writer(ABC):
         return _label(value.shape[axis]) or names[axis]
 
     def _parameter_hint(self, value: Value) -> str:
-        is_added = any(n.op == "add" and value in n.inputs for n in self.module.body.nodes)
+        is_added = any(n.op == "add" and value in n.inputs for n in self.block.nodes)
         return "residual" if is_added and hint_for(value) == "hidden" else ""
 
     def _size_parameter(self, dim: Dim) -> Var:
@@ -279,13 +274,3 @@ class Writer(ABC):
             value = extra if isinstance(extra, Value) else None
             self.extras[extra] = Var(hint, hint, value, self.annotation(extra))
         return self.extras[extra]
-
-    def _tensor_name(self, value: Value) -> str:
-        assert value.constant
-        name, own = value.constant.name, ".".join(self.module.scope.without_passes())
-        fallback = "weight" if value in self.program.trainable else "table"
-        if own and name.startswith(f"{own}."):
-            return self.field_name(name.removeprefix(f"{own}."))
-        last = name.rpartition(".")[2]
-        is_telling = last.replace("_", "").isalpha() or (self.is_root and last.isidentifier())
-        return self.field_name((name if self.is_root else last) if is_telling else fallback)

@@ -1,23 +1,15 @@
-"""Print the program as `model.py`, and write the rest of the bundle."""
+"""Print the program as `model.py`."""
 
 import ast
-import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 
-from ruff import find_ruff_bin
-
-from unonnx.codegen.emit.classes import finish_classes, is_width
 from unonnx.codegen.emit.describe import doc_lines, signature
-from unonnx.codegen.emit.fields import Field, Member
-from unonnx.codegen.emit.instances import Kind, Parameter
-from unonnx.codegen.emit.program import Program
-from unonnx.codegen.emit.readme import readme
-from unonnx.codegen.emit.stubs import Stub
+from unonnx.codegen.emit.mapping import defined
+from unonnx.codegen.emit.program import Field, Kind, Member, Program, Stub
 from unonnx.codegen.emit.support import called_functions
-from unonnx.codegen.emit.tracing import unmarked
-from unonnx.codegen.pytorch.syntax import IMPORTS, RESERVED
-from unonnx.codegen.source.code import Code, Size, Var, code, joined, text_of
+from unonnx.codegen.pytorch.syntax import IMPORTS
+from unonnx.codegen.source.code import Size, Var, code, text_of
+from unonnx.codegen.source.marks import marked, unmarked
 from unonnx.codegen.source.statements import (
     Statement,
     all_statements,
@@ -25,7 +17,7 @@ from unonnx.codegen.source.statements import (
     is_else_if,
 )
 
-_PACKAGE = "unonnx.codegen.pytorch"
+PACKAGE = "unonnx.codegen.pytorch"
 _STANDARD_LIBRARY = ("itertools", "math", "Path")
 _LOAD = '''def load(path: str | Path | None = None, device: str | torch.device = "cpu") -> Model:
     """The model in eval mode, with the weights at `path` or else those beside this file."""
@@ -35,45 +27,22 @@ _LOAD = '''def load(path: str | Path | None = None, device: str | torch.device =
 '''
 
 
-def finish(program: Program) -> None:
-    finish_classes(program, RESERVED, False, _arguments)
-
-
 def draft(program: Program) -> str:
-    """The source of a finished program, before it is formatted."""
     printer = _Printer(program)
     blocks = [*map(_stub, program.stubs), *map(printer.definition, program.kinds)]
     definitions = ["\n".join(lines) + "\n" for lines in blocks]
     body = "\n\n".join(
-        [*called_functions(unmarked("".join(definitions)), _PACKAGE), *definitions, _LOAD]
+        [*called_functions(unmarked("".join(definitions)), PACKAGE), *definitions, _LOAD]
     )
     return f'"""Converted from ONNX by unonnx."""\n\n{_imports(unmarked(body))}\n\n\n{body}'
-
-
-def write_bundle(program: Program, out: Path) -> str:
-    """All but the weights. Returns the model's source."""
-    finish(program)
-    source = _formatted(draft(program))
-    (out / "model.py").write_text(source, "utf-8", newline="\n")
-    (out / "README.md").write_text(readme(program, _PACKAGE), "utf-8", newline="\n")
-    return source
 
 
 def _stub(stub: Stub) -> Iterator[str]:
     parameters = ", ".join(f"{name}: {annotation}" for name, annotation in stub.parameters)
     returns = stub.results[0] if len(stub.results) == 1 else f"tuple[{', '.join(stub.results)}]"
-    yield f"def {stub.name}({parameters}) -> {returns}:"
+    yield f"def {defined(stub.name)}({parameters}) -> {returns}:"
     yield from _indented([f'"""{stub.doc[0]}', *stub.doc[1:], '"""'])
     yield f'    raise NotImplementedError("{stub.name}")'
-
-
-def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
-    """Widths go by position, as they do for layers, and the rest by name."""
-    first_named = next((at for at, (p, _) in enumerate(sizes) if not is_width(p)), len(sizes))
-    return joined(
-        size if at < first_named else code(f"{parameter.name}={{}}", size)
-        for at, (parameter, size) in enumerate(sizes)
-    )
 
 
 def _imports(source: str) -> str:
@@ -82,13 +51,6 @@ def _imports(source: str) -> str:
     others = [line for name, line in IMPORTS.items() if name in used and line not in standard]
     merged = "\n".join(others).replace("Tensor\nfrom torch import nn", "Tensor, nn")
     return "\n".join(standard) + "\n\n" + merged
-
-
-def _formatted(source: str) -> str:
-    command = [find_ruff_bin(), "format", "--isolated", "--no-cache", "--line-length=100", "-"]
-    return subprocess.run(
-        command, input=source, capture_output=True, encoding="utf-8", check=True
-    ).stdout
 
 
 def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
@@ -103,9 +65,9 @@ class _Printer:
         instance = kind.instances[0]
         is_model = instance is self.program.top
         if instance.is_function and not is_model:
-            yield from self._function(kind.name, [], kind)
+            yield from self._function(defined(kind.name), [], kind)
             return
-        yield f"class {kind.name}(nn.Module):"
+        yield f"class {defined(kind.name)}(nn.Module):"
         if instance.fields:
             parameters = "".join(f", {parameter.name}: int" for parameter in kind.parameters)
             yield f"    def __init__(self{parameters}) -> None:"
@@ -113,7 +75,7 @@ class _Printer:
             for name, size in kind.kept_sizes.items():
                 yield f"        self.{name} = {text_of(size)}"
             for entry in instance.fields:
-                yield f"        self.{entry.name} = {_build(entry)}"
+                yield f"        self.{defined(entry.name, kind.name)} = {_build(entry)}"
             yield ""
         yield from _indented(self._function("forward", ["self"], kind))
 
@@ -161,7 +123,7 @@ class _Printer:
                 pairs = [
                     (v.name, text)
                     for v, text in zip(targets, values, strict=True)
-                    if v.name != text
+                    if v.name != unmarked(text)
                 ]
                 yield from _assignment([name for name, _ in pairs], [text for _, text in pairs])
             case "do":
@@ -171,7 +133,8 @@ class _Printer:
             case "break":
                 yield from (f"if {values[0]}:", "    break")
             case "require":
-                yield from (f"if {values[0]}:", f"    raise ValueError({values[1]})")
+                yield f"if {values[0]}:"
+                yield "    " + marked(statement.mark, f"raise ValueError({values[1]})")
             case "if":
                 yield from self._branches(statement, statement.targets)
             case "for":
@@ -194,7 +157,8 @@ class _Printer:
 
 
 def _assignment(names: list[str], values: list[str]) -> list[str]:
-    return [f"{', '.join(names)} = {', '.join(values)}"] if names != values else []
+    is_needed = names != list(map(unmarked, values))
+    return [f"{', '.join(names)} = {', '.join(values)}"] if is_needed else []
 
 
 def _build(entry: Field) -> str:

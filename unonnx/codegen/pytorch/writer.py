@@ -1,19 +1,16 @@
 """What PyTorch emitters have to work with."""
 
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Any
 
-from unonnx.codegen.emit.emitters import Emitters
-from unonnx.codegen.emit.fields import Member, Stored
+from unonnx.codegen.emit.program import Member
+from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dims import Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, INT64, DType
-from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.pytorch.syntax import (
-    RESERVED_FIELDS,
-    PythonIntegers,
     call,
     dtype_name,
     literal,
@@ -24,35 +21,6 @@ from unonnx.codegen.source.names import identifier
 
 
 class TorchWriter(Writer):
-    syntax = PythonIntegers()
-    reserved_fields = RESERVED_FIELDS
-    mixes_types = True
-    templates = MappingProxyType(
-        {
-            "append": "{}.append({})",
-            "call": "{}({})",
-            "construct": "{}({})",
-            "empty_list": "[]",
-            "enumerate": "enumerate({})",
-            "forever": "itertools.count()",
-            "half": "{} // 2",
-            "is_false": "not {}",
-            "is_true": "{}",
-            "item": "{}[{}]",
-            "iterate": "{}",
-            "range": "range({})",
-            "read": "self.{}",
-            "require": "fails",
-            "span": "{}[{}:{}]",
-            "steps": "range({})",
-        }
-    )
-
-    def expression(self, node: Node) -> Code:
-        emitter = EMITTERS.find(node)
-        assert emitter, f"{node.op} was not legalised"
-        return emitter(self, node)
-
     def annotation(self, of: Value | Dim | str) -> str:
         if isinstance(of, Value):
             return "list[Tensor]" if of.is_list else "Tensor"
@@ -65,11 +33,11 @@ class TorchWriter(Writer):
         return code("{}", self.local(extra))
 
     def context_of(self, what: str) -> Code | None:
-        working = self.program.working_dtypes
-        for value in self.module.body.inputs:
+        working = self.tree.working_dtypes
+        for value in self.block.inputs:
             if not value.is_list and (what == "device" or value.dtype in working):
                 return code(f"{{}}.{what}", self.vars[value])
-        if self.module in self.program.with_parameters:
+        if self.module in self.tree.with_parameters:
             return code(f"next(self.parameters()).{what}")
         if not self.is_root:
             return None
@@ -80,7 +48,7 @@ class TorchWriter(Writer):
     def tensor_member(self, value: Value, name: str) -> Member:
         sizes: list[Argument] = [Size(size) for size in value.shape if isinstance(size, int)]
         zeros = call("torch.zeros", *sizes or ["()"], dtype=stored_dtype(value.dtype))
-        kind = "nn.Parameter" if value in self.program.trainable else "nn.Buffer"
+        kind = "nn.Parameter" if value in self.tree.trainable else "nn.Buffer"
         return Member(name, None, kind, call(kind, zeros), {"": Stored(value)})
 
     def literal_tensor(self, value: Value) -> Code:
@@ -104,7 +72,7 @@ class TorchWriter(Writer):
 
     def dtype(self, dtype: DType) -> Code:
         """The model's float type is read from a tensor, so that `.double()` and `.half()` work."""
-        follows = dtype in self.program.working_dtypes
+        follows = dtype in self.tree.working_dtypes
         return code("{}", self.local("dtype") if follows else dtype_name(dtype))
 
     def create(
@@ -140,6 +108,3 @@ class TorchWriter(Writer):
 def stored_dtype(dtype: DType) -> str | None:
     """The `dtype=` of a weight."""
     return None if dtype == FLOAT32 else dtype_name(dtype)
-
-
-EMITTERS = Emitters[TorchWriter]()

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TypeAlias
 
 from unonnx.codegen.ir.graph import Origin, Value
+from unonnx.codegen.source.marks import marked
 
 # How tightly expressions bind. Python and Rust agree on all that isn't bracketed to be safe.
 ANY, OR, AND, CAST, COMPARE, SUM, PRODUCT, PREFIX, POWER, ATOM = range(10)
@@ -95,6 +96,8 @@ class Code:
     level: int | None = None
     # Rust unpacks several results in square brackets when they come as an array.
     gives_array: bool = False
+    # The label that it is marked with in the text, if the source map is to have it.
+    mark: str = ""
 
     def become(self, other: Code) -> None:
         """Fill in an expression that others already refer to."""
@@ -253,18 +256,9 @@ def render(part: Part, use: Callable[[Var, bool], str], blank: str = "") -> str:
         for inner, needed in part.parts:
             text, level = visit(inner)
             texts.append(f"({text})" if level < needed else text)
-        return "".join(texts), level if part.level is None else part.level
+        return marked(part.mark, "".join(texts)), level if part.level is None else part.level
 
     return visit(part)[0]
-
-
-def level_of(part: Part) -> int:
-    """How tightly an expression binds."""
-    if isinstance(part, Var) and part.inlined:
-        return level_of(part.inlined)
-    if isinstance(part, Code) and part.parts:
-        return level_of(part.parts[-1][0]) if part.level is None else part.level
-    return ATOM
 
 
 def text_of(part: Part) -> str:

@@ -67,7 +67,6 @@ def _inline(body: list[Statement], uses: Counter[Var]) -> None:
                     continue
                 var.inlined = source.codes[0]
                 if is_whole or (_is_readable(line) and _is_readable(_whole(statement))):
-                    statement.nodes[:0] = source.nodes
                     gone.add(source)
                 else:
                     var.inlined = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from unonnx.codegen.ir.graph import Origin
 from unonnx.codegen.source.code import Code, Var, plain_var, variables
 
 
@@ -29,8 +30,10 @@ class Statement:
     targets: list[Var] = field(default_factory=list)
     codes: list[Code] = field(default_factory=list)
     bodies: list[list[Statement]] = field(default_factory=list)
-    # The names of the ONNX nodes that it computes.
-    nodes: list[str] = field(default_factory=list)
+    # For a branch, a loop or a requirement of the ONNX graph: its node.
+    origin: Origin | None = None
+    # The label that a requirement is marked with in the text.
+    mark: str = ""
     # The variables that are read later. See `mark_lifetimes`.
     live_after: frozenset[Var] = frozenset()
     live_after_codes: frozenset[Var] = frozenset()

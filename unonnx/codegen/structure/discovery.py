@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.scopes import Scope
-from unonnx.codegen.structure.modules import Dependencies, Module, within
+from unonnx.codegen.structure.cutting import LONG, is_list_item, length, shorten, widths
+from unonnx.codegen.structure.modules import Call, Dependencies, Module, within
 from unonnx.codegen.structure.scoping import move
-from unonnx.codegen.structure.stages import LONG, is_list_item, length, shorten, widths
 from unonnx.codegen.structure.titles import title_of
 from unonnx.codegen.structure.weights import is_layer, weights_of
 
@@ -29,7 +29,7 @@ def discover(module: Module) -> None:
 def _discover_block(
     block: Block, scope: Scope, size_outputs: list[Dim], may_repeat: bool = True
 ) -> None:
-    holders = [node for node in block.nodes if is_layer(node) or node.op == "call"]
+    holders = [node for node in block.nodes if is_layer(node) or isinstance(node, Call)]
     named = [node for node in holders if _has_weights(node) and node.origin.scope != scope]
     is_long = length(block.nodes) > LONG * (3 if named else 1)
     if is_long or (may_repeat and holders and not named):
@@ -149,13 +149,11 @@ def _extract_repeats(block: Block, scope: Scope, size_outputs: list[Dim]) -> Non
             call = _call(members, path, title_of(members), links)
             if period > 1:
                 parts = (wrapped(part, path, inner_names) for part in range(at, at + period))
-                call.attrs["module"].body.nodes = [node for part in parts for node in part]
+                call.module.body.nodes = [node for part in parts for node in part]
                 if inner_names:
-                    call.attrs["module"].title = "block"
+                    call.module.title = "block"
             block.nodes.append(call)
-            _discover_block(
-                call.attrs["module"].body, path, call.attrs["module"].size_outputs, False
-            )
+            _discover_block(call.module.body, path, call.module.size_outputs, False)
             at += period
 
 
@@ -168,10 +166,10 @@ def _field_for(title: str) -> str:
     return {"attention_block": "attention", "squeeze_excite": "excite"}.get(title, "block")
 
 
-def _call(nodes: list[Node], path: Scope, title: str, links: Dependencies) -> Node:
+def _call(nodes: list[Node], path: Scope, title: str, links: Dependencies) -> Call:
     for node in nodes:  # Every instance of a class has the same field names.
         own = node.origin.scope
-        move(node, path.child(own.name) if node.op == "call" and own.is_function else path)
+        move(node, path.child(own.name) if isinstance(node, Call) and own.is_function else path)
     return links.call(nodes, path, title)
 
 

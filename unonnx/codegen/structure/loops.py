@@ -1,29 +1,45 @@
-"""Roll the calls of a list's items into one loop."""
+"""Roll the calls of a list's items into one loop. The target says which calls may share one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.graph import Block, Node, Origin, Value
 from unonnx.codegen.passes.rewriting import count_uses
-from unonnx.codegen.structure.modules import Module, needed_formulas, within
+from unonnx.codegen.structure.modules import Call, needed_formulas, within
 from unonnx.codegen.structure.weights import weights_of
 
-SHARED, EACH = "shared", "each"
+
+class Feed(Enum):
+    """An input of the calls that no earlier call gives: the same for all, or an item of a list."""
+
+    SHARED = auto()
+    EACH = auto()
 
 
-@dataclass
-class Repeat:
-    """The attributes of a "repeat" node, whose inputs match those of one call."""
-
-    calls: list[Node]
-    # For each input: SHARED, EACH (from a list), or the position of the output that feeds it.
-    wiring: list[str | int]
-    # For each output of the node: the position of a call's output, and whether all are collected.
-    results: list[tuple[int, bool]]
+# For each input of a call: where it comes from, or the position of the output that feeds it.
+Wiring: TypeAlias = list[Feed | int]
 
 
-def roll_loops(block: Block, is_next: Callable[[Node, Node], bool]) -> None:
+class Result(NamedTuple):
+    """An output of the calls: that of the last, or a list with that of each."""
+
+    position: int
+    is_collected: bool
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Repeat(Node):
+    """Runs calls in a loop. Its inputs match those of one call, and its outputs its `results`."""
+
+    calls: list[Call]
+    wiring: Wiring
+    results: list[Result]
+
+
+def roll_loops(block: Block, is_next: Callable[[Call, Call], bool]) -> None:
     """`is_next` says whether one loop may run the second call after the first."""
     for node in block.nodes:
         for inner in node.blocks:
@@ -32,23 +48,30 @@ def roll_loops(block: Block, is_next: Callable[[Node, Node], bool]) -> None:
     pending, block.nodes = block.nodes[::-1], []
     while pending:
         first = pending.pop()
+        if not isinstance(first, Call):
+            block.nodes.append(first)
+            continue
         calls, wiring, before, after = _take_run(first, pending, is_next)
         block.nodes += before
-        if len(calls) == 2 and EACH in wiring and pending and pending[-1].op == "call":
+        if len(calls) == 2 and Feed.EACH in wiring and _next_call(pending):
             # An odd first item, more likely than a loop of two. The second may start a longer one.
             after.insert(0, calls.pop())
         block.nodes += _repeat(calls, wiring, uses) if len(calls) > 1 else calls
         pending += after[::-1]
 
 
+def _next_call(pending: list[Node]) -> Call | None:
+    return pending[-1] if pending and isinstance(pending[-1], Call) else None
+
+
 def _take_run(
-    first: Node, pending: list[Node], is_next: Callable[[Node, Node], bool]
-) -> tuple[list[Node], list[str | int], list[Node], list[Node]]:
+    first: Call, pending: list[Node], is_next: Callable[[Call, Call], bool]
+) -> tuple[list[Call], Wiring, list[Node], list[Node]]:
     """The calls that follow `first`. Other nodes among them move before or after the loop."""
     calls, before, after = [first], [], []
-    wiring: list[str | int] = []
+    wiring: Wiring = []
     inside = set(first.outputs)
-    while first.op == "call" and not _makes_symbols(calls[-1]):
+    while not _makes_symbols(calls[-1]):
         between: list[Node] = []
         while pending and len(between) < 16 and _is_movable(pending[-1]):
             between.append(pending.pop())
@@ -57,22 +80,23 @@ def _take_run(
             if any(value in inside for value in node.reads()):
                 inside.update(node.outputs)
                 late.append(node)
-        call = pending[-1] if pending and pending[-1].op == "call" else None
+        call = _next_call(pending)
         fits = call and is_next(calls[-1], call) and not _makes_symbols(call)
         links = _wiring(calls[-1], call, inside) if call and fits else None
-        if links is None or (wiring and links != wiring):
+        if call is None or links is None or (wiring and links != wiring):
             pending += between[::-1]
             break
         wiring = links
-        calls.append(pending.pop())
-        inside.update(calls[-1].outputs)
+        pending.pop()
+        calls.append(call)
+        inside.update(call.outputs)
         before += [node for node in between if node not in late]
         after += late
     return calls, wiring, before, after
 
 
 def _is_movable(node: Node) -> bool:
-    is_plain = node.op not in ("call", "repeat") and not node.blocks and not weights_of(node)
+    is_plain = not isinstance(node, Call | Repeat) and not node.blocks and not weights_of(node)
     return (
         is_plain
         and not _makes_symbols(node)
@@ -82,27 +106,29 @@ def _is_movable(node: Node) -> bool:
 
 def _makes_symbols(node: Node) -> bool:
     """A size that first appears in the middle of a loop couldn't be read after it."""
-    if node.op == "call" and node.attrs["module"].size_outputs:
+    if isinstance(node, Call) and node.module.size_outputs:
         return True
     known = {s for value in node.reads() for size in value.shape for s in dims.symbols(size)}
     made = {
         s for v in node.outputs if not v.is_list for size in v.shape for s in dims.symbols(size)
     }
     is_new = any(symbol.kind != "input" for symbol in made - known)
-    return is_new or (node.op != "call" and any("defines" in n.attrs for n in within(node)))
+    return is_new or (
+        not isinstance(node, Call) and any("defines" in n.attrs for n in within(node))
+    )
 
 
-def _wiring(previous: Node, call: Node, inside: set[Value]) -> list[str | int] | None:
+def _wiring(previous: Call, call: Call, inside: set[Value]) -> Wiring | None:
     if len(previous.inputs) != len(call.inputs) or len(previous.outputs) != len(call.outputs):
         return None
-    wiring: list[str | int] = []
+    wiring: Wiring = []
     for old, new in zip(previous.operands, call.operands, strict=True):
         if new in previous.outputs:
             wiring.append(previous.outputs.index(new))
         elif new in inside or (new is not old and new.is_list):
             return None
         else:
-            wiring.append(SHARED if new is old else EACH)
+            wiring.append(Feed.SHARED if new is old else Feed.EACH)
     is_chain = any(isinstance(link, int) for link in wiring)
     return wiring if is_chain and not any(value.is_list for value in call.outputs) else None
 
@@ -111,41 +137,43 @@ def _list_like(value: Value) -> Value:
     return Value(value.dtype, value.shape, name=value.name, is_list=True)
 
 
-def _repeat(calls: list[Node], wiring: list[str | int], uses: dict[Value, int]) -> list[Node]:
+def _repeat(calls: list[Call], wiring: Wiring, uses: dict[Value, int]) -> list[Node]:
     before, after = [], []
     inputs: list[Value | None] = []
     for position, link in enumerate(wiring):
         items = [call.operands[position] for call in calls]
-        if link == EACH:
+        if link is Feed.EACH:
             before.append(Node("make_list", [*items], [_list_like(items[0])], {}, Origin()))
             before[-1].output.producer = before[-1]
-        inputs.append(before[-1].output if link == EACH else items[0])
+        inputs.append(before[-1].output if link is Feed.EACH else items[0])
     outputs, results = [], []
     for position in range(len(calls[0].outputs)):
         made = [call.outputs[position] for call in calls]
         is_carried = position in wiring
         if is_carried:
             outputs.append(made[-1])
-            results.append((position, False))
+            results.append(Result(position, is_collected=False))
             made = made[:-1]
         wanted = [(at, v) for at, v in enumerate(made) if uses[v] > wiring.count(position)]
         if wanted:
             outputs.append(_list_like(made[0]))
-            results.append((position, True))
+            results.append(Result(position, is_collected=True))
             after += [
                 Node("list_item", [outputs[-1]], [v], {"position": at}, Origin())
                 for at, v in wanted
             ]
-    loop = Node("repeat", inputs, outputs, {"repeat": Repeat(calls, wiring, results)}, Origin())
+    loop = Repeat(
+        "repeat", inputs, outputs, {}, Origin(), calls=calls, wiring=wiring, results=results
+    )
     return [*before, loop, *after]
 
 
-def pass_lists_whole(module: Module) -> tuple[list[Node], list[Node]]:
-    """Take from `module` the nodes that only pack its inputs or unpack its outputs.
+def pass_lists_whole(body: Block) -> tuple[list[Node], list[Node]]:
+    """Take from a module's body the nodes that only pack its inputs or unpack its outputs.
 
     Its caller runs them instead, before and after the call, so a cache travels as one list.
     """
-    body, uses = module.body, count_uses(module.body)
+    uses = count_uses(body)
     before, after, kept = [], [], []
 
     def only_passes(values: list[Value], boundary: list[Value]) -> bool:

@@ -37,18 +37,37 @@ class Module:
     title: str = ""
 
     def children(self) -> Iterator[Module]:
-        return (node.attrs["module"] for node in self.body.walk() if node.op == "call")
+        return (node.module for node in self.body.walk() if isinstance(node, Call))
+
+    def walk(self) -> Iterator[Module]:
+        """This module, then those below it."""
+        yield self
+        for child in self.children():
+            yield from child.walk()
 
     def nodes(self) -> Iterator[Node]:
         """Every node in here and in the modules below, in running order."""
         for node in self.body.walk():
-            yield from node.attrs["module"].nodes() if node.op == "call" else [node]
+            yield from node.module.nodes() if isinstance(node, Call) else [node]
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Call(Node):
+    """Runs a module."""
+
+    module: Module
+
+    @classmethod
+    def of(cls, module: Module, body: Block) -> Call:
+        """A call that passes what `body` takes, and gets what it gives."""
+        origin = Origin(scope=module.scope)
+        return cls("call", [*body.inputs], [*body.outputs], {}, origin, module=module)
 
 
 def within(node: Node) -> Iterator[Node]:
     """The node and everything that runs as part of it, calls aside."""
     for inner in node.walk():
-        yield from inner.attrs["module"].nodes() if inner.op == "call" else [inner]
+        yield from inner.module.nodes() if isinstance(inner, Call) else [inner]
 
 
 def needed_formulas(node: Node) -> Iterator[Formula]:
@@ -93,7 +112,7 @@ class Dependencies:
         symbols = sorted(self.needs[node] & self.source.keys(), key=lambda atom: atom.serial)
         return makers + [self.source[symbol] for symbol in symbols]
 
-    def call(self, nodes: list[Node], scope: Scope, title: str = "") -> Node:
+    def call(self, nodes: list[Node], scope: Scope, title: str = "") -> Call:
         """A call to a new module made of `nodes`."""
         inside = set(nodes)
         read = (value for node in nodes for value in self.reads[node] if not value.is_free)
@@ -103,7 +122,7 @@ class Dependencies:
         outputs = [v for v in made if any(user not in inside for user in self.users[v])]
         if outputs and len(nodes[-1].outputs) == 1:  # The main result leads, and is made last.
             outputs.insert(0, outputs.pop())
-        elif outputs and nodes[-1].op == "call":
+        elif outputs and isinstance(nodes[-1], Call):
             outputs.sort(key=lambda value: value not in nodes[-1].outputs)
         offered = {size for value in outputs if not value.is_list for size in value.shape}
         sizes: list[Dim] = [
@@ -114,7 +133,7 @@ class Dependencies:
             and any(user not in inside for user in self.needed_by[symbol])
         ]
         module = Module(scope, Block(inputs, nodes, outputs), sizes, title)
-        return Node("call", [*inputs], [*outputs], {"module": module}, Origin(scope=scope))
+        return Call.of(module, module.body)
 
 
 def kept_scopes(body: Block) -> set[Scope]:
@@ -165,8 +184,7 @@ def _outline_block(block: Block, module: Module, kept: set[Scope], size_outputs:
                 _outline_block(inner, module, kept, [])
             continue
         block.nodes.append(call := links.call(groups[key], key))
-        child = call.attrs["module"]
-        _outline_block(child.body, child, kept, child.size_outputs)
+        _outline_block(call.module.body, call.module, kept, call.module.size_outputs)
 
 
 def _child_scope(node: Node, parent: Scope, kept: set[Scope]) -> Scope | None:

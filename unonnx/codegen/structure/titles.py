@@ -1,7 +1,8 @@
 """Names for modules that the model doesn't name, from what they hold."""
 
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.structure.modules import within
+from unonnx.codegen.structure.loops import Repeat
+from unonnx.codegen.structure.modules import Call, within
 
 ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh", "hard_swish", "leaky_relu", "clip")
 _ONE_LAYER = ("conv", "conv_transpose", "linear")
@@ -31,6 +32,6 @@ def quantized_title(nodes: list[Node]) -> str:
     ops = [node.op for node in nodes if node.op not in _QUANTIZING]
     main = [_QUANTIZED[op] for op in ops if op in _QUANTIZED]
     is_quantized = len(ops) < len(nodes) or any(op.startswith("integer_") for op in ops)
-    if not is_quantized or {"call", "repeat"} & {*ops}:
+    if not is_quantized or any(isinstance(node, Call | Repeat) for node in nodes):
         return ""
     return f"quantized_{main[0]}" if len(main) == 1 else "" if ops else "fake_quantize"

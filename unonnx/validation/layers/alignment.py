@@ -1,21 +1,18 @@
-"""Finds the compiler's marks in the delivered source, which may have been edited since."""
+"""Finds the regions of a source map in the delivered source, which may have been edited since."""
 
-import re
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
-from unonnx.codegen.emit.tracing import CLOSE, MIDDLE, OPEN
-from unonnx.options import Target
-from unonnx.validation.layers.tokens import Source, Span
+from unonnx.codegen.source.marks import Span
+from unonnx.codegen.source.source_map import Region, SourceMap
+from unonnx.codegen.source.tokens import Alignment, Language, Tokens
+from unonnx.validation.layers.expressions import Expressions, neighbours
 
 # With less of the generated source left than this, what still lines up does so by chance.
 _MIN_SHARE_KEPT = 0.6
-# An exact comparison takes quadratic time.
-_MAX_EXACT_TOKENS = 4000
-_CALLS: dict[Target, str] = {
-    "pytorch": "unonnx_probes.leave(unonnx_probes.enter({}), ",
-    "burn": "crate::unonnx_probes::leave(crate::unonnx_probes::enter({}), ",
+_CALLS: dict[Language, str] = {
+    "python": "unonnx_probes.leave(unonnx_probes.enter({}), ",
+    "rust": "crate::unonnx_probes::leave(crate::unonnx_probes::enter({}), ",
 }
 
 
@@ -26,78 +23,68 @@ class Site:
     """None when an edit has left no expression to probe there."""
 
 
-def find_sites(marked: str, delivered: str, target: Target) -> dict[int, Site]:
-    text, spans = _without_marks(marked)
-    old, new = Source(text, target), Source(delivered, target)
-    kept = _kept_tokens([t.text for t in old.tokens], [t.text for t in new.tokens])
-    if len(kept) < _MIN_SHARE_KEPT * len(old.tokens):
-        return {}
-    starts, anchors = [token.start for token in old.tokens], sorted(kept)
-    sites: dict[int, Site] = {}
-    for mark, (start, stop) in spans.items():
-        first, last = bisect_left(starts, start), bisect_left(starts, stop) - 1
-        # Whatever now lies between the nearest surviving tokens outside the expression.
-        before, after = bisect_left(anchors, first) - 1, bisect_left(anchors, last + 1)
-        wide_first = kept[anchors[before]] + 1 if before >= 0 else 0
-        wide_last = kept[anchors[after]] - 1 if after < len(anchors) else len(new.tokens) - 1
-        # The wide ends come first, so that a factor added to an expression counts as part of it.
-        candidates = (
-            new.expression(one, other, old.neighbours(first, last))
-            for one in (wide_first, kept.get(first, wide_first))
-            for other in (wide_last, kept.get(last, wide_last))
-        )
-        span = next(filter(None, candidates), None)
-        if span and not _is_nested_properly(span, sites):
-            span = None
-        nearest = new.tokens[min(kept.get(first, wide_first), len(new.tokens) - 1)]
-        sites[mark] = Site(new.line_of(span[0] if span else nearest.start), span)
-    return sites
+class EditedSource:
+    def __init__(self, source_map: SourceMap, delivered: str) -> None:
+        self._map = source_map
+        self._old = Tokens(source_map.text, source_map.language)
+        self._new = Tokens(delivered, source_map.language)
+        self._alignment = Alignment(self._old, self._new)
+        self.is_recognised = self._alignment.share_kept >= _MIN_SHARE_KEPT
+
+    def line_of(self, region: Region) -> int:
+        """Where it starts now, or else where it would."""
+        first, _ = self._alignment.follow(*self._old.within((region.start, region.stop)))
+        return self._new.line_of(self._new.start_of(min(first, len(self._new.stable) - 1)))
+
+    def sites(self) -> list[Site]:
+        """One for each of the map's expressions."""
+        expressions, taken = Expressions(self._new, self._map.language), _NestedSpans()
+        sites = []
+        for region in self._map.expressions:
+            first, last = self._old.within((region.start, region.stop))
+            wide, narrow = self._alignment.gap(first, last), self._alignment.follow(first, last)
+            # The wide ends come first, so that a factor added to an expression is part of it.
+            candidates = (
+                expressions.between(one, other, neighbours(self._old, first, last))
+                for one in (wide[0], narrow[0])
+                for other in (wide[1], narrow[1])
+            )
+            span = next(filter(None, candidates), None)
+            if span and taken.admit(span):
+                sites.append(Site(self._new.line_of(span[0]), span))
+            else:
+                sites.append(Site(self.line_of(region), None))
+        return sites
 
 
-def with_probes(delivered: str, sites: dict[int, Site], target: Target) -> str:
+class _NestedSpans:
+    """Spans of which none lies partly inside another."""
+
+    def __init__(self) -> None:
+        # Each end of each span, with the span.
+        self._ends: list[tuple[int, Span]] = []
+
+    def admit(self, span: Span) -> bool:
+        start, stop = span
+        inside = self._ends[
+            bisect_left(self._ends, (start + 1,)) : bisect_left(self._ends, (stop,))
+        ]
+        if any(other[0] < start or other[1] > stop for _, other in inside):
+            return False
+        for end in span:
+            insort(self._ends, (end, span))
+        return True
+
+
+def with_probes(delivered: str, sites: list[Site], language: Language) -> str:
     """The source with a call around each site. Every line keeps its number."""
     insertions = []
-    for mark, site in sites.items():
+    for mark, site in enumerate(sites):
         if site.span:
             start, stop = site.span
-            insertions += [(start, 1, -stop, _CALLS[target].format(mark)), (stop, 0, 0, ")")]
+            insertions += [(start, 1, -stop, _CALLS[language].format(mark)), (stop, 0, 0, ")")]
     parts, done = [], 0
     for offset, _, _, text in sorted(insertions):
         parts += [delivered[done:offset], text]
         done = offset
     return "".join(parts) + delivered[done:]
-
-
-def _without_marks(marked: str) -> tuple[str, dict[int, Span]]:
-    """The spans come with inner ones first."""
-    pattern = re.compile(rf"{OPEN}(\d+){MIDDLE}|{CLOSE}")
-    spans, opened, removed = {}, [], 0
-    for found in pattern.finditer(marked):
-        if found[1]:
-            opened.append((int(found[1]), found.start() - removed))
-        else:
-            mark, start = opened.pop()
-            spans[mark] = start, found.start() - removed
-        removed += len(found[0])
-    return pattern.sub("", marked), spans
-
-
-def _kept_tokens(old: list[str], new: list[str]) -> dict[int, int]:
-    """For each old token that survives, its new position."""
-    head = _common_start(old, new)
-    tail = _common_start(old[head:][::-1], new[head:][::-1])
-    middles = old[head : len(old) - tail], new[head : len(new) - tail]
-    matcher = SequenceMatcher(None, *middles, autojunk=len(middles[0]) > _MAX_EXACT_TOKENS)
-    blocks = [(head + a, head + b, size) for a, b, size in matcher.get_matching_blocks()]
-    blocks += [(0, 0, head), (len(old) - tail, len(new) - tail, tail)]
-    return {a + step: b + step for a, b, size in blocks for step in range(size)}
-
-
-def _common_start(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
-
-
-def _is_nested_properly(span: Span, sites: dict[int, Site]) -> bool:
-    others = (site.span for site in sites.values() if site.span)
-    return not any(a < span[0] < b < span[1] or span[0] < a < span[1] < b for a, b in others)

@@ -46,6 +46,7 @@ class Examiner:
         proto = onnx.load(model, format="protobuf", load_external_data=False)
         self._original = Original(proto, model.parent, reference)
         self._source = ProbedSource(model, bundle, report)
+        report.notes += self._source.notes
         self._quantiles: dict[tuple[str, str], list[Array]] = defaultdict(list)
         self._draw_places: dict[str, Place] = {}
         self._has_probes = False

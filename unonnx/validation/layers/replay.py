@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from unonnx.codegen.emit.tracing import Probe
+from unonnx.codegen.source.source_map import Probe
 from unonnx.report import LayerResult, Place
 from unonnx.validation.compare import compare
 from unonnx.validation.layers.draws import ImpossibleDraw, quantiles

@@ -1,7 +1,28 @@
-"""Emitters of core operators, one family per module. Importing this registers them all."""
+"""Emitters of core operators, one family per module."""
 
-import importlib
-import pkgutil
+from unonnx.codegen.burn.operators import (
+    control,
+    custom,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    quantized,
+    recurrent,
+    reductions,
+    vision,
+)
+from unonnx.codegen.emit.emitters import Emitters
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+EMITTERS = Emitters(
+    control.EMITTERS,
+    custom.EMITTERS,
+    elementwise.EMITTERS,
+    indexing.EMITTERS,
+    layers.EMITTERS,
+    layout.EMITTERS,
+    quantized.EMITTERS,
+    recurrent.EMITTERS,
+    reductions.EMITTERS,
+    vision.EMITTERS,
+)

@@ -1,9 +1,12 @@
 """What loops need of lists."""
 
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.source.code import Code, code, variables
+
+EMITTERS = Emitters[BurnWriter]()
 
 
 def _is_at_step(node: Node) -> bool:

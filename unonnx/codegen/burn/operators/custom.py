@@ -3,11 +3,14 @@
 from typing import Any
 
 from unonnx.codegen.burn.syntax import RESERVED, literal, string_literal
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.stubs import stub_for
 from unonnx.codegen.ir.dtypes import FLOAT32, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.source.code import Code, code, joined
+
+EMITTERS = Emitters[BurnWriter]()
 
 _SCALARS = {"int": "i64", "float": "f64", "str": "&str"}
 _TYPES = _SCALARS | {f"[{kind}]": f"&[{name}]" for kind, name in _SCALARS.items()}

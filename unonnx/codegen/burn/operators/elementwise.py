@@ -1,13 +1,16 @@
 """Element-wise operators."""
 
+from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.burn.syntax import dtype_name, literal
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INT32, SIGNED, UNSIGNED
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code, infix
-from unonnx.codegen.weights import dtype_code
+
+EMITTERS = Emitters[BurnWriter]()
 
 
 def is_float(node: Node) -> bool:

@@ -1,13 +1,16 @@
 """Operators that take a tensor of indices, and lists of tensors."""
 
 from unonnx.codegen.burn.syntax import literal, rank_of, type_arguments
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, as_array, code, joined
+
+EMITTERS = Emitters[BurnWriter]()
 
 EMITTERS.rows({"nonzero": "{}.argwhere().cast(IntDType::I64)"})
 

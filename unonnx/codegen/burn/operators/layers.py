@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from unonnx.codegen.burn.syntax import literal
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.fields import Stored, stored_size
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.tensors import Stored, stored_size
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Argument, Code, Size, Unless, bracketed, code, joined
 from unonnx.codegen.structure.weights import is_layer
+
+EMITTERS = Emitters[BurnWriter]()
 
 
 def _apply(

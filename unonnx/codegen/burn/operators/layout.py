@@ -3,13 +3,16 @@
 import math
 
 from unonnx.codegen.burn.syntax import literal, rank_of
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, as_array, bracketed, code, joined
 from unonnx.codegen.source.shapes import inserted_axes, merged_axes, swapped_axes
+
+EMITTERS = Emitters[BurnWriter]()
 
 
 def may_be_empty(value: Value) -> bool:

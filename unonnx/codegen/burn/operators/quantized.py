@@ -1,9 +1,12 @@
 """Quantisation. Each operator is the support function of the same name."""
 
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.bundle.weights import dtype_code
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.source.code import Code, code
-from unonnx.codegen.weights import dtype_code
+
+EMITTERS = Emitters[BurnWriter]()
 
 EMITTERS.rows(
     {

@@ -1,7 +1,8 @@
 """Burn's Lstm and Gru, in one direction or both."""
 
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
-from unonnx.codegen.emit.fields import Stored, stored_size
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.tensors import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import FLOAT32
@@ -10,6 +11,8 @@ from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, gate_rows, is_sta
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code
 from unonnx.codegen.structure.weights import is_layer
+
+EMITTERS = Emitters[BurnWriter]()
 
 _GATE_NAMES = {
     "lstm": {"i": "input", "f": "forget", "o": "output", "c": "cell"},

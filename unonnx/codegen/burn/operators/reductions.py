@@ -1,12 +1,15 @@
 """Operators that combine elements along axes."""
 
 from unonnx.codegen.burn.operators.layout import may_be_empty
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code, joined
+
+EMITTERS = Emitters[BurnWriter]()
 
 _REDUCTIONS = ("sum", "mean", "prod", "reduce_max", "reduce_min")
 

@@ -1,6 +1,7 @@
 """Operators on images and signals."""
 
-from unonnx.codegen.burn.writer import EMITTERS, BurnWriter
+from unonnx.codegen.burn.writer import BurnWriter
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64
 from unonnx.codegen.ir.graph import Node
@@ -8,6 +9,8 @@ from unonnx.codegen.ir.ops import vision
 from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Argument, Code, code, joined
+
+EMITTERS = Emitters[BurnWriter]()
 
 _MODES = {"nearest": "Nearest", "linear": "Bilinear", "cubic": "Bicubic"}
 

@@ -1,7 +1,28 @@
-"""Emitters of core operators, one family per module. Importing this registers them all."""
+"""Emitters of core operators, one family per module."""
 
-import importlib
-import pkgutil
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.pytorch.operators import (
+    custom,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    quantized,
+    recurrent,
+    reductions,
+    unsigned,
+    vision,
+)
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+EMITTERS = Emitters(
+    custom.EMITTERS,
+    elementwise.EMITTERS,
+    indexing.EMITTERS,
+    layers.EMITTERS,
+    layout.EMITTERS,
+    quantized.EMITTERS,
+    recurrent.EMITTERS,
+    reductions.EMITTERS,
+    unsigned.EMITTERS,
+    vision.EMITTERS,
+)

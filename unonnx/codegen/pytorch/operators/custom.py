@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.stubs import stub_for
 from unonnx.codegen.ir.dtypes import FLOAT32, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.pytorch.syntax import RESERVED, call, literal
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Code
+
+EMITTERS = Emitters[TorchWriter]()
 
 _TYPES = {kind: kind for kind in ("int", "float", "str")}
 _TYPES |= {f"[{kind}]": f"list[{kind}]" for kind in _TYPES}

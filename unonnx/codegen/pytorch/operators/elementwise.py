@@ -2,13 +2,16 @@
 
 import math
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.syntax import call, dtype_name, literal
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Code, code, infix
+
+EMITTERS = Emitters[TorchWriter]()
 
 _SAME_NAME = """abs sign reciprocal sqrt exp expm1 log log1p erf floor ceil round sin cos tan asin
 acos atan sinh cosh tanh asinh acosh atanh sigmoid"""

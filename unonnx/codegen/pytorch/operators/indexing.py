@@ -1,12 +1,15 @@
 """Operators that take a tensor of indices, and lists of tensors."""
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
 from unonnx.codegen.pytorch.syntax import call, tuple_of
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Code, bracketed, code, joined
+
+EMITTERS = Emitters[TorchWriter]()
 
 EMITTERS.rows({"nonzero": "{}.nonzero()", "list_length": "len({})"})
 

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from unonnx.codegen.emit.fields import Stored, stored_size
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.tensors import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype
+from unonnx.codegen.pytorch.writer import TorchWriter, stored_dtype
 from unonnx.codegen.source.code import Argument, Code, Unless, code
+
+EMITTERS = Emitters[TorchWriter]()
 
 
 def _apply(

@@ -1,12 +1,15 @@
 """Operators that make tensors or rearrange them."""
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dtypes import FLOATS, INT64
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.pytorch.syntax import call, literal, tuple_of
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Argument, Code, bracketed, code, joined
 from unonnx.codegen.source.shapes import inserted_axes, merged_axes, swapped_axes
+
+EMITTERS = Emitters[TorchWriter]()
 
 
 def axis_text(axis: int, x: Value) -> int:

@@ -1,8 +1,11 @@
 """Quantisation. Each operator is the support function of the same name."""
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Code, code
+
+EMITTERS = Emitters[TorchWriter]()
 
 EMITTERS.rows({"dequantize": "{} * {} + {}"}, when=lambda node: node.inputs[3])
 EMITTERS.rows({"dequantize": "{} * {}"}, when=lambda node: node.inputs[2] is None)

@@ -1,6 +1,7 @@
 """nn.LSTM, nn.GRU and nn.RNN."""
 
-from unonnx.codegen.emit.fields import Stored, stored_size
+from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.tensors import Stored, stored_size
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.graph import Node, Value
@@ -14,9 +15,11 @@ from unonnx.codegen.ir.ops.recurrent import (
 )
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, tuple_of
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter, stored_dtype
+from unonnx.codegen.pytorch.writer import TorchWriter, stored_dtype
 from unonnx.codegen.source.code import Argument, Code, code
 from unonnx.codegen.structure.weights import is_layer
+
+EMITTERS = Emitters[TorchWriter]()
 
 _GATE_ORDER = {"lstm": "ifco", "gru": "rzh", "rnn": "h"}
 

@@ -1,13 +1,16 @@
 """Operators that combine elements along axes."""
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.operators.layout import axis_text
 from unonnx.codegen.pytorch.syntax import call, dtype_name, tuple_of
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Code, code
+
+EMITTERS = Emitters[TorchWriter]()
 
 _METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
 _BOOL_METHODS = {"reduce_max": "any", "reduce_min": "all"}

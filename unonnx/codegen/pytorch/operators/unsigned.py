@@ -1,10 +1,13 @@
 """Torch stores unsigned integers wider than a byte, but has little arithmetic for them."""
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, INT64, UINT16, UINT32, UINT64
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
-from unonnx.codegen.pytorch.writer import EMITTERS
+from unonnx.codegen.pytorch.writer import TorchWriter
+
+EMITTERS = Emitters[TorchWriter]()
 
 _WIDE = (UINT16, UINT32, UINT64)
 # These give the same bits whether the top one is read as a sign or not.

@@ -1,12 +1,15 @@
 """Operators on images and signals."""
 
+from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
 from unonnx.codegen.pytorch.operators.layout import axis_text
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
-from unonnx.codegen.pytorch.writer import EMITTERS, TorchWriter
+from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Argument, Code, code
+
+EMITTERS = Emitters[TorchWriter]()
 
 _PREFIXES = {3: "", 4: "bi", 5: "tri"}
 

@@ -1,39 +1,28 @@
-"""The module tree of a written program, with the lines where its parts are."""
+"""The report's view of a program: its module tree, with the lines where its parts are."""
 
-import re
 from collections.abc import Iterable
 from functools import cache
 
 from unonnx.codegen.emit.describe import type_text
-from unonnx.codegen.emit.fields import Field, Member, Stored
-from unonnx.codegen.emit.instances import Instance
-from unonnx.codegen.emit.program import Program
+from unonnx.codegen.emit.program import Field, Instance, Member, Program
+from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.source.source_map import SourceMap
 from unonnx.report import CustomFunction, ModuleOutline
 
 # JSON readers limit nesting.
 _DEEPEST = 24
-_DEFINITION = re.compile(r"(?:class|def|pub struct|fn) (\w+)")
-_FIELD = re.compile(r" +(?:self\.)?(\w+)(?: =|:) ")
 
 
 class Outline:
-    def __init__(self, program: Program, file: str, source: str) -> None:
-        self._program, self._file = program, file
-        self._lines: dict[tuple[str, ...], int] = {}
-        owner = ""
-        for number, line in enumerate(source.splitlines(), 1):
-            if found := _DEFINITION.match(line):
-                owner = found[1]
-                self._lines[owner,] = number
-            elif found := _FIELD.match(line):
-                self._lines.setdefault((owner, found[1]), number)
+    def __init__(self, program: Program, source_map: SourceMap) -> None:
+        self._program, self._file, self._lines = program, source_map.file, source_map.definitions
         self._type_text = cache(type_text)
 
     def custom_functions(self) -> list[CustomFunction]:
         return [
             CustomFunction(
-                name=s.name, operator=s.operator, file=self._file, line=self._lines[s.name,]
+                name=s.name, operator=s.operator, file=self._file, line=self._lines[s.name]
             )
             for s in self._program.stubs
         ]
@@ -47,10 +36,10 @@ class Outline:
             name=name,
             type=instance.kind.name,
             file=self._file,
-            line=self._lines[instance.kind.name,],
+            line=self._lines[instance.kind.name],
             parameter_count=self._count(stored for _, stored in instance.tensors()),
-            inputs=self._types(instance.module.body.inputs),
-            outputs=self._types(instance.module.body.outputs),
+            inputs=self._types(instance.block.inputs),
+            outputs=self._types(instance.block.outputs),
             children=[
                 self._module(member.path, member.child, depth + 1)
                 if member.child
@@ -61,19 +50,18 @@ class Outline:
 
     def _leaf(self, owner: Instance, entry: Field, member: Member) -> ModuleOutline:
         node, held = member.node, [stored.value for stored in member.tensors.values()]
-        class_line = self._lines[owner.kind.name,]
         return ModuleOutline(
             name=member.path,
             type=member.annotation,
             file=self._file,
-            line=self._lines.get((owner.kind.name, entry.name), class_line),
+            line=self._lines[f"{owner.kind.name}.{entry.name}"],
             parameter_count=self._count(member.tensors.values()),
             inputs=self._types(v for v in node.operands if not v.is_stored) if node else [],
             outputs=self._types(node.outputs if node else held),
         )
 
     def _count(self, tensors: Iterable[Stored]) -> int:
-        trained = {stored.value for stored in tensors} & self._program.trainable
+        trained = {stored.value for stored in tensors} & self._program.tree.trainable
         return sum(value.size for value in trained if isinstance(value.size, int))
 
     def _types(self, values: Iterable[Value]) -> list[str]:

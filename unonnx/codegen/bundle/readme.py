@@ -38,7 +38,7 @@ def readme(program: Program, package: str, **fields: str) -> str:
     return template.substitute(
         fields,
         stubs=stubs and f"\n## Functions to fill in\n\nThe model won't run without:\n\n{stubs}",
-        inputs=_table(inputs, program.model.inputs),
-        outputs=_table(outputs, program.model.outputs),
+        inputs=_table(inputs, program.tree.model.inputs),
+        outputs=_table(outputs, program.tree.model.outputs),
         arguments=arguments if len(arguments) < 70 else "...",
     )

@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.scopes import Scope
-from unonnx.codegen.structure.modules import Dependencies, within
+from unonnx.codegen.structure.modules import Call, Dependencies, within
 from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.weights import holds_state
 
@@ -17,7 +17,7 @@ _LIGHT = {"reshape", "transpose", "expand", "slice", "index", "cast", "list_item
 
 
 def is_list_item(node: Node) -> bool:
-    return node.op == "call" and node.origin.scope.is_item
+    return isinstance(node, Call) and node.origin.scope.is_item
 
 
 def _joins_loop(node: Node) -> bool:

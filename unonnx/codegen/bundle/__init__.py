@@ -1,0 +1,1 @@
+"""A bundle's files: weights, README and source map, and the outline for its report."""

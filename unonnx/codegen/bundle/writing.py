@@ -1,0 +1,21 @@
+"""Put a printed program into a folder."""
+
+from pathlib import Path
+
+from unonnx.codegen.bundle.weights import write_hashed
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.emit.target import Source, Target
+
+
+def write_bundle(program: Program, source: Source, target: Target, out: Path) -> dict[str, str]:
+    """Returns the SHA-256 of the weights by their file's name, to save reading them again."""
+    texts = {source.map.file: source.map.text}
+    for name, text in target.files(program).items():
+        is_code = Path(name).suffix == Path(source.map.file).suffix
+        texts[name] = target.format(text).text if is_code else text
+    for name, text in texts.items():
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text(text, "utf-8", newline="\n")
+    source.map.write(out)
+    digest = write_hashed(out / target.weights_file, target.encode_weights(program.tensors))
+    return {target.weights_file: digest}

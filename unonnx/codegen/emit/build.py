@@ -1,0 +1,85 @@
+"""Write every module, children first, and merge those with the same code into classes."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from unonnx.codegen.emit.blocks import write_block
+from unonnx.codegen.emit.classes import finish_classes
+from unonnx.codegen.emit.program import Instance, Kind, Program
+from unonnx.codegen.emit.sharing import skeleton
+from unonnx.codegen.emit.sites import mark_sites
+from unonnx.codegen.emit.target import Target
+from unonnx.codegen.emit.tensors import halved
+from unonnx.codegen.emit.writer import Shared
+from unonnx.codegen.ir.graph import Block, Node
+from unonnx.codegen.source.code import code
+from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
+from unonnx.codegen.structure.modules import Call, Module
+from unonnx.codegen.structure.tree import Tree
+from unonnx.options import Options
+
+
+def build(tree: Tree, target: Target, options: Options) -> Program:
+    """The tree stays as it is."""
+    builder = _Builder(tree, target)
+    builder.write(tree.root)
+    kinds, stubs = list(builder.kinds.values()), builder.shared.stubs
+    finish_classes(kinds, stubs, tree.model.class_names, target.dialect)
+    tensors = dict(builder.shared.instances[tree.root].tensors())
+    if options.precision == "half":
+        tensors = halved(tensors, tree.trainable)
+    return Program(tree, options, kinds, stubs, tensors, mark_sites(kinds, tree.conditional))
+
+
+class _Builder:
+    def __init__(self, tree: Tree, target: Target) -> None:
+        self.target, self.shared = target, Shared(tree, target.dialect)
+        self.kinds: dict[Hashable, Kind] = {}
+
+    def write(self, module: Module) -> list[Node]:
+        """Returns what the caller is to run: the call, and what packs and unpacks its lists."""
+        is_root = module is self.shared.tree.root
+        block = self._with_callees_written(module.body)
+        roll_loops(block, self._is_next)
+        before, after = ([], []) if is_root else pass_lists_whole(block)
+        writer = self.target.writer(self.shared, module, block)
+        write_block(writer, block, self.target.emitters)
+        instance = self.shared.instances[module] = writer.finish()
+        key = module if is_root else skeleton(instance, self.target.dialect.mixes_types)
+        self._classify(instance, key)
+        return [*before, Call.of(module, block), *after]
+
+    def _with_callees_written(self, block: Block) -> Block:
+        """A copy that is free to change. Writing a callee settles what its call passes."""
+        nodes: list[Node] = []
+        for node in block.nodes:
+            if isinstance(node, Call):
+                nodes += self.write(node.module)
+            elif node.blocks:
+                nodes.append(replace(node, blocks=[*map(self._with_callees_written, node.blocks)]))
+            else:
+                nodes.append(node)
+        return replace(block, nodes=nodes)
+
+    def _classify(self, instance: Instance, key: Hashable) -> None:
+        own = [*instance.constructor_sizes(), *instance.forward_sizes()]
+        below = [member.child.sizes for member in instance.members() if member.child]
+        instance.sizes = (*(size.value for size in own), *below)
+        if key not in self.kinds:
+            self.kinds[key] = Kind(reference=code(f"kind_{len(self.kinds)}"))
+        instance.kind = self.kinds[key]
+        instance.kind.instances.append(instance)
+
+    def _is_next(self, previous: Call, call: Call) -> bool:
+        """Whether one loop can run both."""
+        a, b = previous.module.scope, call.module.scope
+        first, second = self.shared.instances[previous.module], self.shared.instances[call.module]
+        return (
+            all(scope.is_item and scope.name.isascii() for scope in (a, b))
+            and a.parent == b.parent
+            and int(b.name) == int(a.name) + 1
+            and not (first.is_function or second.is_function)
+            and first.extras == second.extras
+            and (self.target.dialect.mixes_types or first.kind is second.kind)
+            and (not a.is_pass or (first.kind, first.sizes) == (second.kind, second.sizes))
+        )

@@ -1,0 +1,48 @@
+"""What differs between the targets' languages only in spelling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unonnx.codegen.emit.program import Parameter
+from unonnx.codegen.source.code import Code, Size
+from unonnx.codegen.source.integers import IntegerSyntax
+from unonnx.codegen.source.tokens import Language
+
+
+@dataclass(frozen=True, kw_only=True)
+class Templates:
+    """Each is filled by `code`, with the arguments that its comment lists."""
+
+    append: str  # list, item
+    call: str  # module, arguments
+    construct: str  # class, sizes
+    empty_list: str
+    enumerate: str  # list
+    forever: str
+    half: str  # size
+    is_false: str  # tensor
+    is_true: str  # tensor
+    item: str  # list, index
+    iterate: str  # list
+    range: str  # count
+    read: str  # the field of a stored tensor
+    span: str  # list, start, stop
+    steps: str  # a fixed count, where the counter is read
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    language: Language
+    templates: Templates
+    integers: IntegerSyntax
+    # What no variable, class or function may be called, and what no field may.
+    reserved: frozenset[str]
+    reserved_fields: frozenset[str]
+    # Whether one list may hold modules of different types.
+    mixes_types: bool
+    # Whether declaring a name again makes a new variable.
+    shadows: bool
+    # Whether a requirement states what must hold, as against when to raise.
+    asserts: bool
+    # The arguments of a constructor's call.
+    arguments: Callable[[list[tuple[Parameter, Size]]], Code]

@@ -1,0 +1,76 @@
+"""Mark the code that stands for a node of the ONNX graph, so that the source map can have it."""
+
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from unonnx.codegen.emit.program import Instance, Kind, Sites
+from unonnx.codegen.ir.graph import Origin
+from unonnx.codegen.source.code import Alike, Borrow, Code, Part, Unless, Var, plain_var
+from unonnx.codegen.source.source_map import Probe
+from unonnx.codegen.source.statements import Statement
+from unonnx.codegen.structure.modules import Module
+
+
+class _Site(NamedTuple):
+    """An operator's expression with the variables that it sets, or a requirement."""
+
+    code: Code | Statement
+    origin: Origin
+    targets: list[Var]
+    is_conditional: bool
+
+
+def mark_sites(kinds: list[Kind], conditional: Set[Module]) -> Sites:
+    """The marks go into the first instance of each class, which is the one that is printed."""
+    sites = Sites()
+    for kind in kinds:
+        found = [list(_sites(i.body, i.module in conditional)) for i in kind.instances]
+        if len(set(map(len, found))) > 1:
+            continue  # The same text, but reached in different steps.
+        for twins in zip(*found, strict=True):
+            probes, code = list(map(_probe, twins, kind.instances)), twins[0].code
+            if isinstance(code, Statement):
+                code.mark = f"check {len(sites.checks)}"
+                sites.checks[code.mark] = probes
+            elif any(name for probe in probes for name in probe.values):
+                code.mark = f"expression {len(sites.expressions)}"
+                sites.expressions[code.mark] = probes
+    return sites
+
+
+def _probe(site: _Site, instance: Instance) -> Probe:
+    origin, values = site.origin, (var.value for var in site.targets)
+    return Probe(
+        node=origin.name,
+        operator=origin.operator,
+        values=tuple(value.name if value and not value.is_list else "" for value in values),
+        module=".".join((origin.scope or instance.module.scope).labels()),
+        fusions=origin.fusions,
+        is_conditional=site.is_conditional,
+    )
+
+
+def _sites(body: list[Statement], is_conditional: bool) -> Iterator[_Site]:
+    """Inner expressions come first. A call has none, since its callee has its own."""
+    for statement in body:
+        for expression in statement.codes:
+            for var in _inlined(expression):
+                if var.origin and var.inlined:
+                    yield _Site(var.inlined, var.origin, [var], is_conditional)
+        if statement.kind == "let" and (origin := statement.targets[0].origin):
+            yield _Site(statement.codes[0], origin, statement.targets, is_conditional)
+        elif statement.kind == "require" and statement.origin:
+            yield _Site(statement, statement.origin, [], is_conditional)
+        for inner in statement.bodies:
+            yield from _sites(inner, is_conditional or statement.origin is not None)
+
+
+def _inlined(part: Part) -> Iterator[Var]:
+    if isinstance(part, Code):
+        for inner, _ in part.parts:
+            yield from _inlined(inner)
+    elif isinstance(part, Borrow | Unless | Alike):
+        yield from _inlined(part.code)
+    elif isinstance(part, Var) and part.inlined and not plain_var(part):
+        yield from _inlined(part.inlined)
+        yield part

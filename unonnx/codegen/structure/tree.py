@@ -1,0 +1,50 @@
+"""The model as a tree of modules: all that is decided before a target writes any code."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from unonnx.codegen.ir.dtypes import FLOATS, DType
+from unonnx.codegen.ir.graph import Model, Value
+from unonnx.codegen.structure.modules import Call, Module
+from unonnx.codegen.structure.ownership import Ownership, tensor_name
+from unonnx.codegen.structure.roles import Role
+
+
+@dataclass(frozen=True)
+class Tree:
+    # Its body is that of the root.
+    model: Model
+    root: Module
+    ownership: Ownership
+    trainable: set[Value]
+    roles: dict[Value, Role]
+
+    def name_of(self, tensor: Value, reader: Module) -> str:
+        """What a stored tensor is called where no layer has it."""
+        holding = self.ownership.holdings.get(tensor)
+        return holding.name if holding else tensor_name(tensor, reader, tensor in self.trainable)
+
+    @cached_property
+    def port_names(self) -> set[str]:
+        return {port.name for port in (*self.model.inputs, *self.model.outputs)}
+
+    @cached_property
+    def working_dtypes(self) -> set[DType]:
+        """The float type that follows the model when it is cast as a whole, if it has just one."""
+        floats = {v.dtype for v in self.trainable or self.root.body.inputs if v.dtype in FLOATS}
+        return floats if len(floats) == 1 else set()
+
+    @cached_property
+    def with_parameters(self) -> set[Module]:
+        """The modules that are sure to have a parameter, in them or below."""
+        holdings, lineages = self.ownership.holdings, self.ownership.lineages
+        holders = {holdings[value].module for value in self.trainable & holdings.keys()}
+        found = {module for holder in holders for module in lineages[holder]}
+        return found | {self.root} if self.trainable else found
+
+    @cached_property
+    def conditional(self) -> set[Module]:
+        """The modules that run inside a branch or an ONNX loop."""
+        nested = (b for m in self.root.walk() for node in m.body.nodes for b in node.blocks)
+        calls = (node for block in nested for node in block.walk() if isinstance(node, Call))
+        return {module for call in calls for module in call.module.walk()}

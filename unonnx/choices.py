@@ -33,6 +33,7 @@ class ValidationChoices(_Shared, total=False):
     dims: Mapping[str, int] | None
     rtol: float | None
     atol: float | None
+    run_timeout: float | None
     device: Device
     layers: bool
 

@@ -52,6 +52,15 @@ class Options(BaseModel):
         title="Absolute tolerance",
         description="Absolute tolerance for float outputs. By default it follows their scale.",
     )
+    run_timeout: float | None = Field(
+        default=None,
+        gt=0,
+        le=7 * 24 * 3600,
+        title="Run timeout",
+        description="Seconds for one run of the original, or of the bundle. 45 by default.",
+        # Earlier versions refuse an option that they don't know, in a report too.
+        exclude_if=lambda seconds: seconds is None,
+    )
     device: Device = Field(
         default="auto", description="Where the bundle is validated. wgpu is for Burn."
     )

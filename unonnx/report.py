@@ -12,6 +12,19 @@ REPORT_FILE = "report.json"
 Verdict = Literal["match", "mismatch", "inconclusive", "not_run"]
 Outcome = Literal["match", "mismatch", "inconclusive"]
 Method = Literal["end_to_end", "layer_by_layer"]
+Edge = Literal[
+    "one",
+    "least",
+    "empty",
+    "broadcast",
+    "negative_index",
+    "large",
+    "nonfinite",
+    "selection",
+    "branch",
+]
+# Where onnxruntime's result is not the only right one, or not the most exact.
+Leeway = Literal["accuracy_level", "integer_resize", "unsorted_top_k", "sigmoid_tail"]
 HostCause = Literal["disk_full", "out_of_memory", "killed", "system"]
 Action = Literal[
     "validate",
@@ -91,6 +104,7 @@ class Noise(BaseModel):
 
     max_absolute: float | None = Field(description="Null when its shape changes.")
     exceeds_tolerance: bool
+    distance: float | None = Field(default=None, description="As an output's `distance`.")
 
 
 class OutputResult(BaseModel):
@@ -106,6 +120,10 @@ class OutputResult(BaseModel):
     expected_nonfinite: NonFinite | None = None
     actual_nonfinite: NonFinite | None = None
     reference_noise: Noise | None = Field(default=None, description="Measured if they differ.")
+    distance: float | None = Field(
+        default=None,
+        description="If every layer is right: the RMS error over the spread of its values.",
+    )
 
 
 class Place(BaseModel):
@@ -152,11 +170,39 @@ class InputSetResult(BaseModel):
     name: str
     seed: int | None = Field(description="Null when the user gave the inputs.")
     inputs: dict[str, TensorType]
+    edge: Edge | None = Field(default=None, description="Null for an ordinary set.")
     method: Method = "end_to_end"
     outputs: list[OutputResult] = []
     error: str | None = Field(default=None, description="Why the bundle gave no outputs.")
+    declined: str | None = Field(default=None, description="The condition that it doesn't meet.")
+    set_aside: str | None = Field(default=None, description="Why an edge set proves nothing.")
+    leeway: list[Leeway] = []
     latency: Latency = Latency()
     layers: list[LayerResult] = []
+
+
+class SkippedSet(BaseModel):
+    """An edge that the bundle wasn't run on."""
+
+    name: str
+    edge: Edge
+    reason: str
+
+
+class Branch(BaseModel):
+    """One side of an `If`."""
+
+    node: str
+    side: Literal["then", "else"]
+
+
+class Coverage(BaseModel):
+    """What the input sets leave out."""
+
+    skipped: list[SkippedSet] = []
+    branches: int = 0
+    branches_taken: int = 0
+    untaken_branches: list[Branch] = Field(default=[], description="Without those inside them.")
 
 
 class DrawResult(BaseModel):
@@ -265,6 +311,7 @@ class Report(BaseModel):
     versions: dict[str, str] = {}
     timings: dict[str, float] = Field(default={}, description="Seconds per stage.")
     input_sets: list[InputSetResult] = []
+    coverage: Coverage | None = None
     draws: list[DrawResult] = []
 
     @classmethod

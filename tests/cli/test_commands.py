@@ -58,7 +58,7 @@ def test_convert_then_edit_then_validate(unonnx, tmp_path):
     result = unonnx("validate model.onnx --bundle out --inputs mine.npz --json --junit junit.xml")
     report = json.loads(result.stdout)
     assert (result.returncode, report["verdict"]) == (1, "mismatch")
-    assert [run["name"] for run in report["input_sets"]] == ["mine.npz"]
+    assert [run["name"] for run in report["input_sets"]] == ["mine.npz", "mine.npz at batch = 4"]
     assert report == json.loads((tmp_path / "out" / "report.json").read_text())
     assert 'failures="2"' in (tmp_path / "junit.xml").read_text()
     assert "edits in weights.safetensors" in unonnx("convert model.onnx --out out").stderr

@@ -2,22 +2,30 @@ import pytest
 
 from unonnx.options import Options
 from unonnx.pipeline.bundle import blank_report
-from unonnx.validation.running.pytorch import TorchProcess
+from unonnx.validation.deadlines import Deadlines
+from unonnx.validation.helpers import Helpers
+from unonnx.validation.reference import load_reference
 from unonnx.validation.validate import validate
 
 
 @pytest.fixture(scope="session")
-def torch_process():
-    with TorchProcess() as process:
-        yield process
+def helpers():
+    with Helpers() as helpers:
+        helpers.start("pytorch")
+        yield helpers
 
 
 @pytest.fixture
-def check(torch_process):
+def reference_of(helpers):
+    return lambda model: load_reference(model, helpers.reference, Deadlines())
+
+
+@pytest.fixture
+def check(helpers):
     """Validates a bundle in this process, since starting interpreters is what takes the time."""
 
     def check(model, bundle, target="pytorch", inputs=(), **options):
         report = blank_report(model, target, Options(**options))
-        return validate(model, bundle, report, inputs, torch=torch_process)
+        return validate(model, bundle, report, helpers, inputs)
 
     return check

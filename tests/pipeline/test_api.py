@@ -38,7 +38,13 @@ def test_generate_writes_a_bundle_that_says_it_was_not_run(model, out):
     assert (report.verdict, report.parameter_count) == ("not_run", 8)
     assert unonnx.Report.read(out) == report
     names = {path.name for path in out.iterdir()}
-    assert names == {"README.md", "model.py", "report.json", "weights.safetensors"}
+    assert names == {
+        "README.md",
+        "model.py",
+        "report.json",
+        "source_map.json",
+        "weights.safetensors",
+    }
 
 
 def test_convert_finds_external_data_beside_the_model(model, out):

@@ -2,9 +2,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from unonnx.report import InputSetResult
+from unonnx.report import InputSetResult, Report
 from unonnx.validation.compare import compare
-from unonnx.validation.verdict import decide
+from unonnx.validation.verdict import conclude
 
 NAN, INF = np.nan, np.inf
 VALUES = np.random.default_rng(0).standard_normal((4, 50))
@@ -22,7 +22,11 @@ def verdict(*runs):
         )
         for run in runs
     ]
-    return decide(results)
+    report = Report(
+        target="pytorch", verdict="not_run", reason="", model_sha256="", input_sets=results
+    )
+    conclude(report, is_as_generated=True)
+    return report.verdict, report.reason
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e20])

@@ -12,6 +12,7 @@ from tests.pipeline.network import build_network
 from unonnx import UsageError
 from unonnx.options import Options
 from unonnx.pipeline.run import with_default_device
+from unonnx.validation.deadlines import Deadlines
 from unonnx.validation.running.pytorch import TorchRunner
 
 # Each of these nodes makes a tensor from nothing.
@@ -49,7 +50,7 @@ def test_generated_code_makes_no_tensor_on_a_fixed_device(tmp_path, shape):
 
 
 @pytest.mark.parametrize("step", ["load", "forward"])
-def test_a_full_device_falls_back_to_the_cpu(torch_process, tmp_path, step):
+def test_a_full_device_falls_back_to_the_cpu(helpers, tmp_path, step):
     (tmp_path / "model.py").write_text(f"""
 import torch
 def fill(step, device):
@@ -59,9 +60,9 @@ def load(device="cpu"):
     fill("load", device)
     return lambda x: fill("forward", x.device.type) or 2 * x
 """)
-    runner = TorchRunner(torch_process, tmp_path, "meta", ["y"], tmp_path)
+    runner = TorchRunner(helpers.torch, tmp_path, "meta", ["y"], tmp_path, Deadlines())
     runner.load()
-    run = runner.run({"x": np.float32([4])})
+    run = runner.run({"x": np.float32([4])}, deadline=60)
     assert (run.device, run.outputs["y"].tolist()) == ("cpu", [8])
     assert "out of memory" in runner.notes[0]
 

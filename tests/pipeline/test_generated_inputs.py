@@ -3,17 +3,16 @@ import pytest
 
 from tests.pipeline.models import DENSE, save_model
 from unonnx import UsageError
-from unonnx.validation import NotRun
+from unonnx.validation.errors import NotRun
 from unonnx.validation.input_sets import check_pins, generated_sets
-from unonnx.validation.reference import load_reference
 from unonnx.validation.signature import read_signature
 
 
 @pytest.fixture
-def generate(tmp_path):
+def generate(tmp_path, reference_of):
     def generate(graph, **pins):
         model = save_model(tmp_path, graph)
-        return generated_sets(read_signature(model), pins, load_reference(model))
+        return generated_sets(read_signature(model), pins, reference_of(model))
 
     return generate
 
@@ -91,15 +90,16 @@ def test_values_avoid_nan_and_flags_take_both_branches(generate):
 
 
 def test_a_model_that_no_guess_fits_asks_for_inputs(generate):
-    with pytest.raises(NotRun, match="--inputs"):
+    with pytest.raises(NotRun, match="generated inputs") as caught:
         generate(
             """g (float[n] x) => (float[1009] y) <int64[1] shape = {1009}>
             { y = Reshape(x, shape) }"""
         )
+    assert caught.value.next_step.action == "give_inputs"
 
 
-def test_onnx_reference_stands_in_for_what_onnxruntime_cannot_load(tmp_path):
+def test_onnx_reference_stands_in_for_what_onnxruntime_cannot_load(tmp_path, reference_of):
     model = save_model(tmp_path, "g (float[1] x) => (float[1] y) { y = Add(x, x) }", opset=6)
-    reference = load_reference(model)
+    reference = reference_of(model)
     assert reference.name == "onnx.reference"
     assert reference.run({"x": np.float32([2])})["y"].tolist() == [4]

@@ -16,14 +16,14 @@ def generated(folder, model):
     return report, load_file(folder / "bundle" / "weights.safetensors")
 
 
-def checked(folder, report, torch_process):
-    return validate(folder / "model.onnx", folder / "bundle", report, torch=torch_process)
+def checked(folder, report, helpers):
+    return validate(folder / "model.onnx", folder / "bundle", report, helpers)
 
 
-def test_the_report_gives_the_saving_and_the_cost(tmp_path, torch_process):
+def test_the_report_gives_the_saving_and_the_cost(tmp_path, helpers):
     report, weights = generated(tmp_path, build_network(0))
     assert {array.dtype.name for array in weights.values()} == {"float16"}
-    report = checked(tmp_path, report, torch_process)
+    report = checked(tmp_path, report, helpers)
     assert report.verdict == "match", report.reason
     half = report.half_precision
     assert (half.tensors, half.bytes_saved) == (len(weights), 2 * report.parameter_count)
@@ -31,19 +31,19 @@ def test_the_report_gives_the_saving_and_the_cost(tmp_path, torch_process):
     assert any(f"{half.max_absolute:.2g}" in note for note in report.notes)
 
 
-def test_a_fault_is_still_found(tmp_path, torch_process):
+def test_a_fault_is_still_found(tmp_path, helpers):
     report, weights = generated(tmp_path, build_network(0))
     weights["blocks.2.up.weight"] = weights["blocks.2.up.weight"] * np.float16(1.02)
     save_file(weights, tmp_path / "bundle" / "weights.safetensors")
-    report = checked(tmp_path, report, torch_process)
+    report = checked(tmp_path, report, helpers)
     assert (report.verdict, report.divergence.module) == ("mismatch", "blocks.2.up")
 
 
-def test_a_cost_beyond_the_tolerance_is_a_mismatch(tmp_path, torch_process):
+def test_a_cost_beyond_the_tolerance_is_a_mismatch(tmp_path, helpers):
     weight = np.random.default_rng(0).normal(0, 1, (4, 4)).astype(np.float32)
     text = "(float[N,4] x) => (y) { a = MatMul(x, w)  b = MatMul(x, v)  y = Sub(a, b) }"
     report, _ = generated(tmp_path, model_of(text, weights={"w": weight, "v": weight * 1.002}))
-    report = checked(tmp_path, report, torch_process)
+    report = checked(tmp_path, report, helpers)
     assert report.verdict == "mismatch"
     assert "rounding of its weights to float16" in report.reason
 

@@ -7,15 +7,15 @@ from tests.pipeline.models import edit, generate_beside, save_model, save_torch_
 from unonnx.validation.layers.judging import judge
 from unonnx.validation.noise import nudged
 
-# The sine turns one unit in the last place of its argument into any value at all.
-CHAOTIC = """g (float[n, 64] x) => (float[n, 64] y) <float gain = {1e7}>
+# The sine turns one unit in the last place of its argument into an error of about 1%.
+AMPLIFYING = """g (float[n, 64] x) => (float[n, 64] y) <float gain = {1e5}>
 { [squash] a = Tanh(x)  [amplify] b = Mul(a, gain)  [fold] y = Sin(b) }"""
 VALUES = np.random.default_rng(0).standard_normal(1000).astype(np.float32)
 
 
 @pytest.fixture
 def model(tmp_path):
-    return save_model(tmp_path, CHAOTIC)
+    return save_model(tmp_path, AMPLIFYING)
 
 
 def test_a_right_bundle_is_proved_layer_by_layer(check, model):
@@ -76,7 +76,8 @@ def test_a_guard_against_a_nan_that_only_rounding_causes_is_no_fault(check, tmp_
     edit(bundle, "0.999999", "1.0")
     edit(bundle, "x / x", "x / x.clamp(min=1e-9)")
     report = check(model, bundle)
-    assert (report.verdict, report.method) == ("match", "layer_by_layer"), report.reason
+    assert (report.verdict, report.divergence) == ("inconclusive", None), report.reason
+    assert {layer.verdict for layer in report.input_sets[0].layers} == {"match"}
 
 
 def test_code_after_the_last_probe_is_checked_too(check, model):
@@ -86,7 +87,7 @@ def test_code_after_the_last_probe_is_checked_too(check, model):
 
 
 def test_a_source_that_cannot_be_probed_is_inconclusive(check, model, tmp_path):
-    bundle = save_torch_bundle(tmp_path, "def forward(x): return (x.tanh() * 1e7).sin()")
+    bundle = save_torch_bundle(tmp_path, "def forward(x): return (x.tanh() * 1e5).sin()")
     report = check(model, bundle)
     assert report.verdict == "inconclusive"
     assert "last bits" in report.reason

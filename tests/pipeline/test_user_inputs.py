@@ -7,7 +7,6 @@ import pytest
 from tests.pipeline.models import save_model
 from unonnx import UsageError
 from unonnx.validation.input_sets import given_sets
-from unonnx.validation.reference import load_reference
 from unonnx.validation.signature import read_signature
 from unonnx.validation.tensors import read_tensors, write_safetensors
 
@@ -16,9 +15,9 @@ X, ROW = np.arange(6, dtype=np.float32).reshape(3, 2), np.int32(1)
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, reference_of):
     model = save_model(tmp_path, LOOKUP)
-    return lambda path: given_sets([path], read_signature(model), load_reference(model))[0]
+    return lambda path: given_sets([path], read_signature(model), reference_of(model))[0]
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ Functions = Annotated[
 ]
 Dims = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=N", help="Pin an axis of generated inputs. Repeatable."),
+    typer.Option("--dim", metavar="NAME=N", help="Validate with an axis at this size. Repeatable."),
 ]
 Rtol = Annotated[
     float | None,
@@ -50,6 +50,12 @@ Rtol = Annotated[
 Atol = Annotated[
     float | None,
     typer.Option(metavar="X", help="Absolute tolerance. By default it follows the output's scale."),
+]
+RunTimeout = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS", help="The deadline for one run of the original, or of the bundle."
+    ),
 ]
 OnDevice = Annotated[Device, typer.Option(help="Where to run the bundle. wgpu is for Burn.")]
 Layers = Annotated[
@@ -70,6 +76,7 @@ def convert(
     dims: Dims = None,
     rtol: Rtol = None,
     atol: Atol = None,
+    run_timeout: RunTimeout = None,
     device: OnDevice = "auto",
     layers: Layers = False,
     no_validate: Annotated[
@@ -123,6 +130,7 @@ def convert(
             "dims": _parse_dims(dims),
             "rtol": rtol,
             "atol": atol,
+            "run_timeout": run_timeout,
             "device": device,
             "layers": layers,
             "validate": not no_validate,
@@ -159,7 +167,7 @@ def convert(
     files = ReportFiles(
         [model, *(inputs or ()), *(functions or ())], junit=junit, markdown=markdown, html=html
     )
-    _finish(_report_on(work, model, target, files), out, as_json)
+    _finish(_report_on(work, model, target, files), model, out, as_json)
 
 
 def validate(
@@ -170,6 +178,7 @@ def validate(
     dims: Dims = None,
     rtol: Rtol = None,
     atol: Atol = None,
+    run_timeout: RunTimeout = None,
     device: OnDevice = "auto",
     layers: Layers = False,
     as_json: AsJson = False,
@@ -189,6 +198,7 @@ def validate(
             dims=_parse_dims(dims),
             rtol=rtol,
             atol=atol,
+            run_timeout=run_timeout,
             device=device,
             layers=layers,
             on_stage=watcher.on_stage,
@@ -197,7 +207,7 @@ def validate(
     files = ReportFiles(
         [model, *(inputs or ()), *(functions or ())], junit=junit, markdown=markdown, html=html
     )
-    _finish(_report_on(work, model, None, files), bundle, as_json)
+    _finish(_report_on(work, model, None, files), model, bundle, as_json)
 
 
 def _require_the_compiler() -> None:
@@ -239,9 +249,9 @@ def _parse_dims(pins: list[str] | None) -> dict[str, int]:
     return dims
 
 
-def _finish(report: Report, bundle: Path, as_json: bool) -> NoReturn:
+def _finish(report: Report, model: Path, bundle: Path, as_json: bool) -> NoReturn:
     if as_json:
         print(report.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        display.show_report(report, bundle)
+        display.show_report(report, model, bundle)
     raise typer.Exit(exit_code(report))

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from unonnx.cli.advice import advice
 from unonnx.errors import ConversionError
 from unonnx.printable import printable
 from unonnx.rendering import wording
@@ -17,20 +18,22 @@ _COLOURS = {"match": "green", "mismatch": "red", "inconclusive": "yellow", "not_
 _MAX_ROWS = 12
 
 
-def show_report(report: Report, bundle: Path) -> None:
+def show_report(report: Report, model: Path, bundle: Path) -> None:
     console = Console()
-    if any(run.outputs for run in report.input_sets):
+    if any(run.outputs for run in report.input_sets if run.edge is None):
         console.print(_table(report))
     verdict = plain_text(f"{report.verdict}: ", f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, plain_text(report.reason)), soft_wrap=True)
-    for line in _details(report, bundle):
+    for line in _details(report, model, bundle):
         console.print(plain_text(line), soft_wrap=True)
 
 
-def _details(report: Report, bundle: Path) -> Iterator[str]:
+def _details(report: Report, model: Path, bundle: Path) -> Iterator[str]:
     if (found := report.divergence) is not None:
         yield f"First difference: {wording.first_difference(found)}"
         yield f"  {wording.location(found.model_copy(update={'file': bundle / found.file}))}"
+    yield from wording.conditions(report)
+    yield from wording.coverage(report)
     yield from (f"Note: {note}" for note in report.notes)
     layers = (layer for run in report.input_sets for layer in run.layers)
     worst = max(layers, key=lambda layer: layer.rms_relative or 0, default=None)
@@ -38,6 +41,8 @@ def _details(report: Report, bundle: Path) -> Iterator[str]:
         yield f"The largest error of one layer is {worst.rms_relative:.2g}, at node {worst.node!r}."
     yield from wording.circumstances(report)
     yield f"The bundle and its report.json are in {bundle}"
+    if report.next_step:
+        yield f"Next: {advice(report.next_step, model, bundle)}"
 
 
 def show_refusal(error: ConversionError) -> None:
@@ -57,7 +62,13 @@ def _complain(label: Text, message: str) -> None:
 
 
 def _table(report: Report) -> Table:
-    rows = [(run.name, output) for run in report.input_sets for output in run.outputs]
+    # An edge set that matches is summed up in a line of its own.
+    rows = [
+        (run.name, output)
+        for run in report.input_sets
+        for output in run.outputs
+        if run.edge is None or output.verdict == "mismatch"
+    ]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     if len(rows) > _MAX_ROWS:
         table.caption = f"{len(rows) - _MAX_ROWS} more in report.json"

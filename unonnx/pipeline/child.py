@@ -4,9 +4,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline.bundle import completed, generate_bundle
@@ -14,17 +12,17 @@ from unonnx.pipeline.messages import Event, Job
 from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import die_with_parent
 from unonnx.report import Report
-
-if TYPE_CHECKING:
-    from unonnx.validation.running.pytorch import TorchProcess
+from unonnx.validation.helpers import Helpers
 
 
 def main() -> None:
     job = Job.model_validate_json(sys.stdin.buffer.readline())
-    # Torch starts first: it may be a fork, and otherwise it imports while the source is generated.
     # Libraries print, so events get the real stdout to themselves.
-    with _torch_for(job) as torch, os.fdopen(os.dup(1), "w", encoding="utf-8") as events:
+    with Helpers() as helpers, os.fdopen(os.dup(1), "w", encoding="utf-8") as events:
         os.dup2(2, 1)
+        if job.options.run_validation:
+            # First: they may be forks, and otherwise they import while the source is generated.
+            helpers.start(job.target)
         die_with_parent()
 
         def send(event: Event) -> None:
@@ -32,7 +30,7 @@ def main() -> None:
 
         try:
             with completed(job.model, job.functions) as model:
-                report = _work(job.model_copy(update={"model": model}), torch, send)
+                report = _work(job.model_copy(update={"model": model}), helpers, send)
             send(Event(finished=report))
         except ConversionError as error:
             send(Event(blockers=error.blockers))
@@ -43,24 +41,16 @@ def main() -> None:
             send(Event(host_fault=fault) if fault else Event(internal_error=_describe(error)))
 
 
-def _torch_for(job: Job) -> AbstractContextManager["TorchProcess | None"]:
-    if job.target != "pytorch" or not job.options.run_validation:
-        return nullcontext()
-    from unonnx.validation.running.pytorch import TorchProcess
-
-    return TorchProcess()
-
-
-def _work(job: Job, torch: "TorchProcess | None", send: Callable[[Event], None]) -> Report:
+def _work(job: Job, helpers: Helpers, send: Callable[[Event], None]) -> Report:
     report = job.report or generate_bundle(job.model, job.bundle, job.target, job.options)
     if not job.options.run_validation or report.custom_functions:
         return report
     send(Event(generated=report))
     send(Event(stage="reference"))
-    # Imported late, so that a conversion without validation doesn't wait for onnxruntime.
+    # Imported late, so that a conversion without validation doesn't wait for it.
     from unonnx.pipeline.proving import prove
 
-    return prove(job, report, lambda stage: send(Event(stage=stage)), torch)
+    return prove(job, report, lambda stage: send(Event(stage=stage)), helpers)
 
 
 def _describe(error: Exception) -> str:

@@ -9,24 +9,22 @@ from unonnx.errors import ConversionError
 from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.messages import Job
 from unonnx.report import Report
-from unonnx.validation.running.pytorch import TorchProcess
+from unonnx.validation.helpers import Helpers
 from unonnx.validation.validate import validate
 
 _MAX_ATTEMPTS = 3
 
 
-def prove(
-    job: Job, report: Report, on_stage: Callable[[str], None], torch: TorchProcess | None = None
-) -> Report:
-    report = validate(job.model, job.bundle, report, job.inputs, on_stage, torch)
+def prove(job: Job, report: Report, on_stage: Callable[[str], None], helpers: Helpers) -> Report:
+    report = validate(job.model, job.bundle, report, helpers, job.inputs, on_stage)
     # A bundle that was there before may hold the user's edits, so it is never replaced.
     if job.report is None:
-        return _without_faulty_fusions(job, report, on_stage, torch) or report
+        return _without_faulty_fusions(job, report, on_stage, helpers) or report
     return report
 
 
 def _without_faulty_fusions(
-    job: Job, report: Report, on_stage: Callable[[str], None], torch: TorchProcess | None
+    job: Job, report: Report, on_stage: Callable[[str], None], helpers: Helpers
 ) -> Report | None:
     """Replaces the bundle, but only by one that matches."""
     disabled: list[str] = []
@@ -45,7 +43,7 @@ def _without_faulty_fusions(
                 report = generate_bundle(job.model, bundle, job.target, job.options, disabled)
             except ConversionError:
                 break
-            report = validate(job.model, bundle, report, job.inputs, torch=torch)
+            report = validate(job.model, bundle, report, helpers, job.inputs)
             if report.verdict == "match":
                 shutil.copytree(bundle, job.bundle, dirs_exist_ok=True)
                 report.notes.append(

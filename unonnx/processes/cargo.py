@@ -43,12 +43,9 @@ def rust_version() -> str:
     """The version of the installed Rust, which is new enough for Burn."""
     manifest = tomllib.loads((TEMPLATE / "Cargo.toml").read_text(encoding="utf-8"))
     needed = manifest["package"]["rust-version"]
-    advice = (
-        f"Get Rust {needed} or newer from https://rustup.rs (or run `rustup update`), "
-        "then check the bundle with `unonnx validate`."
-    )
+    advice = f"It takes Rust {needed} or newer, from https://rustup.rs or `rustup update`."
     if not (shutil.which("cargo") and shutil.which("rustc")):
-        raise ToolchainError(f"No Rust toolchain was found. {advice}")
+        raise ToolchainError(f"No Rust toolchain was found for Burn. {advice}")
     answer = _run("rustc", "--version")
     found = re.match(r"rustc (\d+\.\d+\.\d+)", answer.stdout)
     if found is None:

@@ -23,24 +23,14 @@ class Fork:
             finally:
                 os._exit(1)
 
-    def poll(self) -> int | None:
-        return self._reap(os.WNOHANG)
-
     def wait(self) -> int:
-        status = self._reap(0)
-        assert status is not None
-        return status
+        if self._status is None:
+            self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return self._status
 
     def kill(self) -> None:
         if self._status is None:
             os.kill(self.pid, signal.SIGKILL)
-
-    def _reap(self, options: int) -> int | None:
-        if self._status is None:
-            ended, status = os.waitpid(self.pid, options)
-            if ended:
-                self._status = os.waitstatus_to_exitcode(status)
-        return self._status
 
 
 def keep_only_streams(stdin: int, stdout: int, stderr: int) -> None:

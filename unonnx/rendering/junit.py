@@ -63,6 +63,9 @@ def _findings(summary: Summary) -> list[str]:
     lines = []
     if summary.report and (found := summary.report.divergence):
         lines += [f"First difference: {wording.first_difference(found)}", wording.location(found)]
+    if summary.next_step:
+        lines.append(f"Next: {summary.next_step}")
+    lines += summary.coverage
     lines += map(str, summary.blockers)
     lines += (f"Note: {note}" for note in summary.notes)
     if len(lines) > _MAX_ENTRIES:

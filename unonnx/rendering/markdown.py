@@ -30,6 +30,8 @@ def _blocks(summary: Summary) -> Iterator[str]:
     if summary.report and (found := summary.report.divergence):
         yield f"First difference: {_prose(wording.first_difference(found))}"
         yield f"At {_code(wording.location(found))}"
+    if summary.next_step:
+        yield f"**Next:** {_prose(summary.next_step)}"
     yield from _table(
         ["Operator", "Node", "Reason"],
         [(_code(b.operator or ""), _code(b.node or ""), _code(b.reason)) for b in summary.blockers],
@@ -46,7 +48,7 @@ def _blocks(summary: Summary) -> Iterator[str]:
         ],
     )
     yield from (f"Note: {_prose(note)}" for note in summary.notes[:10])
-    if summary.report and (lines := wording.circumstances(summary.report)):
+    if summary.report and (lines := summary.coverage + wording.circumstances(summary.report)):
         yield " ".join(map(_prose, lines))
 
 

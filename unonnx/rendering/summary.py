@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Target
+from unonnx.rendering import wording
 from unonnx.report import InputSetResult, OutputResult, Report, Verdict
 
 # `skipped` is a `not_run` that was asked for.
@@ -36,7 +37,8 @@ class Summary:
     @classmethod
     def of_report(cls, model: str, report: Report) -> Self:
         state = report.verdict if report.options.run_validation else "skipped"
-        return cls(model, report.target, state, report.reason, report, notes=report.notes)
+        notes = [*wording.conditions(report), *report.notes]
+        return cls(model, report.target, state, report.reason, report, notes=notes)
 
     @classmethod
     def of_error(cls, model: str, target: Target | None, error: Exception) -> Self:
@@ -58,6 +60,15 @@ class Summary:
     @property
     def framework(self) -> str | None:
         return _TARGETS[self.target] if self.target else None
+
+    @property
+    def next_step(self) -> str | None:
+        step = self.report and self.report.next_step
+        return wording.next_step(step) if step else None
+
+    @property
+    def coverage(self) -> list[str]:
+        return wording.coverage(self.report) if self.report else []
 
     @property
     def runs(self) -> list[InputSetResult]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from unonnx.report import Bucket, Errors, NonFinite, OutputResult, Report, Tolerance
+from unonnx.report import Bucket, Errors, InputSetResult, NonFinite, OutputResult, Report, Tolerance
 from unonnx.validation.tensors import Array, is_float, type_of
 
 # The share of |expected|, and the share of the value's scale, that an element may be off by.
@@ -72,6 +72,10 @@ def compare_output(
     return compare(name, expected, actual, report.options.rtol, report.options.atol, half)
 
 
+def differs(result: InputSetResult) -> bool:
+    return any(output.verdict == "mismatch" for output in result.outputs)
+
+
 def rounding_type(dtype: str, half: bool) -> str:
     """The coarsest float type that had a hand in a value."""
     return "float16" if half and dtype in ("float32", "float64") else dtype
@@ -119,7 +123,7 @@ def _measure_integers(expected: Array, actual: Array) -> tuple[Tolerance, Errors
         worst_index=_worst_index(error, shape),
     )
     expected, actual = expected.astype(np.float64), actual.astype(np.float64)
-    _add_figures(errors, error.astype(np.float64), expected, actual, _rms(expected))
+    _add_figures(errors, error.astype(np.float64), expected, actual, rms(expected))
     return Tolerance(relative=0, absolute=0), errors
 
 
@@ -128,11 +132,11 @@ def _add_figures(
 ) -> None:
     errors.max_absolute = float(error.max())
     errors.mean_absolute = float(error.mean())
-    errors.rmse = _rms(error)
+    errors.rmse = rms(error)
     if scale:
         relative = error / (np.abs(expected) + scale)
-        errors.max_relative, errors.rms_relative = float(relative.max()), _rms(relative)
-    cosine = float(np.mean((expected / _rms(expected)) * (actual / _rms(actual))))
+        errors.max_relative, errors.rms_relative = float(relative.max()), rms(relative)
+    cosine = float(np.mean((expected / rms(expected)) * (actual / rms(actual))))
     errors.cosine = max(-1.0, min(cosine, 1.0)) if math.isfinite(cosine) else None
     errors.histogram = _histogram(error)
 
@@ -165,22 +169,25 @@ def _worst_index(badness: Array, shape: tuple[int, ...]) -> list[int] | None:
     return [int(index) for index in np.unravel_index(badness.argmax(), shape)]
 
 
-def _scale(values: Array) -> float:
-    """The typical size of an output's values.
+def unmasked(values: Array) -> Array:
+    """Which values aren't masked entries such as -1e9.
 
-    Masked entries such as -1e9 are left out. They would widen the tolerance until any value
-    beside them passed.
+    Those would widen the tolerance until any value beside them passed.
     """
     magnitudes = np.abs(values)
-    if not (is_huge := magnitudes >= _MASK_MAGNITUDE).any():
-        return _rms(magnitudes)
-    huge, rest = magnitudes[is_huge], magnitudes[~is_huge]
-    if rest.any() and huge.min() >= _MASK_GAP * rest.max():
-        return _rms(rest)
-    return _rms(magnitudes)
+    if (is_huge := magnitudes >= _MASK_MAGNITUDE).any():
+        huge, rest = magnitudes[is_huge], magnitudes[~is_huge]
+        if rest.any() and huge.min() >= _MASK_GAP * rest.max():
+            return np.logical_not(is_huge)
+    return np.ones(values.shape, bool)
 
 
-def _rms(values: Array) -> float:
+def _scale(values: Array) -> float:
+    """The typical size of an output's values."""
+    return rms(values[unmasked(values)])
+
+
+def rms(values: Array) -> float:
     # Divided by the peak first, so that squaring neither overflows nor underflows.
     peak = float(np.abs(values).max(initial=0))
     return peak * math.sqrt(np.mean(np.square(values / peak))) if peak else 0.0

@@ -1,22 +1,28 @@
-"""The inputs to validate on, each with the outputs that the reference gives for it."""
+"""The ordinary inputs to validate on, each with the outputs that the reference gives for it."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from unonnx.errors import UsageError
-from unonnx.validation import NotRun
+from unonnx.processes.failures import HostFailed
+from unonnx.report import Edge
+from unonnx.validation import room
+from unonnx.validation.errors import NotRun
 from unonnx.validation.reference import Reference, ReferenceFailed
-from unonnx.validation.shapes import candidate_shapes
+from unonnx.validation.shapes import Shapes, candidate_shapes, shapes_of
 from unonnx.validation.signature import Signature
-from unonnx.validation.tensors import Tensors, type_of
+from unonnx.validation.tensors import Tensors
 from unonnx.validation.user_inputs import read_inputs
 from unonnx.validation.values import draw_values
 
 _SEEDS = (0, 1)
-_ADVICE = "Pin its axes with --dim, or give real inputs with --inputs."
+# Beyond this many elements, a guess that runs out of memory is more likely just a bad guess.
+_MODEST_ELEMENTS = 2**20
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,9 @@ class InputSet:
     seed: int | None
     inputs: Tensors
     expected: Tensors
+    seconds: float
+    """What the reference took."""
+    edge: Edge | None = None
 
 
 def check_pins(pins: Mapping[str, int], signature: Signature) -> None:
@@ -38,13 +47,41 @@ def given_sets(files: Sequence[Path], signature: Signature, reference: Reference
     sets = []
     for path in files:
         inputs = read_inputs(path, signature)
+        room.check_fit(signature, shapes_of(inputs))
         try:
-            sets.append(InputSet(path.name, None, inputs, reference.run(inputs)))
+            sets.append(_run(reference, path.name, None, inputs))
         except ReferenceFailed as error:
             message = f"{reference.name} can't run the model on {path.name}: {error}"
+            if reference.name == "onnxruntime":
+                raise UsageError(message) from None
             # The fallback fails on valid inputs too, so its word doesn't put the user at fault.
-            raise (UsageError if reference.name == "onnxruntime" else NotRun)(message) from None
+            raise NotRun(message, "check_yourself") from None
     return sets
+
+
+def pinned_set(
+    given: InputSet, signature: Signature, pins: Mapping[str, int], reference: Reference
+) -> InputSet:
+    """Inputs of the pinned sizes, beside a set of the user's. Raises ReferenceFailed.
+
+    That set is cut or repeated if the reference takes it, since its values are known to be valid.
+    """
+    name = ", ".join(f"{axis} = {size}" for axis, size in pins.items())
+    shapes = shapes_of(given.inputs)
+    for input in signature.inputs:
+        if input.axes is not None:
+            pairs = zip(input.axes, shapes[input.name], strict=True)
+            shapes[input.name] = tuple(
+                pins.get(a, n) if isinstance(a, str) else n for a, n in pairs
+            )
+    room.check_generated(signature, shapes)
+    seed = _SEEDS[0]
+    try:
+        return _run(reference, f"{given.name} at {name}", seed, _resized(given.inputs, shapes))
+    except ReferenceFailed:
+        if any(input.axes is None for input in signature.inputs):
+            raise
+    return _search(signature, pins, reference, f"generated at {name}", seed)
 
 
 def generated_sets(
@@ -52,41 +89,80 @@ def generated_sets(
 ) -> list[InputSet]:
     for input in signature.inputs:
         if input.axes is None:
-            raise NotRun(f"The input {input.name!r} declares no shape. Give inputs with --inputs.")
+            raise NotRun(f"The input {input.name!r} declares no shape.", "give_inputs")
     sets, failures = [], []
     for seed in _SEEDS if signature.inputs else _SEEDS[:1]:
         try:
-            sets.append(_search(signature, pins, reference, seed))
+            sets.append(_search(signature, pins, reference, f"generated {seed + 1}", seed))
         except ReferenceFailed as failure:
             failures.append(failure)
     if not sets:
-        raise NotRun(
-            f"{reference.name} can't run the model on generated inputs. {_ADVICE}\n{failures[0]}"
-        )
+        reason = f"{reference.name} can't run the model on generated inputs.\n{failures[0]}"
+        raise NotRun(reason, "give_inputs")
     return sets
 
 
-def _search(
-    signature: Signature, pins: Mapping[str, int], reference: Reference, seed: int
+def drawn_set(
+    signature: Signature, shapes: Shapes, seed: int, run: Callable[[Tensors], InputSet]
 ) -> InputSet:
-    """The first candidate that the reference runs, with values that avoid NaN if any do."""
-    failures = []
+    """Inputs of these shapes that the reference runs, with values that avoid NaN if any do."""
+    runs: list[InputSet] = []
+    failures: list[Exception] = []
+    for positive in (False, True):
+        try:
+            runs.append(run(draw_values(signature, shapes, seed, positive=positive)))
+        except (ReferenceFailed, HostFailed) as failure:
+            # Values can set a size, so that others may well fit.
+            if isinstance(failure, HostFailed) and failure.fault.cause != "out_of_memory":
+                raise
+            failures.append(failure)
+            continue
+        if _nan_count(runs[-1]) == 0:
+            break
+    if not runs:
+        raise failures[-1]
+    return min(runs, key=_nan_count)
+
+
+def _search(
+    signature: Signature, pins: Mapping[str, int], reference: Reference, name: str, seed: int
+) -> InputSet:
+    """The first candidate that the reference runs."""
+    failures: list[str] = []
     for shapes in candidate_shapes(signature, pins, draw=seed):
-        runs = []
-        for positive in (False, True):
-            inputs = draw_values(signature, shapes, seed, positive=positive)
-            try:
-                expected = reference.run(inputs)
-            except ReferenceFailed as failure:
-                types = ", ".join(f"{name!r} {type_of(array)}" for name, array in inputs.items())
-                failures.append(f"With {types or 'no inputs'}: {failure}")
+        try:
+            room.check_generated(signature, shapes)
+        except HostFailed:
+            if failures:  # The guesses grow, and this one is more likely wrong than needed.
                 continue
-            runs.append(InputSet(f"generated {seed + 1}", seed, inputs, expected))
-            if _nan_count(runs[-1]) == 0:
-                break
-        if runs:
-            return min(runs, key=_nan_count)
+            raise
+        try:
+            return drawn_set(signature, shapes, seed, partial(_run, reference, name, seed))
+        except ReferenceFailed as failure:
+            types = (f"{i.name!r} {i.dtype.name}{list(shapes[i.name])}" for i in signature.inputs)
+            failures.append(f"With {', '.join(types) or 'no inputs'}: {failure}")
+        except HostFailed as failure:
+            is_wild = failures and max(map(math.prod, shapes.values())) > _MODEST_ELEMENTS
+            if failure.fault.cause != "out_of_memory" or not is_wild:
+                raise
     raise ReferenceFailed(failures[0])
+
+
+def _run(reference: Reference, name: str, seed: int | None, inputs: Tensors) -> InputSet:
+    expected = reference.run(inputs)
+    return InputSet(name, seed, inputs, expected, reference.seconds)
+
+
+def _resized(inputs: Tensors, shapes: Shapes) -> Tensors:
+    resized = {}
+    for name, array in inputs.items():
+        if not array.size:
+            array = np.zeros(shapes[name], array.dtype)
+        for axis, size in enumerate(shapes[name]):
+            if size != array.shape[axis]:
+                array = array.take(np.arange(size), axis, mode="wrap")
+        resized[name] = array
+    return resized
 
 
 def _nan_count(run: InputSet) -> int:

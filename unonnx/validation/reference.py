@@ -1,119 +1,115 @@
-"""Runs the original model, to say what the right outputs are."""
+"""Runs the original model, to say what the right outputs are.
 
-import ctypes
+It runs in a helper process, since onnxruntime hangs or aborts on some inputs.
+"""
+
+import itertools
+import weakref
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal
 
-import ml_dtypes
-import numpy as np
 import onnx
-import onnxruntime
 
-from unonnx.validation import NotRun
-from unonnx.validation.tensors import Array, Tensors, contiguous
+from unonnx.processes.failures import HostFailed, fault_in_text
+from unonnx.processes.helper import Died, Helper, Overdue
+from unonnx.validation import room
+from unonnx.validation.deadlines import Deadlines
+from unonnx.validation.errors import NotRun, OutOfTime
+from unonnx.validation.tensors import Tensors
+
+Library = Literal["onnxruntime", "onnx.reference"]
+
+_keys = itertools.count()
+# The keys of models that are no longer used. The next request has the helper drop them.
+_unused: weakref.WeakKeyDictionary[Helper, list[int]] = weakref.WeakKeyDictionary()
 
 
 class ReferenceFailed(Exception):
     """The reference can't run the model on these inputs."""
 
 
-class Reference(Protocol):
-    @property
-    def name(self) -> Literal["onnxruntime", "onnx.reference"]: ...
+@dataclass(frozen=True)
+class _Loading:
+    source: str | bytes
+    folder: str
+    library: Library = "onnxruntime"
+    optimize: bool = False
 
-    def run(self, inputs: Tensors) -> Tensors: ...
 
+class Reference:
+    """A loaded model. Making or running one raises ReferenceFailed, OutOfTime or HostFailed."""
 
-def load_reference(model: Path) -> Reference:
-    # Neither library's exceptions have a common base.
-    try:
-        return _OnnxRuntime(model)
-    except Exception as first:
+    def __init__(self, helper: Helper, loading: _Loading, deadlines: Deadlines) -> None:
+        self._helper, self._loading, self._deadlines = helper, loading, deadlines
+        self._key = next(_keys)
+        self._unused = _unused.setdefault(helper, [])
+        weakref.finalize(self, self._unused.append, self._key)
+        self.name = loading.library
+        self.seconds = 0.0
+        """What the last run took."""
+        self._load()
+
+    def run(self, inputs: Tensors, seconds: float | None = None) -> Tensors:
+        """`seconds` shortens the deadline."""
+        self.get_ready()
+        limit = min(seconds or self._deadlines.reference, self._deadlines.reference)
+        answer = self._ask("run", limit, inputs=inputs, most_elements=room.most_output_elements())
+        if count := answer.get("too_many_elements"):
+            raise room.too_many_outputs(count)
+        self.seconds = answer["seconds"]
+        return dict(answer["outputs"])
+
+    def get_ready(self) -> None:
+        """Load the model again, if its helper had to be replaced."""
+        if not self._helper.has_started or self._helper.starts != self._loaded_in:
+            self._load()
+
+    def beside(self, model: onnx.ModelProto, library: Library | None = None) -> "Reference":
+        """A piece or a variant of this model, by default in the same library."""
+        source = model.SerializeToString()
+        loading = replace(self._loading, source=source, library=library or self.name)
+        return Reference(self._helper, loading, self._deadlines)
+
+    def optimized(self) -> "Reference":
+        """onnxruntime as people deploy it. It shows noise and speed, but never what is right."""
+        loading = replace(self._loading, library="onnxruntime", optimize=True)
+        return Reference(self._helper, loading, self._deadlines)
+
+    def _load(self) -> None:
+        answer = self._ask("load", self._deadlines.loading, **vars(self._loading))
+        self.onnxruntime_version: str = answer["version"]
+        self._loaded_in = self._helper.starts
+
+    def _ask(self, action: str, seconds: float, **request: object) -> dict[str, Any]:
+        forget = [self._unused.pop() for _ in range(len(self._unused))]
         try:
-            return _OnnxReference(model)
-        except Exception as second:
-            raise NotRun(
-                f"No reference can load the model.\nonnxruntime: {first}\nonnx.reference: {second}"
-            ) from None
-
-
-def load_part(part: onnx.ModelProto, like: Reference) -> Reference:
-    """A piece of the model, in the library that runs the whole."""
-    try:
-        if like.name == "onnxruntime":
-            return _OnnxRuntime(part.SerializeToString())
-        return _OnnxReference(part)
-    except Exception as error:
-        raise ReferenceFailed(str(error).strip()) from None
-
-
-def load_optimized(model: Path) -> Reference | None:
-    """onnxruntime as people deploy it. It shows noise and speed, but never says what is right."""
-    try:
-        return _OnnxRuntime(model, optimize=True)
-    except Exception:
-        return None
-
-
-class _OnnxRuntime:
-    name: Literal["onnxruntime"] = "onnxruntime"
-
-    def __init__(self, model: Path | bytes, optimize: bool = False) -> None:
-        options = onnxruntime.SessionOptions()
-        if not optimize:
-            # Its rewrites change results, and have been seen to get a quantised model wrong.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Spinning threads would take the processor from the bundle, which runs next.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.load_model_format", "ONNX")
-        self._session = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"]
-        )
-        self._outputs = list(dict.fromkeys(output.name for output in self._session.get_outputs()))
-
-    def run(self, inputs: Tensors) -> Tensors:
-        try:
-            values = self._session.run_with_ort_values(
-                self._outputs, {name: _to_ort(array) for name, array in inputs.items()}
+            answer = self._helper.ask(
+                seconds, action=action, key=self._key, forget=forget, **request
             )
-            return dict(zip(self._outputs, map(_from_ort, values), strict=True))
-        except Exception as error:
-            raise ReferenceFailed(str(error).strip()) from None
+        except Overdue:
+            verb = "load" if action == "load" else "finish a run of"
+            raise OutOfTime(f"{self.name} did not {verb} the original model", seconds) from None
+        except Died as death:
+            raise ReferenceFailed(str(death)) from None
+        if (error := answer.get("error")) is not None:
+            # It writes no file, so such words would be the model's own.
+            if (fault := fault_in_text(error)) and fault.cause != "disk_full":
+                raise HostFailed(fault)
+            raise ReferenceFailed(error)
+        return answer
 
 
-# onnxruntime doesn't know NumPy's bfloat16, so those tensors cross as raw memory.
-def _to_ort(array: Array) -> onnxruntime.OrtValue:
-    array = contiguous(array)
-    if array.dtype == ml_dtypes.bfloat16:
-        return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
-            array.view(np.uint16), onnx.TensorProto.BFLOAT16
-        )
-    return onnxruntime.OrtValue.ortvalue_from_numpy(array)
-
-
-def _from_ort(value: onnxruntime.OrtValue) -> Array:
-    if value.element_type() == onnx.TensorProto.BFLOAT16:
-        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-        return np.frombuffer(data, ml_dtypes.bfloat16).reshape(value.shape())
-    return np.array(value.numpy())
-
-
-class _OnnxReference:
-    """Slow, and wrong on some old opsets, so it is only for what onnxruntime can't load."""
-
-    name: Literal["onnx.reference"] = "onnx.reference"
-
-    def __init__(self, model: Path | onnx.ModelProto) -> None:
-        from onnx.reference import ReferenceEvaluator
-
-        proto = onnx.load(model, format="protobuf") if isinstance(model, Path) else model
-        self._evaluator = ReferenceEvaluator(proto)
-
-    def run(self, inputs: Tensors) -> Tensors:
+def load_reference(model: Path, helper: Helper, deadlines: Deadlines) -> Reference:
+    loading = _Loading(str(model.absolute()), str(model.absolute().parent))
+    try:
+        return Reference(helper, loading, deadlines)
+    except ReferenceFailed as first:
         try:
-            with np.errstate(all="ignore"):
-                values = self._evaluator.run(None, inputs)
-        except Exception as error:
-            raise ReferenceFailed(str(error).strip()) from None
-        return dict(zip(self._evaluator.output_names, map(np.asarray, values), strict=True))
+            # Slow, and wrong on some old opsets, so it is only for what onnxruntime can't load.
+            return Reference(helper, replace(loading, library="onnx.reference"), deadlines)
+        except ReferenceFailed as second:
+            raise NotRun(
+                f"No reference can load the model.\nonnxruntime: {first}\nonnx.reference: {second}",
+                "check_yourself",
+            ) from None

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from unonnx.validation.signature import Input, Signature
+from unonnx.validation.tensors import Tensors
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -57,15 +58,29 @@ def _is_image(input: Input) -> bool:
     return len(axes) == 4 and axes[1] in (1, 3, 4) and not isinstance(axes[3], int)
 
 
-def _shapes(signature: Signature, pins: Mapping[str, int], guess: _Guess) -> Shapes:
-    # An axis without a name is known by its input and position.
-    keys = {
+def axis_keys(signature: Signature) -> dict[str, list[int | str]]:
+    """Each input's axes, as a fixed size or a key. One without a name is known by its position."""
+    return {
         input.name: [
             f"{input.name}[{position}]" if axis is None else axis
             for position, axis in enumerate(input.axes or ())
         ]
         for input in signature.inputs
     }
+
+
+def shapes_of(inputs: Tensors) -> Shapes:
+    return {name: array.shape for name, array in inputs.items()}
+
+
+def sizes_of(signature: Signature, shapes: Shapes) -> dict[str, int]:
+    """The size of each dynamic axis in these shapes, by its key."""
+    pairs = (zip(keys, shapes[name], strict=False) for name, keys in axis_keys(signature).items())
+    return {key: size for axes in pairs for key, size in axes if isinstance(key, str)}
+
+
+def _shapes(signature: Signature, pins: Mapping[str, int], guess: _Guess) -> Shapes:
+    keys = axis_keys(signature)
     sizes = dict(pins)
     lengths: list[str] = []
     # Higher ranks first: only there does the first axis give itself away as the batch.

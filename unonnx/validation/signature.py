@@ -11,8 +11,10 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
 from unonnx.errors import Blocker, ConversionError
-from unonnx.validation import NotRun
+from unonnx.validation.errors import NotRun
+from unonnx.validation.risks import Risks, find_risks
 from unonnx.validation.tensors import SUPPORTED_DTYPES
+from unonnx.validation.unordered import Unordered, find_unordered
 from unonnx.validation.usage import Usage, find_usage
 
 RANDOM_OPERATORS = frozenset(
@@ -38,10 +40,22 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Declared:
+    """The size that the file gives for a value that it computes."""
+
+    axes: tuple[Axis, ...]
+    itemsize: int
+    is_output: bool
+
+
+@dataclass(frozen=True)
 class Signature:
     inputs: list[Input]
     outputs: list[str]
     is_random: bool
+    risks: Risks
+    unordered: list[Unordered]
+    declared: list[Declared]
 
     @property
     def axis_names(self) -> list[str]:
@@ -69,8 +83,19 @@ def read_signature(path: Path) -> Signature:
     for value in graph.outputs:
         if value.type is not None:
             _dtype(value)
-    is_random = any(map(_may_draw, graph.all_nodes()))
-    return Signature(inputs, [value.name or "" for value in graph.outputs], is_random)
+    return Signature(
+        inputs=inputs,
+        outputs=[value.name or "" for value in graph.outputs],
+        is_random=any(map(_may_draw, graph.all_nodes())),
+        risks=find_risks(graph),
+        unordered=find_unordered(graph),
+        declared=[
+            Declared(axes, value.dtype.numpy().itemsize, value.is_graph_output())
+            for node in graph
+            for value in node.outputs
+            if (axes := _axes(value)) and value.dtype
+        ],
+    )
 
 
 def _may_draw(node: ir.Node) -> bool:
@@ -85,7 +110,8 @@ def _dtype(value: ir.Value) -> np.dtype[Any]:
         dtype = value.type.dtype.numpy()
         if dtype in SUPPORTED_DTYPES:
             return dtype
-    raise NotRun(f"{value.name!r} has the type {value.type}, which validation can't handle.")
+    reason = f"{value.name!r} has the type {value.type}, which validation can't handle."
+    raise NotRun(reason, "check_yourself")
 
 
 def _axes(value: ir.Value) -> tuple[Axis, ...] | None:

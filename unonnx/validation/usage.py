@@ -12,6 +12,10 @@ _REARRANGING = frozenset(
 )
 _SHAPE_KEEPING = frozenset({"Cast", "DequantizeLinear", "Identity"})
 _SEQUENCE_LENGTHS = frozenset({("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1)})
+_INDEXING = frozenset(
+    {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
+)
+_INDICES = frozenset({("OneHot", 0), *((operator, 1) for operator in _INDEXING)})
 
 
 @dataclass(frozen=True)
@@ -22,25 +26,45 @@ class Usage:
     """A recurrent layer takes it as the lengths of its sequences."""
     compared_with: tuple[int, ...] = ()
     """The integers that it is tested for, as a mode or a sample rate is."""
+    is_index: bool = False
+    """It gives positions to an operator that counts negative ones from the end."""
+    is_joined: bool = False
+    """It is concatenated, as a cache is."""
+    is_fused_cache: bool = False
+    """A fused attention takes it, and doesn't check that it fits the other operands."""
 
 
 def find_usage(input: ir.Value) -> Usage:
     table_sizes: list[int] = []
     compared_with: list[int] = []
-    is_length = False
-    for node, position in _uses(input):
+    uses = list(_uses(input))
+    for node, position in uses:
         if node.op_type in ("Gather", "GatherElements") and position == 1:
             if size := _axis_size(node.inputs[0], node.attributes.get_int("axis", 0)):
                 table_sizes.append(size)
-        elif node.op_type == "Equal" and (other := node.inputs[1 - position]) is not None:
-            constant = ir.convenience.get_const_tensor(other)
-            # An external tensor is never read here, since its location hasn't been checked.
-            if constant is None or isinstance(constant, ir.ExternalTensor):
-                continue
-            if constant.size == 1 and constant.dtype.is_integer():
-                compared_with.append(constant.numpy().item())
-        is_length |= (node.op_type, position) in _SEQUENCE_LENGTHS
-    return Usage(min(table_sizes, default=None), is_length, tuple(dict.fromkeys(compared_with)))
+        elif node.op_type == "Equal":
+            other = scalar_of(node.inputs[1 - position])
+            if isinstance(other, int) and not isinstance(other, bool):
+                compared_with.append(other)
+    roles = {(node.op_type, position) for node, position in uses}
+    return Usage(
+        table_size=min(table_sizes, default=None),
+        is_length=bool(roles & _SEQUENCE_LENGTHS),
+        compared_with=tuple(dict.fromkeys(compared_with)),
+        is_index=bool(roles & _INDICES),
+        is_joined=any(node.op_type == "Concat" for node, _ in input.uses()),
+        is_fused_cache=any(n.op_type.endswith("Attention") and at > 2 for n, at in input.uses()),
+    )
+
+
+def scalar_of(value: ir.Value | None) -> float | None:
+    """The number that a constant of one element holds."""
+    constant = None if value is None else ir.convenience.get_const_tensor(value)
+    # An external tensor is never read here, since its location hasn't been checked.
+    if constant is None or isinstance(constant, ir.ExternalTensor) or constant.size != 1:
+        return None
+    number = constant.numpy().item()
+    return number if isinstance(number, int | float) else None
 
 
 def _uses(input: ir.Value) -> Iterator[tuple[ir.Node, int]]:

@@ -1,131 +1,180 @@
 """Validation from start to end."""
 
 import tempfile
-import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import onnxruntime
-
-from unonnx.report import InputSetResult, Latency, Report
-from unonnx.validation import NotRun
-from unonnx.validation.compare import compare_output
-from unonnx.validation.input_sets import InputSet, check_pins, generated_sets, given_sets
+from unonnx.processes.failures import HostFailed
+from unonnx.report import InputSetResult, Latency, NextStep, Report
+from unonnx.validation.compare import compare_output, differs
+from unonnx.validation.deadlines import Deadlines
+from unonnx.validation.declining import declined_condition, is_as_generated
+from unonnx.validation.errors import NotRun, OutOfTime
+from unonnx.validation.helpers import Helpers
+from unonnx.validation.input_sets import InputSet, check_pins
 from unonnx.validation.noise import measure_noise, nudged_runs
-from unonnx.validation.reference import Reference, ReferenceFailed, load_optimized, load_reference
+from unonnx.validation.planning import Plan, plan_sets
+from unonnx.validation.reference import Reference, ReferenceFailed, load_reference
 from unonnx.validation.running import BundleFailed, Run, Runner
 from unonnx.validation.running.burn import BurnRunner
-from unonnx.validation.running.pytorch import TorchProcess, TorchRunner
-from unonnx.validation.signature import read_signature
+from unonnx.validation.running.pytorch import TorchRunner
+from unonnx.validation.signature import Signature, read_signature
 from unonnx.validation.tensors import Tensors, type_of
-from unonnx.validation.verdict import decide
+from unonnx.validation.unordered import in_order
+from unonnx.validation.verdict import conclude, proving_runs
 
 _TIMING_SECONDS = 1.0
 _TIMING_RUNS = 5
+
+Case = tuple[InputSet, Run, InputSetResult]
 
 
 def validate(
     model: Path,
     bundle: Path,
     report: Report,
+    helpers: Helpers,
     inputs: Sequence[Path] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
-    torch: TorchProcess | None = None,
 ) -> Report:
     """Run the bundle against the model, and return its report with the outcome filled in.
 
-    A caller with several PyTorch bundles to check can lend one `torch` process for all.
+    A fault of the machine is raised, as HostFailed or as whatever a library makes of it.
     """
-    report = report.model_copy(deep=True, update={"next_step": None})
-    with ExitStack() as resources:
-        scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
+    report = report.model_copy(deep=True)
+    options, deadlines = report.options, Deadlines(report.options.run_timeout)
+    with tempfile.TemporaryDirectory() as folder:
         try:
             signature = read_signature(model)
             report.is_random = signature.is_random
-            check_pins(report.options.dims, signature)
+            check_pins(options.dims, signature)
             runner: Runner
             if report.target == "pytorch":
-                # Started now, so that it imports torch while the reference runs.
-                torch = torch or resources.enter_context(TorchProcess())
                 runner = TorchRunner(
-                    torch, bundle, report.options.device, signature.outputs, scratch
+                    helpers.torch,
+                    bundle,
+                    options.device,
+                    signature.outputs,
+                    Path(folder),
+                    deadlines,
                 )
             else:
-                runner = BurnRunner(bundle, report.options, scratch, on_stage)
-            reference = load_reference(model)
+                runner = BurnRunner(bundle, options, Path(folder), on_stage)
+            reference = load_reference(model, helpers.reference, deadlines)
             report.reference = reference.name
-            report.versions["onnxruntime"] = onnxruntime.__version__
-            if inputs:
-                sets = given_sets(inputs, signature, reference)
-            else:
-                sets = generated_sets(signature, report.options.dims, reference)
+            report.versions["onnxruntime"] = reference.onnxruntime_version
+            plan = plan_sets(model, signature, inputs, options.dims, reference)
+            check = _Check(model, bundle, report, signature, reference, runner, deadlines, on_stage)
             try:
-                _check(model, bundle, report, sets, reference, runner, on_stage)
+                check.run(plan)
             finally:
                 report.versions |= runner.versions
-                report.notes = list(dict.fromkeys(report.notes + runner.notes))
+                report.notes = list(dict.fromkeys(report.notes + plan.notes + runner.notes))
         except NotRun as error:
-            report.verdict, report.reason = "not_run", str(error)
+            report.verdict, report.reason, report.next_step = "not_run", str(error), error.next_step
+            # What was found until then is unexamined, and would read as a mismatch.
+            report.input_sets, report.draws, report.divergence = [], [], None
         except BundleFailed as error:
             report.verdict, report.reason = "mismatch", str(error)
+            report.next_step = NextStep(
+                action="fix_source", file=options.source_file(report.target)
+            )
     return report
 
 
-def _check(
-    model: Path,
-    bundle: Path,
-    report: Report,
-    sets: Sequence[InputSet],
-    reference: Reference,
-    runner: Runner,
-    on_stage: Callable[[str], None],
-) -> None:
-    if report.target == "pytorch":
-        on_stage("run")
-    runner.load()
-    on_stage("run")
-    runs = [runner.run(input_set.inputs) for input_set in sets]
-    report.device = ", ".join(dict.fromkeys(run.device for run in runs))
+@dataclass(frozen=True)
+class _Check:
+    model: Path
+    bundle: Path
+    report: Report
+    signature: Signature
+    reference: Reference
+    runner: Runner
+    deadlines: Deadlines
+    on_stage: Callable[[str], None]
 
-    on_stage("compare")
-    optimized = load_optimized(model)
-    doubtful = []
-    for input_set, run in zip(sets, runs, strict=True):
-        result = _compare_outputs(input_set, run, report)
-        report.input_sets.append(result)
-        variants, result.latency.onnxruntime = _timed(optimized, input_set.inputs)
-        differs = any(output.verdict == "mismatch" for output in result.outputs)
-        if differs and not report.is_random:
-            variants += nudged_runs(reference.run, input_set.inputs, pairs=1)
-            for output in result.outputs:
-                output.reference_noise = measure_noise(
-                    input_set.expected[output.name],
-                    [variant[output.name] for variant in variants],
-                    report,
-                )
-        if differs or run.error or report.is_random or report.options.layers:
-            doubtful.append((input_set, run, result))
-    del optimized
+    def run(self, plan: Plan) -> None:
+        report = self.report
+        if report.target == "pytorch":
+            self.on_stage("run")
+        self.runner.load()
+        self.on_stage("run")
+        deadline = self.deadlines.bundle(max(each.seconds for each in plan.sets))
+        runs = [self.runner.run(s.inputs, deadline, timed=s.edge is None) for s in plan.sets]
+        report.device = ", ".join(dict.fromkeys(run.device for run in runs))
 
-    if doubtful:
-        on_stage("layers")
-        # Imported late, since it loads the compiler and most runs never get here.
-        from unonnx.validation.layers.examiner import Examiner
+        self.on_stage("compare")
+        cases = list(map(self._compare, plan.sets, runs))
+        report.input_sets = [result for _, _, result in cases]
+        self._measure_reference([case for case in cases if not case[0].edge or differs(case[2])])
+        if doubtful := [case for case in cases if self._is_doubtful(case[2])]:
+            self.on_stage("layers")
+            # Imported late, since it loads the compiler and most runs never get here.
+            from unonnx.validation.layers.examiner import Examiner
 
-        examiner = Examiner(model, bundle, report, reference, runner)
-        for case in doubtful:
-            examiner.examine(*case)
-        examiner.check_draws(sets)
-    report.verdict, report.reason = decide(report.input_sets, report.draws)
-    _add_cost_of_half_precision(report)
-    if report.verdict == "match":
-        by_layer = any(result.method == "layer_by_layer" for result in report.input_sets)
-        report.method = "layer_by_layer" if by_layer else "end_to_end"
+            examiner = Examiner(
+                self.model, self.bundle, report, self.reference, self.runner, deadline
+            )
+            for case in doubtful:
+                # Once a fault has its place, further edges would only take time.
+                if case[0].edge is None or report.divergence is None:
+                    examiner.examine(*case)
+            examiner.check_draws([s for s, run, _ in cases if run.outputs and s.edge is None])
+        report.coverage = plan.coverage(s for s, _, result in cases if proving_runs([result]))
+        conclude(report, is_as_generated(self.bundle, report))
+        _add_cost_of_half_precision(report)
+
+    def _compare(self, input_set: InputSet, run: Run) -> Case:
+        result = InputSetResult(
+            name=input_set.name,
+            seed=input_set.seed,
+            edge=input_set.edge,
+            inputs={name: type_of(array) for name, array in input_set.inputs.items()},
+            latency=Latency(bundle=None if input_set.edge else run.seconds),
+        )
+        if run.outputs is None:
+            result.declined = declined_condition(run.error or "", self.report)
+            result.error = run.error if result.declined is None else None
+            return input_set, run, result
+        expected = in_order(input_set.expected, self.signature.unordered)
+        actual = in_order(run.outputs, self.signature.unordered)
+        result.outputs = [
+            compare_output(name, value, actual.get(name), self.report)
+            for name, value in expected.items()
+        ]
+        return replace(input_set, expected=expected), replace(run, outputs=actual), result
+
+    def _measure_reference(self, cases: Sequence[Case]) -> None:
+        """Its speed, and for outputs that differ, how far it moves against itself."""
+        timed: list[tuple[list[Tensors], float | None]] = [([], None) for _ in cases]
+        try:
+            with suppress(ReferenceFailed, OutOfTime):
+                optimized = self.reference.optimized()
+                timed = [_timed(optimized, input_set) for input_set, _, _ in cases]
+        except HostFailed as failure:
+            if failure.fault.cause != "out_of_memory":  # A verdict needs no second copy.
+                raise
+        for (input_set, _, result), (variants, seconds) in zip(cases, timed, strict=True):
+            result.latency.onnxruntime = seconds
+            if differs(result) and not self.report.is_random:
+                variants += nudged_runs(self.reference.run, input_set.inputs, pairs=1)
+                variants = [in_order(each, self.signature.unordered) for each in variants]
+                for output in result.outputs:
+                    values = [variant[output.name] for variant in variants]
+                    expected = input_set.expected[output.name]
+                    output.reference_noise = measure_noise(expected, values, self.report)
+
+    def _is_doubtful(self, result: InputSetResult) -> bool:
+        wants_layers = self.report.options.layers and result.edge is None
+        return result.declined is None and bool(
+            differs(result) or result.error or self.report.is_random or wants_layers
+        )
 
 
 def _add_cost_of_half_precision(report: Report) -> None:
-    outputs = (output for result in report.input_sets for output in result.outputs)
+    outputs = (output for run in report.input_sets if run.edge is None for output in run.outputs)
     errors = [output.errors for output in outputs if output.errors]
     if (half := report.half_precision) and errors:
         half.max_absolute = max(error.max_absolute or 0 for error in errors)
@@ -136,29 +185,14 @@ def _add_cost_of_half_precision(report: Report) -> None:
         )
 
 
-def _compare_outputs(input_set: InputSet, run: Run, report: Report) -> InputSetResult:
-    result = InputSetResult(
-        name=input_set.name,
-        seed=input_set.seed,
-        inputs={name: type_of(array) for name, array in input_set.inputs.items()},
-        error=run.error,
-        latency=Latency(bundle=run.seconds),
-    )
-    if run.outputs is not None:
-        result.outputs = [
-            compare_output(name, value, run.outputs.get(name), report)
-            for name, value in input_set.expected.items()
-        ]
-    return result
-
-
-def _timed(session: Reference | None, inputs: Tensors) -> tuple[list[Tensors], float | None]:
+def _timed(session: Reference, input_set: InputSet) -> tuple[list[Tensors], float | None]:
     """The session's outputs, if it gives any, and the seconds that its quickest run took."""
     outputs: list[Tensors] = []
     times: list[float] = []
     with suppress(ReferenceFailed):
-        while session and len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
-            start = time.perf_counter()
-            outputs = [session.run(inputs)]
-            times.append(time.perf_counter() - start)
+        while len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
+            outputs = [session.run(input_set.inputs)]
+            if input_set.edge:
+                break
+            times.append(session.seconds)
     return outputs, min(times, default=None)

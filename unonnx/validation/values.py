@@ -22,6 +22,15 @@ def draw_values(signature: Signature, shapes: Shapes, seed: int, *, positive: bo
     }
 
 
+def is_data(input: Input, shape: tuple[int, ...]) -> bool:
+    """As opposed to a mask or a setting, for which few values make sense."""
+    return not (is_mask(input) and shape) and not _is_factor(input, shape)
+
+
+def _is_factor(input: Input, shape: tuple[int, ...]) -> bool:
+    return bool(np.prod(shape) <= _MAX_SETTINGS and _FACTOR.search(input.name.lower()))
+
+
 def _draw(
     input: Input, shapes: Shapes, random: np.random.Generator, seed: int, positive: bool
 ) -> Array:
@@ -32,7 +41,7 @@ def _draw(
         # A flag takes both of its branches over two seeds.
         return random.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, seed % 2 == 0)
     if is_float(input.dtype):
-        if np.prod(shape) <= _MAX_SETTINGS and _FACTOR.search(input.name.lower()):
+        if _is_factor(input, shape):
             return random.uniform(0.5, 1, shape)
         return random.uniform(0.1, 0.9, shape) if positive else random.standard_normal(shape)
 

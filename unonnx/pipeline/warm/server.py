@@ -3,7 +3,7 @@
     server            imports, then only forks
     └─ keeper         one for each job: kills the job's process group, and tells how it ended
        └─ job         confines itself, then reads its request
-          └─ torch    runs the bundle
+          └─ helpers  run the original model, and the bundle
 
 The server receives nothing but descriptors, so a job can't inherit anything of another. It never
 runs torch or onnxruntime, because their thread pools and CUDA don't survive a fork.
@@ -25,7 +25,7 @@ from typing import Any
 from unonnx.pipeline import child
 from unonnx.processes.fork import Fork, keep_only_streams
 from unonnx.sandbox.launch import confine
-from unonnx.validation.running.pytorch import preload_torch
+from unonnx.validation.helpers import preload_helpers
 
 _PRELOADED = ("unonnx.codegen", "unonnx.pipeline.proving", "unonnx.validation.layers.examiner")
 _NICENESS = 5
@@ -33,7 +33,7 @@ _NICENESS = 5
 
 def main() -> None:
     _give_way()
-    preload_torch()
+    preload_helpers()
     for name in _PRELOADED:
         import_module(name)
     # A collection in a fork would otherwise touch, and so copy, every page that holds an object.

@@ -1,5 +1,7 @@
 """Settles the runs whose outputs alone don't prove the bundle right."""
 
+import math
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,21 +12,25 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from unonnx.report import Divergence, InputSetResult, Outcome, Place, Report
-from unonnx.validation.compare import compare_output
+from unonnx.report import Divergence, InputSetResult, Noise, Outcome, OutputResult, Place, Report
+from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.input_sets import InputSet
+from unonnx.validation.layers.bounds import Bound, bound_outputs
 from unonnx.validation.layers.draws import check_uniformity
 from unonnx.validation.layers.journal import Journal, read_journal
 from unonnx.validation.layers.probed import ProbedSource
 from unonnx.validation.layers.replay import Original, Replay, Taking
-from unonnx.validation.reference import Reference
+from unonnx.validation.reference import Reference, ReferenceFailed
 from unonnx.validation.running import BundleFailed, Run, Runner
 from unonnx.validation.tensors import Array, Tensors
+from unonnx.validation.verdict import is_unexplained
 
 _WANTED_DRAWS = 500
 _MAX_EXTRA_RUNS = 64
+_PROBED_SLOWDOWN = 10
 # An RMS relative error as large as what float16's tolerance allows one element.
 _MOST_HALF_PRECISION_COST = 2**-7
+_RAISES = re.compile(r"\b(raise|assert)\s|\b(assert\w*|panic)!")
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,19 @@ class Examiner:
     """Revises results in place, and adds the divergence and the draws to the report."""
 
     def __init__(
-        self, model: Path, bundle: Path, report: Report, reference: Reference, runner: Runner
+        self,
+        model: Path,
+        bundle: Path,
+        report: Report,
+        reference: Reference,
+        runner: Runner,
+        deadline: float,
     ) -> None:
-        self._report, self._runner = report, runner
+        self._report, self._runner, self._deadline = report, runner, deadline
+        self._file = bundle / report.options.source_file(report.target)
         self._is_half = report.half_precision is not None
+        # A tolerance that the user chose is a demand on the outputs.
+        self._is_binding = (report.options.rtol, report.options.atol) != (None, None)
         proto = onnx.load(model, format="protobuf", load_external_data=False)
         self._original = Original(proto, model.parent, reference)
         self._source = ProbedSource(model, bundle, report)
@@ -66,11 +81,11 @@ class Examiner:
             if self._report.is_random and outputs is not None and result.error is None:
                 self._share_draws(input_set, journal, outputs, result)
             if result.error or self._report.options.layers or differs(result):
-                self._check_layers(input_set, journal, outputs, result)
+                self._check_layers(input_set, journal, outputs, result, delivered.line)
 
     def check_draws(self, sets: Sequence[InputSet]) -> None:
         """Nodes that make few draws at a time get more runs first."""
-        for _ in range(_MAX_EXTRA_RUNS // len(sets)):
+        for _ in range(_MAX_EXTRA_RUNS // max(len(sets), 1)):
             scarce = self._scarce_draws()
             for input_set in sets if scarce else ():
                 with self._recorded(input_set, Run()) as (_, journal):
@@ -87,7 +102,9 @@ class Examiner:
     def _recorded(self, input_set: InputSet, delivered: Run) -> Iterator[tuple[Run, Journal]]:
         with tempfile.TemporaryDirectory() as folder:
             if self._has_probes:
-                run = self._runner.run(input_set.inputs, Path(folder))
+                run = self._runner.run(
+                    input_set.inputs, _PROBED_SLOWDOWN * self._deadline, Path(folder)
+                )
                 if run.error is None or delivered.error is not None:
                     yield run, read_journal(Path(folder))
                     return
@@ -95,7 +112,8 @@ class Examiner:
             yield delivered, Journal()
 
     def _replay(self, input_set: InputSet, journal: Journal, taking: Taking) -> Replay:
-        replay = Replay(self._original, self._source, journal, taking, self._is_half)
+        edge = input_set.edge if taking == "everything" else None
+        replay = Replay(self._original, self._source, journal, taking, self._is_half, edge)
         replay.follow(input_set.inputs)
         return replay
 
@@ -125,7 +143,12 @@ class Examiner:
                 output.verdict, output.reason = "mismatch", output.reason or "depends on draws"
 
     def _check_layers(
-        self, input_set: InputSet, journal: Journal, outputs: Tensors | None, result: InputSetResult
+        self,
+        input_set: InputSet,
+        journal: Journal,
+        outputs: Tensors | None,
+        result: InputSetResult,
+        error_line: int | None,
     ) -> None:
         if outputs is not None and not outputs.keys() >= input_set.expected.keys():
             outputs = None
@@ -143,17 +166,27 @@ class Examiner:
             self._keep_draws(replay)
         if not differs(result) and result.error is None:
             return
-        if not self._blame_a_step(replay, journal, result.name) and outputs and not result.error:
-            self._revise_outputs(replay, outputs, result)
+        if replay.undefined:
+            _set_aside(result, replay.undefined)
+        elif not self._blame_a_step(replay, journal, result.name, error_line) and outputs:
+            self._revise_outputs(input_set, journal, replay, outputs, result)
 
     def _may_be_right(self, result: InputSetResult) -> bool:
-        noises = (output.reference_noise for output in result.outputs)
+        # An edge set can be too small to show noise that the model has.
+        runs = self._report.input_sets if result.edge else [result]
+        noises = (output.reference_noise for run in runs for output in run.outputs)
         return bool(self._report.is_random) or any(n and n.exceeds_tolerance for n in noises)
 
-    def _blame_a_step(self, replay: Replay, journal: Journal, input_set: str) -> bool:
+    def _blame_a_step(
+        self, replay: Replay, journal: Journal, input_set: str, error_line: int | None
+    ) -> bool:
         wrong = replay.wrong_steps
         first = next((step for step in wrong if not step.is_within_tolerance), None)
-        if not first and (crash := self._source.crash_site(journal)):
+        crash = self._source.crash_site(journal)
+        if not first and error_line and (not crash or self._raises_at(error_line)):
+            self._blame(self._source.place_at(error_line), input_set, "raises an error")
+            return True
+        if not first and crash:
             place, probe = crash
             self._blame(place, input_set, "fails to run", (), probe.fusions)
             return True
@@ -162,18 +195,77 @@ class Examiner:
             self._blame(step.result, input_set, reason, step.covered_nodes, step.fusions)
         return step is not None
 
-    def _revise_outputs(self, replay: Replay, outputs: Tensors, result: InputSetResult) -> None:
-        finding = self._without_a_wrong_layer(replay, result)
+    def _raises_at(self, line: int) -> bool:
+        lines = self._file.read_text(encoding="utf-8", errors="replace").split("\n")
+        return any(map(_RAISES.search, lines[line - 1 : line]))
+
+    def _revise_outputs(
+        self,
+        input_set: InputSet,
+        journal: Journal,
+        replay: Replay,
+        outputs: Tensors,
+        result: InputSetResult,
+    ) -> None:
         differing = [output for output in result.outputs if output.verdict == "mismatch"]
-        if finding.verdict == "match":
+        findings = [self._without_a_wrong_layer(replay, result)] * len(differing)
+        result.leeway = list(dict.fromkeys(replay.leeway))
+        # Rounded weights have a bound of their own.
+        if findings[0].verdict == "match" and not self._is_half:
+            findings = self._bound(input_set, journal, outputs, result, differing)
+        if replay.has_chance_nan:
+            arbitrary = _Finding("inconclusive", "after a quotient of two rounding errors")
+            findings = [
+                arbitrary if f.verdict == "mismatch" and not f.place else f for f in findings
+            ]
+        if all(finding.verdict == "match" for finding in findings):
             result.method = "layer_by_layer"
-        elif finding.verdict == "mismatch":
-            place = finding.place or replay.place_of_output(differing[0].name)
-            self._blame(place, result.name, finding.reason_at_place)
-        for output in differing:
+        may_set_aside = result.edge is not None and not self._is_binding
+        for output, finding in zip(differing, findings, strict=True):
+            if finding.verdict == "mismatch" and may_set_aside and self._is_slight(output):
+                finding = _Finding("inconclusive", "but by less than the ordinary sets may be")
+            if finding.verdict == "mismatch":
+                place = finding.place or replay.place_of_output(output.name)
+                self._blame(place, result.name, finding.reason_at_place)
             output.verdict, output.reason = finding.verdict, f"{output.reason}, {finding.reason}"
             if finding.verdict == "match" and not np.isfinite(outputs[output.name]).any():
                 output.verdict, output.reason = "inconclusive", "has no finite value"
+        unexplained = [output for output in differing if is_unexplained(result, output)]
+        if may_set_aside and unexplained and not differs(result):
+            _set_aside(result, f"output {unexplained[0].name!r} {unexplained[0].reason}")
+
+    def _bound(
+        self,
+        input_set: InputSet,
+        journal: Journal,
+        outputs: Tensors,
+        result: InputSetResult,
+        differing: list[OutputResult],
+    ) -> list[_Finding]:
+        actual = {output.name: outputs[output.name] for output in differing}
+        try:
+            whole, leeway = self._replay(input_set, journal, "draws").whole(list(actual))
+            expected = whole.run(whole.inputs) if self._report.is_random else input_set.expected
+            bounds = bound_outputs(whole, expected, actual, leeway)
+        except (ReferenceFailed, KeyError) as error:
+            return [_Finding("inconclusive", f"and its noise can't be measured: {error}")] * len(
+                actual
+            )
+        if leeway and not result.leeway and all(bound.is_explained for bound in bounds.values()):
+            result.leeway = leeway.kinds
+        for output in differing:
+            _add_distances(output, bounds[output.name])
+        return [_Finding(*bounds[output.name].judgement()) for output in differing]
+
+    def _is_slight(self, output: OutputResult) -> bool:
+        """An edge can make an output vanish, and its tolerance with it."""
+        ordinary = (run for run in self._report.input_sets if run.edge is None)
+        others = (other for run in ordinary for other in run.outputs if other.name == output.name)
+        allowed = min((other.tolerance.absolute for other in others if other.tolerance), default=0)
+        errors = output.errors
+        return bool(
+            errors and not errors.nonfinite_mismatches and (errors.max_absolute or 0) <= allowed
+        )
 
     def _without_a_wrong_layer(self, replay: Replay, result: InputSetResult) -> _Finding:
         for output in result.outputs:
@@ -190,10 +282,8 @@ class Examiner:
             if step.result.verdict == "inconclusive":
                 reason = f"but the value of node {step.result.node!r} {step.result.reason}"
                 return _Finding("inconclusive", reason)
-        options = self._report.options
-        if options.rtol is None and options.atol is None and not self._costs_too_much(result):
+        if not self._is_binding and not self._costs_too_much(result):
             return _Finding("match", "but no layer adds more error than rounding does")
-        # A tolerance that the user chose is a demand on the outputs.
         noises = (out.reference_noise for out in result.outputs if out.verdict == "mismatch")
         if all(noise and noise.exceeds_tolerance for noise in noises):
             return _Finding("inconclusive", "but the reference misses that tolerance itself")
@@ -225,5 +315,19 @@ class Examiner:
         )
 
 
-def differs(result: InputSetResult) -> bool:
-    return any(output.verdict == "mismatch" for output in result.outputs)
+def _add_distances(output: OutputResult, bound: Bound) -> None:
+    if math.isfinite(bound.gap.distance):
+        output.distance = bound.gap.distance
+    if bound.is_measured and math.isfinite(bound.allowed.distance):
+        noise = output.reference_noise or Noise(max_absolute=0, exceeds_tolerance=False)
+        noise.distance = bound.allowed.distance
+        noise.max_absolute = max(noise.max_absolute or 0, bound.allowed.largest)
+        noise.exceeds_tolerance |= bound.is_near
+        output.reference_noise = noise
+
+
+def _set_aside(result: InputSetResult, reason: str) -> None:
+    result.set_aside, result.error = reason, None
+    for output in result.outputs:
+        if output.verdict == "mismatch":
+            output.verdict = "inconclusive"

@@ -9,12 +9,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from unonnx.codegen.frontend.ordering import names_read
-from unonnx.validation.reference import Reference, load_part
+from unonnx.validation.reference import Library, Reference
 from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors
 
 # Smaller constants are settings, such as axes and exponents. Larger ones are fed like inputs,
 # which spares copying them into the part, and lets their last bits be changed.
 _MAX_SETTING_SIZE = 16
+
+Rewrite = Callable[[onnx.NodeProto], list[onnx.NodeProto]]
+"""Gives the nodes that take the place of one, which it may change."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,14 @@ class FlatGraph:
         part = self.part([name], redoing)
         return part.run(part.inputs)[name]
 
-    def part(self, wanted: list[str], redoing: Collection[str] = ()) -> Part:
+    def part(
+        self,
+        wanted: list[str],
+        redoing: Collection[str] = (),
+        *,
+        rewrite: Rewrite = lambda node: [node],
+        library: Library | None = None,
+    ) -> Part:
         """Raises ReferenceFailed, as running the part does.
 
         The values in `redoing` are computed even though they are known.
@@ -89,11 +99,12 @@ class FlatGraph:
         if not computed:
             return Part([], inputs, dict)
         for node in ordered:
-            graph.node.append(node.proto)
+            copy = onnx.NodeProto()
+            copy.CopyFrom(node.proto)
             # A node may be needed for one output while another of them is known.
-            outputs = [f"{name} again" if name in inputs else name for name in node.proto.output]
-            graph.node[-1].output[:] = outputs
-            graph.node[-1].name = f"{node.name} ({node.position})"
+            copy.output[:] = [f"{name} again" if name in inputs else name for name in copy.output]
+            copy.name = f"{node.name} ({node.position})"
+            graph.node.extend(rewrite(copy))
         graph.input.extend(
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
             for name, array in inputs.items()
@@ -105,7 +116,7 @@ class FlatGraph:
         )
         if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
             model.functions.extend(self._model.functions)
-        session = load_part(model, self._reference)
+        session = self._reference.beside(model, library)
         return Part(ordered, inputs, lambda given: given | session.run(given))
 
     def _include_constant(self, name: str, graph: onnx.GraphProto, inputs: Tensors) -> None:

@@ -7,7 +7,7 @@ last in the same way, so code without probes is covered by whichever check comes
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal
@@ -16,13 +16,15 @@ import numpy as np
 import onnx
 
 from unonnx.codegen.source.source_map import Probe
-from unonnx.report import LayerResult, Place
+from unonnx.report import Edge, LayerResult, Leeway, Place
 from unonnx.validation.compare import compare
 from unonnx.validation.layers.draws import ImpossibleDraw, quantiles
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
 from unonnx.validation.layers.journal import Journal, Recorded
 from unonnx.validation.layers.judging import Judgement, judge
+from unonnx.validation.layers.leeway import Range, range_of
 from unonnx.validation.layers.probed import ProbedSource, Sighting
+from unonnx.validation.layers.undefined import undefined_case
 from unonnx.validation.layers.unrolling import Unroller
 from unonnx.validation.noise import nudged_runs
 from unonnx.validation.reference import Reference, ReferenceFailed
@@ -62,8 +64,9 @@ class Replay:
         journal: Journal,
         taking: Taking,
         is_half: bool,
+        edge: Edge | None = None,
     ) -> None:
-        self._is_half = is_half
+        self._is_half, self._edge = is_half, edge
         self._model, self._source, self._taking = original.model, source, taking
         self._flat = FlatGraph(original.model, original.folder, original.reference)
         self._sightings = source.sightings(journal)
@@ -75,6 +78,12 @@ class Replay:
         self.quantiles: dict[tuple[str, str], list[Array]] = defaultdict(list)
         self.draw_places: dict[str, Place] = {}
         self.first_nan: Step | None = None
+        self.has_chance_nan = False
+        """Whether a step was let off with any number for a 0 / 0."""
+        self.leeway: list[Leeway] = []
+        """The kinds that steps needed to match."""
+        self.undefined: str | None = None
+        """On an edge set: where the run has no one right result, before any step went wrong."""
         self.failure: str | None = None
         """Why the reference couldn't follow the run to its end."""
 
@@ -90,6 +99,8 @@ class Replay:
         try:
             while True:
                 node = next(nodes)
+                if self._edge and not self.undefined and not self.wrong_steps:
+                    self.undefined = undefined_case(node, self._edge, self._flat.value)
                 if self._draws(node):
                     self._drawing.add(node.position)
                 if node.position in self._drawing or self._taking != "draws":
@@ -110,6 +121,20 @@ class Replay:
         except ReferenceFailed:
             return None
         return {name: values[flat] for name, flat in self._outputs.items()}
+
+    def whole(self, names: list[str]) -> tuple[Part, Range | None]:
+        """What leads to these outputs, and its leeway. Both know them by the model's names."""
+        wanted = [self._outputs[name] for name in names]
+
+        def renamed(values: Tensors) -> Tensors:
+            return {name: values[flat] for name, flat in zip(names, wanted, strict=True)}
+
+        part = self._flat.part(wanted)
+        leeway = range_of(self._flat, part, wanted)
+        return (
+            replace(part, run=lambda inputs: renamed(part.run(inputs))),
+            leeway and Range((renamed(leeway.ends[0]), renamed(leeway.ends[1])), leeway.kinds),
+        )
 
     def check_outputs(self, outputs: Tensors) -> None:
         try:
@@ -218,21 +243,52 @@ class Replay:
                 return Judgement("inconclusive", reason)
         if type_of(expected) == type_of(actual):
             expected = self._without_chance_nan(name, expected, actual)
-        return judge(
+        plain = judge(expected, actual, list, self._is_half)
+        if plain.verdict == "match":
+            return plain
+        if self._has_leeway(part, name, actual):
+            return Judgement("match", "is another result that is right", plain.errors)
+        judgement = judge(
             expected, actual, lambda: [variant[name] for variant in variants()], self._is_half
         )
+        if judgement.verdict == "mismatch" and self._references_disagree(part, name, actual):
+            reason = (
+                "is what onnx.reference gives for an empty operand, but not what onnxruntime does"
+            )
+            return Judgement("inconclusive", reason, judgement.errors)
+        return judgement
+
+    def _has_leeway(self, part: Part, name: str, actual: Array) -> bool:
+        leeway = range_of(self._flat, part, [name])
+        nearest = leeway.nearest(name, actual) if leeway else None
+        if nearest is None or judge(nearest, actual, list, self._is_half).verdict != "match":
+            return False
+        self.leeway += leeway.kinds if leeway else []
+        return True
+
+    def _references_disagree(self, part: Part, name: str, actual: Array) -> bool:
+        """onnxruntime skips some work on empty operands, and then leaves a wrong result."""
+        if not self._edge or all(array.size for array in part.inputs.values()):
+            return False
+        try:
+            second = self._flat.part([name], library="onnx.reference")
+            return compare("", second.run(second.inputs)[name], actual).verdict != "mismatch"
+        except ReferenceFailed:
+            return False
 
     def _without_chance_nan(self, name: str, expected: Array, actual: Array) -> Array:
         """Rounding can leave the bundle with an exact 0 / 0 where the reference has two specks.
 
         Their quotient is arbitrary, so any number will do there. That holds only if the
         reference's own run has no NaN in this value, and if other elements are left to check.
+        An edge set, which may have a single element, leaves that to the ordinary ones.
         """
         is_undefined = np.isnan(expected) & np.isfinite(actual)
-        if not is_undefined.any() or is_undefined.all():
+        if not is_undefined.any() or (is_undefined.all() and not self._edge):
             return expected
         if np.isnan(self._flat.value(name, redoing=self._computed_by_bundle)).any():
             return expected
+        self.has_chance_nan = True
         return np.where(is_undefined, actual, expected)
 
     def _add_step(

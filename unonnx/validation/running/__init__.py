@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from unonnx.validation.errors import OutOfTime
 from unonnx.validation.tensors import Tensors, read_safetensors
 
 EXCERPT_LENGTH = 4000
@@ -21,17 +22,27 @@ class Run:
     error: str | None = None
     seconds: float | None = None
     device: str = "cpu"
+    line: int | None = None
+    """The last line of the model's source that the error passed through."""
 
 
 class Runner(Protocol):
+    """A fault of the machine raises HostFailed, and a passed deadline OutOfTime."""
+
     versions: dict[str, str]
     notes: list[str]
 
     def load(self, probed_source: str | None = None) -> None:
         """Get ready to run the bundle, or the bundle with this text for its source file."""
 
-    def run(self, inputs: Tensors, journal: Path | None = None) -> Run:
-        """`journal` is an empty folder, for probes to write into."""
+    def run(
+        self, inputs: Tensors, deadline: float, journal: Path | None = None, timed: bool = False
+    ) -> Run:
+        """`deadline` is in seconds. `journal` is an empty folder, for probes to write into."""
+
+
+def overdue_run(deadline: float) -> OutOfTime:
+    return OutOfTime("The original model ran, but the bundle did not finish a run", deadline)
 
 
 def finished_run(outputs: Path, seconds: float | None, device: str = "cpu") -> Run:

@@ -11,12 +11,13 @@ from pathlib import Path
 from unonnx.options import Options
 from unonnx.processes import cargo
 from unonnx.processes.failures import HostFailed, describe_exit, fault_of_exit
-from unonnx.validation import NotRun
-from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run
+from unonnx.validation.errors import NotRun
+from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run, overdue_run
 from unonnx.validation.tensors import Tensors, write_safetensors
 
 _PROBES = Path(__file__).with_name("probes.rs")
 _DEVICE_TEST = Path(__file__).with_name("device.rs")
+_DEVICE_TEST_SECONDS = 300
 
 
 class BurnRunner:
@@ -47,32 +48,43 @@ class BurnRunner:
             cargo.build_example(self._bundle, self._executable, self._back_end)
             self.versions |= cargo.burn_version(self._bundle)
         except cargo.ToolchainError as error:
-            raise NotRun(str(error)[:EXCERPT_LENGTH]) from None
+            raise NotRun(str(error)[:EXCERPT_LENGTH], "install_rust") from None
         except cargo.BuildError as error:
             # The first of a compiler's errors is the one that matters.
             excerpt = str(error)[:EXCERPT_LENGTH]
             raise BundleFailed(f"The crate failed to build.\n{excerpt}") from None
 
-    def run(self, inputs: Tensors, journal: Path | None = None) -> Run:
+    def run(
+        self, inputs: Tensors, deadline: float, journal: Path | None = None, timed: bool = False
+    ) -> Run:
         source, destination = self._scratch / "inputs", self._scratch / "outputs"
         write_safetensors(source, inputs)
-        result = self._execute([source, destination], {"UNONNX_JOURNAL": str(journal or "")})
+        variables = {"UNONNX_JOURNAL": str(journal or "")}
+        try:
+            result = self._execute([source, destination], variables, deadline)
+        except subprocess.TimeoutExpired:
+            raise overdue_run(deadline) from None
         if result.returncode != 0:
-            last_words = result.stderr.strip()[-EXCERPT_LENGTH:]
-            if fault := fault_of_exit(result.returncode, last_words):
-                raise HostFailed(fault)
-            ending = describe_exit(result.returncode)
-            return Run(error=f"The process {ending}.\n{last_words}".strip(), device=self._device)
+            return self._failed_run(result)
         timing = re.search(r"^forward took (\d+\.?\d*) ms$", result.stderr, re.MULTILINE)
         return finished_run(destination, float(timing[1]) / 1000 if timing else None, self._device)
+
+    def _failed_run(self, result: subprocess.CompletedProcess[str]) -> Run:
+        last_words = result.stderr.strip()[-EXCERPT_LENGTH:]
+        if fault := fault_of_exit(result.returncode, last_words):
+            raise HostFailed(fault)
+        file = re.escape(self._options.source_file("burn"))
+        panic = re.search(rf"panicked at (?:src/\.\./)?{file}:(\d+):", result.stderr)
+        error = f"The process {describe_exit(result.returncode)}.\n{last_words}".strip()
+        return Run(error=error, device=self._device, line=int(panic[1]) if panic else None)
 
     def _try_the_gpu(self) -> None:
         """Without a model, so that a machine that has no GPU isn't taken for a wrong bundle."""
         if self._back_end:
             test = _DEVICE_TEST.read_text(encoding="utf-8")
-            with suppress(cargo.ToolchainError):
+            with suppress(cargo.ToolchainError, subprocess.TimeoutExpired):
                 cargo.build_dependencies(self._back_end, test, self._executable)
-                if (result := self._execute([], {})).returncode == 0:
+                if (result := self._execute([], {}, _DEVICE_TEST_SECONDS)).returncode == 0:
                     self._device = f"{self._back_end} ({result.stdout.strip()})"
                     return
         self._back_end = None
@@ -82,7 +94,7 @@ class BurnRunner:
         )
 
     def _execute(
-        self, arguments: list[Path], variables: dict[str, str]
+        self, arguments: list[Path], variables: dict[str, str], seconds: float
     ) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
             [self._executable, *arguments],
@@ -92,6 +104,7 @@ class BurnRunner:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
+            timeout=seconds,
         )
 
     def _probed_crate(self, source: str) -> Path:

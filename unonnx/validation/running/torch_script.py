@@ -1,16 +1,16 @@
 """Runs PyTorch bundles. This is a script, and imports nothing of unonnx.
 
-It answers each line of JSON on stdin with one on stdout.
+It answers each pickle on stdin with one on stdout.
 """
 
-import json
 import os
+import pickle
 import sys
 import time
 import traceback
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +64,13 @@ class Session:
             is_full = isinstance(error, torch.OutOfMemoryError) or any(
                 sign in str(error) for sign in ("out of memory", "_ALLOC_FAILED")
             )
-            return {"error": self._explain(error), "is_out_of_memory": is_full}
+            return self._explain(error) | {"is_out_of_memory": is_full}
 
     def describe(self, wants_cuda: bool) -> dict[str, object]:
-        return {"version": torch.__version__, "has_cuda": wants_cuda and torch.cuda.is_available()}
+        return {
+            "version": str(torch.__version__),
+            "has_cuda": wants_cuda and torch.cuda.is_available(),
+        }
 
     def load(self, bundle: str, source: str | None, device: str) -> dict[str, object]:
         self._model, self._bundle, self._device = None, Path(bundle), device
@@ -85,7 +88,7 @@ class Session:
         return {}
 
     def run(
-        self, source: str, destination: str, names: list[str], journal: str | None
+        self, source: str, destination: str, names: list[str], journal: str | None, timed: bool
     ) -> dict[str, object]:
         inputs = load_file(source)
         if journal is None:
@@ -97,7 +100,7 @@ class Session:
         save_file(_by_name(results, names), destination)
         # The first pass pays for warming up, so quick models get more.
         times = [seconds]
-        while journal is None and len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
+        while timed and len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
             times.append(self._forward(inputs)[1])
         return {"seconds": min(times), "device": str(results[0].device)}
 
@@ -111,15 +114,18 @@ class Session:
             torch.cuda.synchronize()
         return result, time.perf_counter() - start
 
-    def _explain(self, error: Exception) -> str:
+    def _explain(self, error: Exception) -> dict[str, object]:
         """The error, after the lines of the bundle that led to it."""
-        lines = [
-            f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}"
-            for frame in traceback.extract_tb(error.__traceback__)
-            if Path(frame.filename).parent == self._bundle
-        ]
-        text = "\n".join([*lines, f"{type(error).__name__}: {error}"])
-        return text.encode(errors="replace").decode()
+        stack = traceback.extract_tb(error.__traceback__)
+        frames = [frame for frame in stack if Path(frame.filename).parent == self._bundle]
+        lines = [f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames]
+        message = f"{type(error).__name__}: {error}"
+        own = [frame.lineno for frame in frames if Path(frame.filename).name == "model.py"]
+        return {
+            "error": "\n".join([*lines, message]).encode(errors="replace").decode(),
+            "message": message,
+            "line": own[-1] if own else None,
+        }
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -153,11 +159,13 @@ def main() -> None:
     torch.backends.cudnn.deterministic = True
     session = Session()
     # The bundle may print or read, so the conversation gets the real streams to itself.
-    with os.fdopen(os.dup(0)) as requests, os.fdopen(os.dup(1), "w") as answers:
+    with os.fdopen(os.dup(0), "rb") as requests, os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
-        for line in requests:
-            print(json.dumps(session.answer(json.loads(line))), file=answers, flush=True)
+        with suppress(EOFError):
+            while True:
+                pickle.dump(session.answer(pickle.load(requests)), answers)
+                answers.flush()
 
 
 if __name__ == "__main__":

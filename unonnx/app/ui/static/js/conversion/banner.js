@@ -5,7 +5,7 @@ import { OUTCOMES } from "../widgets/badges.js";
 import { icon } from "../widgets/icons.js";
 
 /** A `reason` of several lines is a sentence followed by a program's output. */
-export function banner(outcome, { headline, reason, actions, footer = null }) {
+export function banner(outcome, { headline, reason, advice, actions, footer = null }) {
   const { tone, symbol } = OUTCOMES[outcome];
   const [sentence, ...output] = reason.split("\n");
   return el(
@@ -14,7 +14,13 @@ export function banner(outcome, { headline, reason, actions, footer = null }) {
     el(
       "div.banner-main",
       el("span.banner-symbol", icon(symbol)),
-      el("div.banner-text", { role: "status" }, el("h2", headline), el("p", sentence)),
+      el(
+        "div.banner-text",
+        { role: "status" },
+        el("h2", headline),
+        el("p", sentence),
+        advice && el("p", el("strong", "Next: "), advice),
+      ),
       el("div.actions", actions),
     ),
     output.length > 0 && el("pre.output", { tabindex: 0 }, output.join("\n")),

@@ -15,6 +15,7 @@ const REPORT_FORMATS = [
 
 export function detailsCard({ id, reused_from }, report) {
   const { timings, versions, options, draws } = report;
+  const untaken = report.coverage?.untaken_branches ?? [];
   const earlier = reused_from && href(`/conversions/${reused_from}`);
   const list = facts("dl.details", [
     ["Reused from", earlier && el("a", { href: earlier }, "An earlier, identical conversion")],
@@ -23,6 +24,8 @@ export function detailsCard({ id, reused_from }, report) {
     ["Stages", listed(timings, duration)],
     ["Versions", listed(versions, String)],
     ["Fusions left out", report.disabled_fusions.join(", ")],
+    ["Needs of its inputs", (report.conditions ?? []).map(({ needs }) => needs).join("; ")],
+    ["Branches not taken", untaken.map(({ node, side }) => `${node}: ${side}`).join(", ")],
     ["Random draws", draws.map(({ node, verdict }) => `${node}: ${verdict}`).join(", ")],
     ["This report", reportLinks(id)],
   ]);

@@ -56,8 +56,12 @@ function resultCell({ verdict, reason }) {
   return [badge(verdict), reason && el("div.hint.reason", reason)];
 }
 
-function inputSetItem({ name, inputs, error }) {
+function inputSetItem({ name, inputs, error, declined, set_aside }) {
   const types = Object.entries(inputs).map(([input, type]) => `${input} ${tensorType(type)}`);
-  const failure = error && " (the code failed on it)";
-  return el("li", el("strong", name), failure, ": ", types.join(", ") || "no inputs");
+  const remark = [
+    error && " (the code failed on it)",
+    declined && ` (declined: ${declined})`,
+    set_aside && ` (set aside: ${set_aside})`,
+  ];
+  return el("li", el("strong", name), remark, ": ", types.join(", ") || "no inputs");
 }

@@ -7,6 +7,7 @@ import { bytes, compact, integer, scientific, sum, targetName } from "../format.
 import { placeHref } from "../source/places.js";
 import { downloadLink } from "../widgets/buttons.js";
 import { facts } from "../widgets/layout.js";
+import { advice } from "./advice.js";
 
 export function verdictBanner(conversion, report) {
   const { verdict, reason, divergence } = report;
@@ -20,7 +21,8 @@ export function verdictBanner(conversion, report) {
     bundleLink(conversion, divergence ? "a.button.large" : "a.button.primary.large"),
   ];
   const footer = divergence ? firstDifference(divergence) : figures(report);
-  return banner(verdict, { headline: headline(report), reason, actions, footer });
+  const words = { headline: headline(report), reason, advice: advice(report) };
+  return banner(verdict, { ...words, actions, footer });
 }
 
 function headline({ verdict, target, method }) {

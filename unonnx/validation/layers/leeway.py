@@ -1,0 +1,139 @@
+"""Nodes for which onnxruntime's result is not the only right one, or not the most exact.
+
+Such nodes are rewritten twice, to give the two ends of what is right.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from unonnx.report import Leeway
+from unonnx.validation.layers.flat_graph import FlatGraph, Part
+from unonnx.validation.reference import ReferenceFailed
+from unonnx.validation.tensors import Array, Tensors, is_float
+
+# An interpolated level this close to a boundary may fall on either side of it.
+_LEVEL_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True)
+class Range:
+    """What the wanted values may be, and why."""
+
+    ends: tuple[Tensors, Tensors]
+    kinds: list[Leeway]
+
+    def nearest(self, name: str, actual: Array) -> Array | None:
+        """What comes closest to the bundle's value, unless that has another shape or type."""
+        one, other = (end[name] for end in self.ends)
+        if any((end.shape, end.dtype) != (actual.shape, actual.dtype) for end in (one, other)):
+            return None
+        if not is_float(actual.dtype) and "integer_resize" not in self.kinds:
+            return np.where(actual == other, other, one)  # Nothing lies between two indices.
+        with np.errstate(invalid="ignore"):
+            between = np.clip(actual, np.minimum(one, other), np.maximum(one, other))
+            return np.where(between == between, between, other).astype(actual.dtype)
+
+
+def range_of(flat: FlatGraph, part: Part, wanted: list[str]) -> Range | None:
+    """None if no node of the part leaves any leeway."""
+    nodes = [node.proto for node in part.nodes if _kind(node.proto)]
+    if not nodes:
+        return None
+    try:
+        operands = flat.part([node.input[0] for node in nodes])
+        dtypes = {name: array.dtype for name, array in operands.run(operands.inputs).items()}
+        kinds = [kind for node in nodes if (kind := _kind(node, dtypes[node.input[0]]))]
+        if not kinds:
+            return None
+        low, high = (
+            flat.part(wanted, rewrite=partial(_rewrite, dtypes, up)) for up in (False, True)
+        )
+        return Range((low.run(low.inputs), high.run(high.inputs)), list(dict.fromkeys(kinds)))
+    except ReferenceFailed:
+        return None
+
+
+def _kind(node: onnx.NodeProto, dtype: np.dtype[Any] | None = None) -> Leeway | None:
+    """Without the type of its first operand, the kind that it may be."""
+    settings = {attribute.name: attribute for attribute in node.attribute}
+    match node.op_type:
+        case "MatMulNBits" if "accuracy_level" in settings and settings["accuracy_level"].i > 1:
+            return "accuracy_level"
+        case "TopK" if "sorted" in settings and not settings["sorted"].i:
+            return "unsorted_top_k"
+        case "Resize" | "Upsample" if "mode" in settings and settings["mode"].s != b"nearest":
+            return "integer_resize" if dtype is None or dtype.kind in "iu" else None
+        case "Sigmoid":
+            return "sigmoid_tail"
+    return None
+
+
+def _rewrite(
+    dtypes: dict[str, np.dtype[Any]], is_high: bool, node: onnx.NodeProto
+) -> list[onnx.NodeProto]:
+    if not _kind(node):
+        return [node]
+    dtype = dtypes[node.input[0]]
+    chain = _Chain(node)
+    match _kind(node, dtype):
+        case "accuracy_level":
+            _set(node, "accuracy_level", 0)
+        case "unsorted_top_k":
+            _set(node, "sorted", 1)
+        case "sigmoid_tail" if is_high:
+            # onnxruntime's is off by up to 1e-7 however small it is.
+            chain.cast(np.dtype(np.float64)).add("Neg").add("Exp").add("Add", np.float64(1))
+            return chain.add("Reciprocal").cast(dtype).nodes()
+        case "integer_resize":
+            # The standard doesn't say whether a level is rounded or cut off.
+            most = 0.5 if dtype.kind == "u" else 1
+            offset = most + _LEVEL_ROUNDING if is_high else -_LEVEL_ROUNDING
+            chain.cast(np.dtype(np.float32)).repeat(node).add("Add", np.float32(offset)).add(
+                "Floor"
+            )
+            limits = np.iinfo(dtype)
+            chain.add("Max", np.float32(limits.min)).add("Min", np.float32(limits.max))
+            return chain.cast(dtype).nodes()
+    return [node]
+
+
+def _set(node: onnx.NodeProto, name: str, number: int) -> None:
+    next(attribute for attribute in node.attribute if attribute.name == name).i = number
+
+
+class _Chain:
+    """Nodes that lead from a node's first operand to its result, each taking the one before."""
+
+    def __init__(self, node: onnx.NodeProto) -> None:
+        self._last, self._result = node.input[0], node.output[0]
+        self._nodes: list[onnx.NodeProto] = []
+
+    def add(self, operator: str, constant: np.generic | None = None, **settings: Any) -> Self:
+        operands = [self._last]
+        if constant is not None:
+            value = numpy_helper.from_array(np.asarray(constant))
+            self._append(helper.make_node("Constant", [], [], value=value))
+            operands.append(self._last)
+        return self._append(helper.make_node(operator, operands, [], **settings))
+
+    def cast(self, dtype: np.dtype[Any]) -> Self:
+        return self.add("Cast", to=helper.np_dtype_to_tensor_dtype(dtype))
+
+    def repeat(self, node: onnx.NodeProto) -> Self:
+        node.input[0] = self._last
+        return self._append(node)
+
+    def nodes(self) -> list[onnx.NodeProto]:
+        self._nodes[-1].output[0] = self._result
+        return self._nodes
+
+    def _append(self, node: onnx.NodeProto) -> Self:
+        self._last = f"{self._result} step {len(self._nodes)}"
+        node.output[:] = [self._last]
+        self._nodes.append(node)
+        return self

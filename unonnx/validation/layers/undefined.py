@@ -1,0 +1,91 @@
+"""Operands for which the standard gives no result, so that any difference proves nothing."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from unonnx.report import Edge
+from unonnx.validation.layers.flat_graph import FlatNode
+from unonnx.validation.reference import ReferenceFailed
+from unonnx.validation.tensors import Array, is_float
+
+# Whether these pass NaN on, or where they rank it, differs even between onnxruntime's kernels.
+_ORDERING = frozenset(
+    {"ArgMax", "ArgMin", "Clip", "GlobalMaxPool", "Hardmax", "Max", "MaxPool", "Min"}
+    | {"NonMaxSuppression", "ReduceMax", "ReduceMin", "Relu", "TopK", "Unique"}
+)
+_QUANTIZING = frozenset({"DynamicQuantizeLinear", "QuantizeLinear"})
+_POOLS = frozenset({"AveragePool", "LpPool", "MaxPool", "QLinearAveragePool"})
+_NORMS = frozenset(
+    {"GroupNormalization", "InstanceNormalization", "LayerNormalization"}
+    | {"MeanVarianceNormalization"}
+)
+
+
+def undefined_case(node: FlatNode, edge: Edge, value: Callable[[str], Array]) -> str | None:
+    """What is undefined about this node's run, on an edge set of this kind."""
+    with suppress(ReferenceFailed):
+        if case := _case(node.proto, edge, value):
+            return f"node {node.name!r} ({node.proto.op_type}) {case}"
+    return None
+
+
+def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> str | None:
+    operator = node.op_type
+    settings = {attribute.name: attribute.i for attribute in node.attribute}
+    operands = map(value, filter(None, node.input))
+    if edge in ("large", "nonfinite", "selection", "branch"):
+        if operator in _ORDERING and any(np.isnan(operand).any() for operand in operands):
+            return "compares NaN, which the standard leaves open"
+        if operator in _QUANTIZING and not np.isfinite(next(operands)).all():
+            return "quantises NaN or Inf, which the standard leaves open"
+        if operator == "Cast" and (dtype := helper.tensor_dtype_to_np_dtype(settings["to"])):
+            is_lossy = dtype.kind in "iu" and not _fits(next(operands), np.iinfo(dtype))
+            return "casts a float that the integer type can't hold" if is_lossy else None
+    if edge in ("empty", "selection"):
+        if operator == "ReduceMean" and not next(operands).size and value(node.output[0]).size:
+            return "takes the mean of nothing, which the standard leaves open"
+        if operator == "Concat" and (result := value(node.output[0])).size:
+            # onnxruntime skips such an operand, but leaves room for it.
+            is_unfilled = sum(operand.size for operand in operands) != result.size
+            return "joins an empty operand whose other axes don't fit" if is_unfilled else None
+    if operator in _POOLS and _window_is_too_large(node, next(operands)):
+        return "has a window larger than its input, where onnxruntime departs from the standard"
+    if operator in _NORMS and _normalised_count(operator, settings, next(operands)) == 1:
+        return "normalises a single element, which leaves only its rounding"
+    return None
+
+
+def _fits(values: Array, limits: "np.iinfo[np.integer]") -> bool:
+    if not is_float(values.dtype):
+        return True
+    wide = values.astype(np.float64)
+    return bool(np.all((wide > limits.min - 1.0) & (wide < limits.max + 1.0)))
+
+
+def _window_is_too_large(node: onnx.NodeProto, x: Array) -> bool:
+    settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if settings.get("auto_pad", b"").startswith(b"SAME"):
+        return False
+    rank = len(kernel := settings["kernel_shape"])
+    pads, dilations = settings.get("pads", [0] * 2 * rank), settings.get("dilations", [1] * rank)
+    sizes = x.shape[1:-1] if settings.get("channels_last") else x.shape[2:]
+    return any(
+        (kernel[at] - 1) * dilations[at] + 1 > size + pads[at] + pads[rank + at]
+        for at, size in enumerate(sizes)
+    )
+
+
+def _normalised_count(operator: str, settings: dict[str, int], x: Array) -> int:
+    match operator:
+        case "LayerNormalization":
+            return math.prod(x.shape[settings.get("axis", -1) :])
+        case "GroupNormalization":
+            return math.prod(x.shape[1:]) // settings["num_groups"]
+        case "InstanceNormalization":
+            return math.prod(x.shape[2:])
+    return math.prod((*x.shape[:1], *x.shape[2:]))

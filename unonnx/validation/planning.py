@@ -1,0 +1,67 @@
+"""Which input sets a validation runs, and what they cover."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unonnx.report import Coverage, SkippedSet
+from unonnx.validation.branches import Branches
+from unonnx.validation.edges.conditions import try_conditions
+from unonnx.validation.edges.sizes import Axes, try_sizes
+from unonnx.validation.edges.trials import Trials
+from unonnx.validation.edges.values import try_values
+from unonnx.validation.input_sets import InputSet, generated_sets, given_sets, pinned_set
+from unonnx.validation.reference import Reference, ReferenceFailed
+from unonnx.validation.signature import Signature
+
+
+@dataclass
+class Plan:
+    sets: list[InputSet]
+    """The ordinary ones come first."""
+    skipped: list[SkippedSet] = field(default_factory=list)
+    branches: Branches | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def coverage(self, proving: Iterable[InputSet]) -> Coverage:
+        """A branch counts as covered only by a set that proves something."""
+        coverage = Coverage(skipped=self.skipped)
+        if branches := self.branches:
+            taken = {branch for each in proving for branch in branches.taken(each.inputs)}
+            coverage.branches, coverage.branches_taken = len(branches.all), len(taken)
+            coverage.untaken_branches = branches.untaken(taken)
+        return coverage
+
+
+def plan_sets(
+    model: Path,
+    signature: Signature,
+    files: Sequence[Path],
+    pins: Mapping[str, int],
+    reference: Reference,
+) -> Plan:
+    if files:
+        plan = Plan(given_sets(files, signature, reference))
+        try:
+            plan.sets += [pinned_set(plan.sets[0], signature, pins, reference)] if pins else []
+        except ReferenceFailed as failure:
+            plan.notes.append(
+                f"The pinned sizes weren't run: {reference.name} rejects them. {failure}"
+            )
+    else:
+        plan = Plan(generated_sets(signature, pins, reference))
+    if signature.risks.has_branches:
+        try:
+            plan.branches = Branches(model, reference)
+        except ReferenceFailed:
+            plan.notes.append("It couldn't be told which of the model's branches the inputs take.")
+    if not files:
+        trials = Trials(signature, pins, reference, tuple(plan.sets))
+        axes = Axes(trials)
+        try_sizes(trials, axes)
+        try_values(trials)
+        if plan.branches:
+            try_conditions(trials, axes, plan.branches)
+        plan.sets += trials.sets
+        plan.skipped = trials.skipped
+    return plan

@@ -1,0 +1,126 @@
+"""Runs ONNX models for `reference.py`. This is a script, and imports nothing of unonnx."""
+
+import ctypes
+import os
+import pickle
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+# onnxruntime reports its use to Microsoft unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import ml_dtypes
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+Tensors = dict[str, NDArray[Any]]
+Model = Callable[[Tensors], Tensors]
+
+_BFLOAT16 = 16  # onnx.TensorProto's, which takes long to import.
+
+
+class Session:
+    def __init__(self) -> None:
+        self._models: dict[int, Model] = {}
+
+    def answer(self, request: dict[str, Any]) -> dict[str, object]:
+        for key in request.pop("forget"):
+            self._models.pop(key, None)
+        try:
+            return dict(getattr(self, request.pop("action"))(**request))
+        except MemoryError as error:
+            return {"error": f"MemoryError: {error}"}
+        except Exception as error:  # Neither library's exceptions have a common base.
+            return {"error": str(error).strip()}
+
+    def load(
+        self, key: int, source: str | bytes, folder: str, library: str, optimize: bool
+    ) -> dict[str, object]:
+        if library == "onnxruntime":
+            self._models[key] = _in_onnxruntime(source, folder, optimize)
+        else:
+            self._models[key] = _in_onnx_reference(source, folder)
+        return {"version": onnxruntime.__version__}
+
+    def run(self, key: int, inputs: Tensors, most_elements: int) -> dict[str, object]:
+        start = time.perf_counter()
+        outputs = self._models[key](inputs)
+        seconds = time.perf_counter() - start
+        if (count := sum(array.size for array in outputs.values())) > most_elements:
+            return {"too_many_elements": count}
+        return {"outputs": outputs, "seconds": seconds}
+
+
+def _in_onnxruntime(source: str | bytes, folder: str, optimize: bool) -> Model:
+    options = onnxruntime.SessionOptions()
+    if not optimize:
+        # Its rewrites change results, and have been seen to get a quantised model wrong.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Spinning threads would take the processor from the bundle, which runs next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    if isinstance(source, bytes):
+        setting = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(setting, folder)
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    names = list(dict.fromkeys(output.name for output in session.get_outputs()))
+
+    def run(inputs: Tensors) -> Tensors:
+        given = {name: _to_ort(array) for name, array in inputs.items()}
+        values = session.run_with_ort_values(names, given)
+        return dict(zip(names, map(_from_ort, values), strict=True))
+
+    return run
+
+
+# onnxruntime doesn't know NumPy's bfloat16, so those tensors cross as raw memory.
+def _to_ort(array: NDArray[Any]) -> onnxruntime.OrtValue:
+    array = np.asarray(array, order="C")
+    if array.dtype == ml_dtypes.bfloat16:
+        raw = array.view(np.uint16)
+        return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(raw, _BFLOAT16)
+    return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+
+
+def _from_ort(value: onnxruntime.OrtValue) -> NDArray[Any]:
+    if value.element_type() == _BFLOAT16:
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        return np.frombuffer(data, ml_dtypes.bfloat16).reshape(value.shape())
+    return np.array(value.numpy())  # A copy, since an output may lie in an input's memory.
+
+
+def _in_onnx_reference(source: str | bytes, folder: str) -> Model:
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    if isinstance(source, bytes):
+        proto = onnx.load_from_string(source)
+        onnx.load_external_data_for_model(proto, folder)
+    else:
+        proto = onnx.load(source, format="protobuf")
+    evaluator = ReferenceEvaluator(proto)
+
+    def run(inputs: Tensors) -> Tensors:
+        with np.errstate(all="ignore"):
+            values = evaluator.run(None, inputs)
+        return dict(zip(evaluator.output_names, map(np.asarray, values), strict=True))
+
+    return run
+
+
+def main() -> None:
+    session = Session()
+    # The libraries print, so the answers get the real stdout to themselves.
+    with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(1), "wb") as answers, suppress(EOFError):
+        os.dup2(2, 1)
+        while True:
+            pickle.dump(session.answer(pickle.load(requests)), answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from tests.codegen.harness import burn, convert, model_of
-from tests.codegen.harness.suite import SOURCES
+from tests.codegen.harness.bundles import SOURCES
 
 pytestmark = pytest.mark.xdist_group("burn_loading")
 

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from tests.codegen.harness import burn, convert, model_of, pytorch, source_of
+from tests.codegen.harness.bundles import SOURCES
 from tests.codegen.harness.snapshots import assert_snapshot, essence
-from tests.codegen.harness.suite import SNAPSHOTS, SOURCES
+from tests.codegen.harness.suite import SNAPSHOTS
 from unonnx.errors import ConversionError
 
 GRAPH = """(float[N,3] x) => (y, counts) <float[N,3] a, int64[N] counts> {
@@ -55,7 +56,7 @@ def test_snapshot(target, tmp_path):
 
 def test_pytorch_runs_once_it_is_filled_in(tmp_path):
     bundle, x = bundle_for(tmp_path, "pytorch"), torch.tensor([[1.0, -2.0, -4.0]])
-    assert pytorch.lint(bundle) == ""
+    assert pytorch.lint([bundle]) == ""
     with pytest.raises(NotImplementedError, match="custom_scale_shift"):
         pytorch.import_bundle(bundle).load()(x)
     bodies = {
@@ -96,7 +97,7 @@ def test_text_in_names_and_attributes_stays_text(tmp_path):
     fill_in(bundle / "model.py", {"raise NotImplementedError(": "return locals(), ("})
     arguments, _ = pytorch.import_bundle(bundle).load()(torch.ones(2))
     assert list(arguments.values())[1:] == [text] * 3
-    assert not burn.Batch({"text": bundle_for(tmp_path, "burn", model)}, tmp_path).faults
+    assert not burn.Batch([bundle_for(tmp_path, "burn", model)], tmp_path).faults
 
 
 @pytest.mark.parametrize(

@@ -16,4 +16,5 @@ def _load(folder):
 
 
 class TestHardCases(Suite):
+    in_bulk = False  # These are linted as a user gets them.
     cases = tuple(map(_load, sorted((Path(__file__).parent / "hard_cases").iterdir())))

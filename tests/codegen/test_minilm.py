@@ -9,8 +9,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from tests.codegen.harness import Case
+from tests.codegen.harness.bundles import SOURCES, Bundles
 from tests.codegen.harness.snapshots import assert_snapshot
-from tests.codegen.harness.suite import SOURCES, Bundles
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "minilm"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.codegen.harness import pytorch
+from tests.codegen.harness.bundles import Bundles
 from tests.codegen.harness.node_suite import core_cases
-from tests.codegen.harness.suite import Bundles
 from tests.support import require_program
 
 # Each share of the cases is one crate.
@@ -30,7 +30,7 @@ def test_cases_pass_or_are_refused(target, share, tmp_path):
     if target == "burn":
         require_program("cargo")
     cases = core_cases()[share :: SHARES[target]]
-    bundles = Bundles(cases, tmp_path, target)
+    bundles = Bundles(cases, tmp_path, target, in_bulk=True)
     refused = {name: error.blockers[0].reason for name, error in bundles.refusals().items()}
     wrong = {}
     for case in cases:
@@ -41,7 +41,7 @@ def test_cases_pass_or_are_refused(target, share, tmp_path):
             wrong[case.name] = f"{type(error).__name__}: {error}"[:600]
     assert not wrong, "\n".join(f"{name}: {fault}" for name, fault in wrong.items())
     if target == "pytorch":
-        assert pytorch.lint(tmp_path) == ""
+        assert pytorch.lint(bundles.folders.values()) == ""
 
     names, recorded = {case.name for case in cases}, _recorded(target)
     if os.environ.get("UPDATE_SNAPSHOTS"):

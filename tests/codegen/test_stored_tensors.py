@@ -7,7 +7,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn, int2, int4, uint4
 from safetensors.torch import load_file
 
 from tests.codegen.harness import Suite, case, convert, model_of, pytorch
-from tests.codegen.harness.suite import SOURCES
+from tests.codegen.harness.bundles import SOURCES
 from unonnx.codegen import generate
 from unonnx.codegen.frontend.loading import load_model
 from unonnx.codegen.frontend.tensors import read_array

@@ -18,8 +18,8 @@ from safetensors.torch import load_file
 from torch import nn
 
 from tests.codegen.harness import Case, Suite, case, convert, source_of
+from tests.codegen.harness.bundles import Bundles
 from tests.codegen.harness.pytorch import arguments_of, as_tuple, import_bundle, lint
-from tests.codegen.harness.suite import Bundles
 
 
 class Block(nn.Module):
@@ -166,7 +166,8 @@ def test_exported_models_run_right(target, tmp_path):
     bundles = Bundles(cases, tmp_path, target)
     for example in cases:
         example.verify(bundles.run(example))
-    assert lint(tmp_path) == ""
+    if target == "pytorch":  # A Burn bundle is built by clippy, and checked by rustfmt.
+        assert lint(bundles.folders.values()) == ""
 
 
 @each_model

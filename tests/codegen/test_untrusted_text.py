@@ -97,7 +97,7 @@ def test_any_names_give_the_same_computation(texts):
         bundle = convert(example.model, Path(folder), "pytorch")
         example.verify(pytorch.run(example, bundle))
         source, readme = (bundle / "model.py").read_text(), (bundle / "README.md").read_text()
-        assert pytorch.lint(bundle) == ""
+        assert pytorch.lint([bundle]) == ""
     assert source.isascii() and "(13)" not in source
     rows = [line for line in readme.splitlines() if line.startswith("| `")]
     assert len(rows) == 3

@@ -93,39 +93,42 @@ def compile_program(main, *features, manifest_dir=None):
     return messages if done.returncode else []
 
 
+def _rustfmt(*arguments):
+    command = [require_program("rustfmt"), "--edition=2024", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def format_in_place(files):
+    """A file that doesn't parse stays as it is, and `Batch` blames its bundle."""
+    _rustfmt(*files)
+
+
 class Batch:
     def __init__(self, bundles, folder):
-        """`bundles` maps names to the folders of bundles."""
-        self.bundles, self.folder = bundles, folder
-        self.numbers = {name: at for at, name in enumerate(bundles)}
+        """`bundles` are folders. `faults` has what the tools say against each of them."""
+        self.numbers, self.folder = {bundle: at for at, bundle in enumerate(bundles)}, folder
         self.faults = self._misformatted()
-        while self.bundles.keys() - self.faults.keys() and (messages := self._build()):
+        while self.numbers.keys() - self.faults.keys() and (messages := self._build()):
             known = len(self.faults)
             for message in messages:
-                if (name := self._blamed(message)) is not None:
-                    self.faults[name] = self.faults.get(name, "") + message["rendered"]
+                if bundle := self._blamed(message):
+                    self.faults[bundle] = self.faults.get(bundle, "") + message["rendered"]
             assert len(self.faults) > known, "".join(message["rendered"] for message in messages)
 
     def _misformatted(self):
-        files = [bundle / "src" / "lib.rs" for bundle in self.bundles.values()]
-        command = [require_program("rustfmt"), "--edition=2024", "--check", "-l", *files]
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        done = _rustfmt("--check", "-l", *(bundle / "src" / "lib.rs" for bundle in self.numbers))
         report = done.stdout + done.stderr
-        return {
-            name: f"rustfmt objects:\n{done.stderr}"
-            for name, bundle in self.bundles.items()
-            if f"{bundle}{os.sep}" in report
-        }
+        objected = (bundle for bundle in self.numbers if f"{bundle}{os.sep}" in report)
+        return dict.fromkeys(objected, f"rustfmt objects:\n{done.stderr}")
 
     def _build(self):
         shared = _RUN.sub("", (TEMPLATE / "run.rs").read_text()).replace("use model::Model;\n", "")
         shared = re.sub(r"^//!.*|\$\{imports}|^use std::time.*", "", shared, flags=re.MULTILINE)
         shared = re.sub(r"^fn main\(.*?^}\n", "", shared, flags=re.DOTALL | re.MULTILINE)
         modules, arms = [], []
-        for name, bundle in self.bundles.items():
-            if name in self.faults:
+        for bundle, at in self.numbers.items():
+            if bundle in self.faults:
                 continue
-            at = self.numbers[name]
             run = _RUN.search((bundle / "examples" / "run.rs").read_text())[0]
             (self.folder / f"run{at}.rs").write_text(
                 f"use super::*;\nuse model{at}::Model;\npub {run}"
@@ -139,21 +142,21 @@ class Batch:
 
     def _blamed(self, message):
         text = json.dumps(message["spans"])
-        for name, bundle in self.bundles.items():
-            if f"{bundle}/src" in text or f"run{self.numbers[name]}.rs" in text:
-                return name
+        for bundle, at in self.numbers.items():
+            if f"{bundle}/src" in text or f"run{at}.rs" in text:
+                return bundle
         return None
 
-    def run(self, case):
-        assert case.name not in self.faults, self.faults[case.name]
+    def run(self, case, bundle):
+        assert bundle not in self.faults, self.faults[bundle]
         source, destination = self.folder / "in.safetensors", self.folder / "out.safetensors"
-        weights = self.bundles[case.name] / "model.bpk"
+        weights = bundle / "model.bpk"
         results = []
         for feed in case.feeds:
             write_safetensors(source, feed)
             command = [
                 self.folder / "main",
-                str(self.numbers[case.name]),
+                str(self.numbers[bundle]),
                 weights,
                 source,
                 destination,

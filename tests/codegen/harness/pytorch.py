@@ -47,15 +47,22 @@ def run(case, folder):
     return [[to_numpy(tensor) for tensor in outputs] for outputs in results]
 
 
-def lint(*paths):
-    """What ruff has against these files, or the files below these folders."""
-    ruff, shared = find_ruff_bin(), ["--isolated", "--no-cache", "--line-length=100", "--quiet"]
-    commands = (
-        ["check", "--extend-select=E,F,W,I", "--output-format=concise"],
-        ["format", "--check"],
+def _ruff(*arguments):
+    command = [find_ruff_bin(), *arguments, "--isolated", "--no-cache", "--line-length=100", "-q"]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def format_in_place(files):
+    """A file that doesn't parse stays as it is, and fails when it is linted or run."""
+    _ruff("format", *files)
+
+
+def lint(bundles):
+    """What ruff has against the source in these folders."""
+    files = [bundle / "model.py" for bundle in bundles]
+    assert files
+    runs = (
+        _ruff("check", "--extend-select=E,F,W,I", "--output-format=concise", *files),
+        _ruff("format", "--check", *files),
     )
-    runs = [
-        subprocess.run([ruff, *c, *shared, *paths], capture_output=True, text=True)
-        for c in commands
-    ]
-    return "".join(done.stdout + done.stderr for done in runs if done.returncode)
+    return "".join(done.stdout + done.stderr or "ruff failed" for done in runs if done.returncode)

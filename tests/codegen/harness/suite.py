@@ -1,56 +1,50 @@
 """The tests that every list of cases gets."""
 
-import tempfile
+import zlib
 from pathlib import Path
 
-import onnx
 import pytest
 
 from tests.codegen.harness import burn, pytorch
+from tests.codegen.harness.bundles import SOURCES, Bundles
 from tests.codegen.harness.snapshots import assert_snapshot, essence
 from tests.support import require_program
-from unonnx.codegen import generate
-from unonnx.errors import ConversionError
-from unonnx.options import Options
 
-SOURCES = {"pytorch": "model.py", "burn": "src/lib.rs"}
 SNAPSHOTS = Path(__file__).parents[1] / "snapshots"
+# The suites of a group share one Burn program, and so one worker. Each program costs a second.
+_GROUPS = 6
 
 
-def convert(model, folder, target, without_fusions=(), **options):
-    """Returns the bundle's folder."""
-    (folder / target).mkdir(parents=True)
-    onnx.save(model, folder / "model.onnx")
-    generate(folder / "model.onnx", folder / target, target, Options(**options), without_fusions)
-    return folder / target
+def _group(suite):
+    return f"suites-{zlib.crc32(suite.__module__.encode()) % _GROUPS}"
 
 
-def source_of(model, target="pytorch", **options):
-    with tempfile.TemporaryDirectory() as folder:
-        return (convert(model, Path(folder), target, **options) / SOURCES[target]).read_text()
+class Builds:
+    """What the suites of a run share. Each part is made when a test first needs it."""
 
+    def __init__(self, items, folders):
+        self._items, self._folders = items, folders
+        self._bundles, self._programs = {}, {}
 
-class Bundles:
-    """The cases of one suite, converted for one target."""
+    def bundles(self, suite, target):
+        if target == "burn":
+            require_program("cargo")
+        if (suite, target) not in self._bundles:
+            folder = self._folders.mktemp(target)
+            self._bundles[suite, target] = Bundles(suite.cases, folder, target, suite.in_bulk)
+        return self._bundles[suite, target]
 
-    def __init__(self, cases, folder, target):
-        self.folders, self.errors = {}, {}
-        for at, case in enumerate(cases):
-            try:
-                self.folders[case.name] = convert(
-                    case.model, folder / str(at), target, **case.options
-                )
-            except Exception as error:  # Raised again by the test of this case.
-                self.errors[case.name] = error
-        self.batch = burn.Batch(self.folders, folder) if target == "burn" else None
-
-    def run(self, case):
-        if case.name in self.errors:
-            raise self.errors[case.name]
-        return self.batch.run(case) if self.batch else pytorch.run(case, self.folders[case.name])
-
-    def refusals(self):
-        return {n: e for n, e in self.errors.items() if isinstance(e, ConversionError)}
+    def burn_program(self, group):
+        """It has only the cases that this run selects."""
+        if group not in self._programs:
+            bundles = [
+                self.bundles(item.cls, "burn").folders.get(item.callspec.params["case"].name)
+                for item in self._items
+                if "burn_program" in item.fixturenames and _group(item.cls) == group
+            ]
+            folder = self._folders.mktemp("program")
+            self._programs[group] = burn.Batch(filter(None, bundles), folder)
+        return self._programs[group]
 
 
 class Suite:
@@ -61,6 +55,7 @@ class Suite:
 
     cases = ()
     snapshot = None
+    in_bulk = True
 
     def pytest_generate_tests(self, metafunc):
         if "case" in metafunc.fixturenames:
@@ -68,34 +63,33 @@ class Suite:
             metafunc.parametrize("case", self.cases, ids=lambda case: case.name)
 
     def __init_subclass__(cls):
-        # One worker takes the whole suite, so that its crate is built once.
-        pytest.mark.xdist_group(f"{cls.__module__}.{cls.__name__}")(cls)
+        pytest.mark.xdist_group(_group(cls))(cls)
         if cls.snapshot:
             cls.test_pytorch_snapshot = lambda self, for_pytorch: self._snapshot(
                 for_pytorch, "pytorch"
             )
             cls.test_burn_snapshot = lambda self, for_burn: self._snapshot(for_burn, "burn")
 
-    @pytest.fixture(scope="class")
-    @classmethod
-    def for_pytorch(cls, tmp_path_factory):
-        return Bundles(cls.cases, tmp_path_factory.mktemp("pytorch"), "pytorch")
+    @pytest.fixture
+    def for_pytorch(self, builds):
+        return builds.bundles(type(self), "pytorch")
 
-    @pytest.fixture(scope="class")
-    @classmethod
-    def for_burn(cls, tmp_path_factory):
-        require_program("cargo")
-        return Bundles(cls.cases, tmp_path_factory.mktemp("burn"), "burn")
+    @pytest.fixture
+    def for_burn(self, builds):
+        return builds.bundles(type(self), "burn")
+
+    @pytest.fixture
+    def burn_program(self, builds):
+        return builds.burn_program(_group(type(self)))
 
     def test_pytorch(self, case, for_pytorch):
         case.verify(for_pytorch.run(case))
 
     def test_pytorch_lint(self, for_pytorch):
-        assert for_pytorch.folders
-        assert pytorch.lint(*(f / "model.py" for f in for_pytorch.folders.values())) == ""
+        assert pytorch.lint(for_pytorch.folders.values()) == ""
 
-    def test_burn(self, case, for_burn):
-        case.verify(for_burn.run(case))
+    def test_burn(self, case, for_burn, burn_program):
+        case.verify(burn_program.run(case, for_burn.folder_of(case)))
 
     def _snapshot(self, bundles, target):
         sources = {name: (f / SOURCES[target]).read_text() for name, f in bundles.folders.items()}

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.codegen.harness import Suite, case, convert, model_of, pytorch
-from tests.codegen.harness.suite import source_of
+from tests.codegen.harness import Suite, case, convert, model_of, pytorch, source_of
 from unonnx.errors import ConversionError
 
 BOTH_WAYS = [{"c": True}, {"c": False}]

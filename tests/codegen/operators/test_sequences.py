@@ -1,8 +1,7 @@
 import onnx
 import pytest
 
-from tests.codegen.harness import Suite, case, model_of
-from tests.codegen.harness.suite import source_of
+from tests.codegen.harness import Suite, case, model_of, source_of
 from unonnx.errors import ConversionError
 
 BOTH_WAYS = [{"c": True}, {"c": False}]

@@ -220,6 +220,25 @@ class TestLongModel(Suite):
     cases = (_long_model(),)
 
 
+def _branch(name):
+    steps = f'["/{name}/Mul"] {name}p = Mul(x, {name}w)  ["/{name}/Add"] {name}y = Add({name}p, x)'
+    return f"{name} () => ({name}y) {{ {steps} }}"
+
+
+class TestBranchesOfModules(Suite):
+    """The two calls look alike, and only their modules' weights differ."""
+
+    cases = (
+        case(
+            "alike",
+            f"""(bool c, float[N,3] x) => (y) {{
+                y = If(c) <then_branch = {_branch("a")}, else_branch = {_branch("b")}> }}""",
+            weights={"aw": (3,), "bw": (3,)},
+            inputs=[{"c": True}, {"c": False}],
+        ),
+    )
+
+
 def test_what_does_not_repeat_is_cut_into_stages():
     functions = source_of(_long_model().model).split("def ")
     assert max(len(function.splitlines()) for function in functions) < 40

@@ -54,8 +54,12 @@ def _outline(block: Block) -> list[object]:
             return value and own.get(value, value)
         return value.dtype, value.rank, repr(value.scalar)
 
-    steps = [(node.op, node.attrs, node.blocks, *map(key, node.inputs)) for node in block.nodes]
-    return [*steps, *map(key, block.outputs), *((v.dtype, v.rank) for v in own)]
+    def step(node: Node) -> object:
+        if isinstance(node, Call | Repeat):  # No two calls run the same module.
+            return node
+        return node.op, node.attrs, node.blocks, *map(key, node.inputs)
+
+    return [*map(step, block.nodes), *map(key, block.outputs), *((v.dtype, v.rank) for v in own)]
 
 
 def _if(w: Writer, node: Node, emitters: Emitters[Any]) -> None:

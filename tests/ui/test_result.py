@@ -55,6 +55,13 @@ def test_a_block_shows_its_code(page, match):
     expect(attention).to_be_hidden()
 
 
+def test_a_line_names_its_onnx_nodes(page, match):
+    page.goto(match)
+    line = section(page, "Source").locator(".line", has_text="self.attention_norm(x)")
+    node = "LayerNormalization /encoder/layers.0/attention_norm/"
+    expect(line).to_have_attribute("title", re.compile(f"^{node}.*, and 2 like it$", re.MULTILINE))
+
+
 def test_files_and_lines_survive_a_reload(page, match):
     page.goto(match)
     files = page.get_by_role("navigation", name="Files")

@@ -9,7 +9,7 @@ const MAIN_FILES = ["model.py", "model.rs", "src/lib.rs"];
 
 export function sourceBrowser({ id, files: unsorted }, report, { query, signal, onQuery }) {
   const files = unsorted.toSorted((a, b) => rank(a) - rank(b));
-  const viewer = fileViewer(id, report.divergence, signal);
+  const viewer = fileViewer(id, files, report.divergence, signal);
   const links = files.map(({ path }) => el("a", { href: placeHref(id, { file: path }) }, path));
   const fileList = el("nav.file-list", { "aria-label": "Files" }, links);
   const modules =

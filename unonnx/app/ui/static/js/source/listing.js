@@ -16,6 +16,7 @@ export function listing(text, language, { linkTo, onPick, faultyLine }) {
   const blocks = [];
   const rows = new Map();
   let tokens = null;
+  let titles = new Map();
   let selection = { line: 0, lastLine: 0 };
 
   for (let start = 0; start < lines.length; start += BLOCK_LINES) {
@@ -52,6 +53,7 @@ export function listing(text, language, { linkTo, onPick, faultyLine }) {
     const element = el("div.line", el("a", link), colored(pieces), "\n");
     element.classList.toggle("faulty", number === faultyLine);
     element.classList.toggle("selected", isSelected(number));
+    if (titles.has(number)) element.title = titles.get(number);
     rows.set(number, element);
     return element;
   }
@@ -63,6 +65,12 @@ export function listing(text, language, { linkTo, onPick, faultyLine }) {
   function select(range) {
     selection = range;
     for (const [number, row] of rows) row.classList.toggle("selected", isSelected(number));
+  }
+
+  /** `byLine` maps numbers of lines to their tooltips. */
+  function setTitles(byLine) {
+    titles = byLine;
+    for (const [number, row] of rows) if (titles.has(number)) row.title = titles.get(number);
   }
 
   function scrollToLine(number) {
@@ -79,7 +87,7 @@ export function listing(text, language, { linkTo, onPick, faultyLine }) {
     onPick(selection);
   }
 
-  return { element, lineCount: lines.length, select, scrollToLine };
+  return { element, lineCount: lines.length, select, setTitles, scrollToLine };
 }
 
 /** At least as many as the line fills: a character beyond ASCII may be twice as wide. */

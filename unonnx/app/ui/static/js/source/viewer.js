@@ -8,12 +8,14 @@ import { copyButton, downloadLink } from "../widgets/buttons.js";
 import { emptyState, load } from "../widgets/states.js";
 import { languageOf } from "./highlight.js";
 import { listing } from "./listing.js";
+import { originsByLine } from "./origins.js";
 import { placeHref } from "./places.js";
 
 const TEXT_FILE = /\.(py|rs|md|toml|lock|json|txt)$/;
+const CODE_FILE = /\.(py|rs)$/;
 const MAX_TEXT_BYTES = 8e6;
 
-export function fileViewer(id, divergence, pageSignal) {
+export function fileViewer(id, files, divergence, pageSignal) {
   const toolbar = el("div.toolbar");
   const body = el("div.viewer-body");
   let opened = null;
@@ -37,6 +39,9 @@ export function fileViewer(id, divergence, pageSignal) {
         onPick: (range) => replaceAddress(placeHref(id, { file: file.path, ...range })),
         faultyLine: divergence?.file === file.path ? divergence.line : null,
       });
+      if (CODE_FILE.test(file.path)) {
+        originsByLine(id, files, text, signal).then(visit.listing.setTitles);
+      }
       summary.prepend(`${count(visit.listing.lineCount, "line")} · `);
       save.before(lineForm(id, file, visit.listing.lineCount), copyButton("Copy the file", text));
       return visit.listing.element;

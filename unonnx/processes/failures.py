@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from unonnx.report import HostCause, HostFault
+from unonnx.sandbox import current_sandbox
 
 # What an operator, a supervisor or the kernel sends. A faulty program dies of others.
 _SENT = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT}
@@ -112,8 +113,10 @@ def describe_exit(status: int) -> str:
 
 
 def memory_limit() -> int | None:
-    """The bytes that this process is limited to."""
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
+    """The bytes that this process, or the job that it is starting, is limited to."""
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    if sandbox := current_sandbox():
+        limits.append(sandbox.memory_bytes)
     return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=None)
 
 

@@ -19,7 +19,10 @@ class Fork:
                 main()
                 os._exit(0)
             except BaseException:
-                traceback.print_exc()
+                try:
+                    traceback.print_exc()
+                except MemoryError:  # The parent reads the cause from these last words.
+                    os.write(2, b"MemoryError\n")
             finally:
                 os._exit(1)
 

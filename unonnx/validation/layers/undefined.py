@@ -41,21 +41,25 @@ def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> st
     if edge in ("large", "nonfinite", "selection", "branch"):
         if operator in _ORDERING and any(np.isnan(operand).any() for operand in operands):
             return "compares NaN, which the standard leaves open"
-        if operator in _QUANTIZING and not np.isfinite(next(operands)).all():
+        if operator in _QUANTIZING and not np.isfinite(value(node.input[0])).all():
             return "quantises NaN or Inf, which the standard leaves open"
         if operator == "Cast" and (dtype := helper.tensor_dtype_to_np_dtype(settings["to"])):
-            is_lossy = dtype.kind in "iu" and not _fits(next(operands), np.iinfo(dtype))
+            is_lossy = dtype.kind in "iu" and not _fits(value(node.input[0]), np.iinfo(dtype))
             return "casts a float that the integer type can't hold" if is_lossy else None
     if edge in ("empty", "selection"):
-        if operator == "ReduceMean" and not next(operands).size and value(node.output[0]).size:
+        if (
+            operator == "ReduceMean"
+            and not value(node.input[0]).size
+            and value(node.output[0]).size
+        ):
             return "takes the mean of nothing, which the standard leaves open"
         if operator == "Concat" and (result := value(node.output[0])).size:
             # onnxruntime skips such an operand, but leaves room for it.
             is_unfilled = sum(operand.size for operand in operands) != result.size
             return "joins an empty operand whose other axes don't fit" if is_unfilled else None
-    if operator in _POOLS and _window_is_too_large(node, next(operands)):
+    if operator in _POOLS and _window_is_too_large(node, value(node.input[0])):
         return "has a window larger than its input, where onnxruntime departs from the standard"
-    if operator in _NORMS and _normalised_count(operator, settings, next(operands)) == 1:
+    if operator in _NORMS and _normalised_count(operator, settings, value(node.input[0])) == 1:
         return "normalises a single element, which leaves only its rounding"
     return None
 

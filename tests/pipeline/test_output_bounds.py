@@ -55,7 +55,8 @@ def test_a_quantised_model_matches_and_says_how_far(check, tmp_path):
     model = saved(
         tmp_path,
         """(int64[40, 50] ids) => (y) {
-            a = Gather(table, ids)  b = Tanh(a)  c = Mul(b, gain)  d = Round(c)  y = Mod<fmod = 1>(d, m)
+            a = Gather(table, ids)  b = Tanh(a)  c = Mul(b, gain)
+            d = Round(c)  y = Mod<fmod = 1>(d, m)
         }""",
         table=RANDOM.standard_normal((2000, 8)).astype(np.float32),
         gain=np.array(2e4, np.float32),
@@ -139,7 +140,8 @@ def test_what_follows_an_unsorted_top_k_matches(check, tmp_path):
 )
 def test_a_resized_pixel_may_be_rounded_or_cut_off(check, tmp_path, rounding, verdict):
     forward = f"""def forward(x):
-        x = torch.nn.functional.interpolate(x.permute(0, 3, 1, 2).float(), (37, 53), mode="bilinear")
+        x = x.permute(0, 3, 1, 2).float()
+        x = torch.nn.functional.interpolate(x, (37, 53), mode="bilinear")
         return x.permute(0, 2, 3, 1).{rounding}.byte()"""
     report = check(save_model(tmp_path, RESIZE), save_torch_bundle(tmp_path, forward))
     assert report.verdict == verdict, report.reason

@@ -4,6 +4,7 @@ A model doesn't declare which sizes it accepts, nor which axes must agree. So th
 candidates, likeliest first, and the reference picks one by running it.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -39,14 +40,18 @@ def candidate_shapes(signature: Signature, pins: Mapping[str, int], draw: int) -
         # A few strides would shrink the smallest size to one pixel, which tests little.
         lengths.append(lengths.pop(0))
     seen: list[Shapes] = []
-    for batch in (_BATCHES[draw], 1):
-        for length in lengths:
-            for agreement in _AGREEMENTS:
-                shapes = _shapes(signature, pins, _Guess(batch, length, agreement))
-                too_big = sum(map(math.prod, shapes.values())) > _MAX_ELEMENTS
-                if not seen or not (too_big or shapes in seen):
-                    seen.append(shapes)
-                    yield shapes
+    agreements = _AGREEMENTS
+    if signature.has_grouped_cache and any(map(is_mask, signature.inputs)):
+        # GroupQueryAttention also runs with a mask that leaves the cache out, which tests little.
+        agreements = ("mask_spans_all",)
+    for sizes, batch, length, agreement in itertools.product(
+        (pins, _like_the_others(signature) | dict(pins)), (_BATCHES[draw], 1), lengths, agreements
+    ):
+        shapes = _shapes(signature, sizes, _Guess(batch, length, agreement))
+        too_big = sum(map(math.prod, shapes.values())) > _MAX_ELEMENTS
+        if not seen or not (too_big or shapes in seen):
+            seen.append(shapes)
+            yield shapes
 
 
 def is_mask(input: Input) -> bool:
@@ -60,13 +65,18 @@ def _is_image(input: Input) -> bool:
 
 def axis_keys(signature: Signature) -> dict[str, list[int | str]]:
     """Each input's axes, as a fixed size or a key. One without a name is known by its position."""
-    return {
+    keys = {
         input.name: [
             f"{input.name}[{position}]" if axis is None else axis
             for position, axis in enumerate(input.axes or ())
         ]
         for input in signature.inputs
     }
+    for input in signature.inputs:
+        # onnxruntime-genai names the last axis of a cache, though only one size fits.
+        if input.usage.head_size and len(keys[input.name]) == 4:
+            keys[input.name][-1] = input.usage.head_size
+    return keys
 
 
 def shapes_of(inputs: Tensors) -> Shapes:
@@ -77,6 +87,14 @@ def sizes_of(signature: Signature, shapes: Shapes) -> dict[str, int]:
     """The size of each dynamic axis in these shapes, by its key."""
     pairs = (zip(keys, shapes[name], strict=False) for name, keys in axis_keys(signature).items())
     return {key: size for axes in pairs for key, size in axes if isinstance(key, str)}
+
+
+def _like_the_others(signature: Signature) -> dict[str, int]:
+    """The sizes that other inputs of the same rank have fixed in the same place."""
+    inputs = axis_keys(signature).values()
+    places = [((len(keys), at), key) for keys in inputs for at, key in enumerate(keys)]
+    fixed = {place: key for place, key in places if isinstance(key, int)}
+    return {key: fixed[place] for place, key in places if isinstance(key, str) and place in fixed}
 
 
 def _shapes(signature: Signature, pins: Mapping[str, int], guess: _Guess) -> Shapes:

@@ -58,6 +58,10 @@ class Signature:
     declared: list[Declared]
 
     @property
+    def has_grouped_cache(self) -> bool:
+        return any(input.usage.head_size for input in self.inputs)
+
+    @property
     def axis_names(self) -> list[str]:
         axes = (axis for input in self.inputs for axis in input.axes or ())
         return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))

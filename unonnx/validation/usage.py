@@ -32,6 +32,8 @@ class Usage:
     """It is concatenated, as a cache is."""
     is_fused_cache: bool = False
     """A fused attention takes it, and doesn't check that it fits the other operands."""
+    head_size: int | None = None
+    """The size of its last axis, as that attention's result gives it away."""
 
 
 def find_usage(input: ir.Value) -> Usage:
@@ -46,6 +48,8 @@ def find_usage(input: ir.Value) -> Usage:
             other = scalar_of(node.inputs[1 - position])
             if isinstance(other, int) and not isinstance(other, bool):
                 compared_with.append(other)
+    attentions = [n for n, at in input.uses() if n.op_type.endswith("Attention") and at > 2]
+    grouped = (node for node in attentions if node.op_type == "GroupQueryAttention")
     roles = {(node.op_type, position) for node, position in uses}
     return Usage(
         table_size=min(table_sizes, default=None),
@@ -53,7 +57,8 @@ def find_usage(input: ir.Value) -> Usage:
         compared_with=tuple(dict.fromkeys(compared_with)),
         is_index=bool(roles & _INDICES),
         is_joined=any(node.op_type == "Concat" for node, _ in input.uses()),
-        is_fused_cache=any(n.op_type.endswith("Attention") and at > 2 for n, at in input.uses()),
+        is_fused_cache=bool(attentions),
+        head_size=next(filter(None, map(_head_size, grouped)), None),
     )
 
 
@@ -65,6 +70,11 @@ def scalar_of(value: ir.Value | None) -> float | None:
         return None
     number = constant.numpy().item()
     return number if isinstance(number, int | float) else None
+
+
+def _head_size(attention: ir.Node) -> int | None:
+    width, heads = _axis_size(attention.outputs[0], -1), attention.attributes.get_int("num_heads")
+    return width // heads if width and heads else None
 
 
 def _uses(input: ir.Value) -> Iterator[tuple[ir.Node, int]]:

@@ -16,10 +16,14 @@ _MAX_SETTINGS = 4
 def draw_values(signature: Signature, shapes: Shapes, seed: int, *, positive: bool) -> Tensors:
     """`positive` keeps floats between 0 and 1, for models that give NaN or fail otherwise."""
     random = np.random.default_rng(seed)
-    return {
+    values = {
         input.name: np.asarray(_draw(input, shapes, random, seed, positive)).astype(input.dtype)
         for input in signature.inputs
     }
+    if signature.has_grouped_cache:
+        # GroupQueryAttention counts a mask's ones, and takes the padding off the cache.
+        values |= {i.name: np.ones_like(values[i.name]) for i in signature.inputs if is_mask(i)}
+    return values
 
 
 def is_data(input: Input, shape: tuple[int, ...]) -> bool:

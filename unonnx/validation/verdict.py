@@ -144,7 +144,7 @@ def _proof(report: Report, runs: Sequence[InputSetResult]) -> Iterator[str]:
     if not by_layer:
         yield f"Every output is within tolerance on {sets}."
     else:
-        outputs = [out for run in by_layer for out in run.outputs if out.distance is not None]
+        outputs = [out for run in by_layer for out in run.outputs if out.reason and out.errors]
         causes = [_LEEWAYS[kind] for kind in dict.fromkeys(k for r in by_layer for k in r.leeway)]
         if not all(run.leeway for run in by_layer):
             rounded = "its float16 weights" if report.half_precision else "rounding"
@@ -162,19 +162,18 @@ def _proof(report: Report, runs: Sequence[InputSetResult]) -> Iterator[str]:
 
 
 def _how_far(outputs: list[OutputResult]) -> str:
-    worst = max(outputs, key=lambda output: output.distance or 0)
-    largest = max(out.errors.max_absolute or 0 for out in outputs if out.errors)
-    text = f"The outputs are up to {largest:.2g} from the reference's"
-    if worst.distance:
-        text += f", and on average up to {_percent(worst.distance)} of their spread"
-    noises = [out.reference_noise.distance for out in outputs if out.reference_noise]
-    if worst.distance and (noise := max(filter(None, noises), default=None)):
-        text += f", while the reference moves {_percent(noise)} from itself"
-    return f"{text}."
+    largest = max((out.errors.max_absolute or 0 for out in outputs if out.errors), default=0)
+    text = f"The outputs are up to {largest:.2g} from the reference's."
+    if distance := max(output.distance or 0 for output in outputs):
+        text += f" Their typical error reaches {_percent(distance)} of their spread"
+        noises = (out.reference_noise.distance for out in outputs if out.reference_noise)
+        noise = max(filter(None, noises), default=None)
+        text += f", and the reference's against itself {_percent(noise)}." if noise else "."
+    return text
 
 
 def _percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"
+    return f"{float(f'{100 * share:.2g}'):g}%" if share >= 1e-5 else "less than 0.001%"
 
 
 def _limits(report: Report) -> Iterator[str]:

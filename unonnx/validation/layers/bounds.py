@@ -49,7 +49,10 @@ class Gap:
 class Bound:
     """What is known about one output."""
 
+    distance: float
+    """From the reference's own result."""
     gap: Gap
+    """From the nearest result that is right."""
     is_explained: bool = False
     """It is within tolerance of another right result."""
     noise: Gap = Gap()
@@ -121,7 +124,8 @@ def gap_between(expected: Array, actual: Array) -> Gap:
 
 
 def _start(name: str, expected: Array, actual: Array, leeway: Range | None) -> Bound:
-    bound = Bound(gap_between(expected, actual))
+    gap = gap_between(expected, actual)
+    bound = Bound(gap.distance, gap)
     if leeway and (nearest := leeway.nearest(name, actual)) is not None:
         bound.is_explained = compare("", nearest, actual).verdict == "match"
         bound.gap = min(bound.gap, gap_between(nearest, actual), key=lambda gap: gap.distance)

@@ -1,44 +1,32 @@
 """Settles the runs whose outputs alone don't prove the bundle right."""
 
-import math
 import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from unonnx.report import Divergence, InputSetResult, Noise, Outcome, OutputResult, Place, Report
+from unonnx.report import Divergence, InputSetResult, Place, Report
 from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.input_sets import InputSet
-from unonnx.validation.layers.bounds import Bound, bound_outputs
 from unonnx.validation.layers.draws import check_uniformity
 from unonnx.validation.layers.journal import Journal, read_journal
 from unonnx.validation.layers.probed import ProbedSource
 from unonnx.validation.layers.replay import Original, Replay, Taking
-from unonnx.validation.reference import Reference, ReferenceFailed
+from unonnx.validation.layers.settling import Settlement, set_aside
+from unonnx.validation.reference import Reference
 from unonnx.validation.running import BundleFailed, Run, Runner
 from unonnx.validation.tensors import Array, Tensors
-from unonnx.validation.verdict import is_unexplained
 
 _WANTED_DRAWS = 500
 _MAX_EXTRA_RUNS = 64
 _PROBED_SLOWDOWN = 10
-# An RMS relative error as large as what float16's tolerance allows one element.
-_MOST_HALF_PRECISION_COST = 2**-7
 _RAISES = re.compile(r"\b(raise|assert)\s|\b(assert\w*|panic)!")
-
-
-@dataclass(frozen=True)
-class _Finding:
-    verdict: Outcome
-    reason: str
-    place: Place | None = None
-    reason_at_place: str = "is where rounding errors exceed the tolerance"
 
 
 class Examiner:
@@ -56,8 +44,6 @@ class Examiner:
         self._report, self._runner, self._deadline = report, runner, deadline
         self._file = bundle / report.options.source_file(report.target)
         self._is_half = report.half_precision is not None
-        # A tolerance that the user chose is a demand on the outputs.
-        self._is_binding = (report.options.rtol, report.options.atol) != (None, None)
         proto = onnx.load(model, format="protobuf", load_external_data=False)
         self._original = Original(proto, model.parent, reference)
         self._source = ProbedSource(model, bundle, report)
@@ -167,9 +153,14 @@ class Examiner:
         if not differs(result) and result.error is None:
             return
         if replay.undefined:
-            _set_aside(result, replay.undefined)
+            set_aside(result, replay.undefined)
         elif not self._blame_a_step(replay, journal, result.name, error_line) and outputs:
-            self._revise_outputs(input_set, journal, replay, outputs, result)
+            own_run = partial(self._replay, input_set, journal, "draws")
+            settlement = Settlement(
+                self._report, result, input_set.expected, outputs, replay, own_run
+            )
+            if blame := settlement.settle():
+                self._blame(blame[0], result.name, blame[1])
 
     def _may_be_right(self, result: InputSetResult) -> bool:
         # An edge set can be too small to show noise that the model has.
@@ -199,105 +190,6 @@ class Examiner:
         lines = self._file.read_text(encoding="utf-8", errors="replace").split("\n")
         return any(map(_RAISES.search, lines[line - 1 : line]))
 
-    def _revise_outputs(
-        self,
-        input_set: InputSet,
-        journal: Journal,
-        replay: Replay,
-        outputs: Tensors,
-        result: InputSetResult,
-    ) -> None:
-        differing = [output for output in result.outputs if output.verdict == "mismatch"]
-        findings = [self._without_a_wrong_layer(replay, result)] * len(differing)
-        result.leeway = list(dict.fromkeys(replay.leeway))
-        # Rounded weights have a bound of their own.
-        if findings[0].verdict == "match" and not self._is_half:
-            findings = self._bound(input_set, journal, outputs, result, differing)
-        if replay.has_chance_nan:
-            arbitrary = _Finding("inconclusive", "after a quotient of two rounding errors")
-            findings = [
-                arbitrary if f.verdict == "mismatch" and not f.place else f for f in findings
-            ]
-        if all(finding.verdict == "match" for finding in findings):
-            result.method = "layer_by_layer"
-        may_set_aside = result.edge is not None and not self._is_binding
-        for output, finding in zip(differing, findings, strict=True):
-            if finding.verdict == "mismatch" and may_set_aside and self._is_slight(output):
-                finding = _Finding("inconclusive", "but by less than the ordinary sets may be")
-            if finding.verdict == "mismatch":
-                place = finding.place or replay.place_of_output(output.name)
-                self._blame(place, result.name, finding.reason_at_place)
-            output.verdict, output.reason = finding.verdict, f"{output.reason}, {finding.reason}"
-            if finding.verdict == "match" and not np.isfinite(outputs[output.name]).any():
-                output.verdict, output.reason = "inconclusive", "has no finite value"
-        unexplained = [output for output in differing if is_unexplained(result, output)]
-        if may_set_aside and unexplained and not differs(result):
-            _set_aside(result, f"output {unexplained[0].name!r} {unexplained[0].reason}")
-
-    def _bound(
-        self,
-        input_set: InputSet,
-        journal: Journal,
-        outputs: Tensors,
-        result: InputSetResult,
-        differing: list[OutputResult],
-    ) -> list[_Finding]:
-        actual = {output.name: outputs[output.name] for output in differing}
-        try:
-            whole, leeway = self._replay(input_set, journal, "draws").whole(list(actual))
-            expected = whole.run(whole.inputs) if self._report.is_random else input_set.expected
-            bounds = bound_outputs(whole, expected, actual, leeway)
-        except (ReferenceFailed, KeyError) as error:
-            return [_Finding("inconclusive", f"and its noise can't be measured: {error}")] * len(
-                actual
-            )
-        if leeway and not result.leeway and all(bound.is_explained for bound in bounds.values()):
-            result.leeway = leeway.kinds
-        for output in differing:
-            _add_distances(output, bounds[output.name])
-        return [_Finding(*bounds[output.name].judgement()) for output in differing]
-
-    def _is_slight(self, output: OutputResult) -> bool:
-        """An edge can make an output vanish, and its tolerance with it."""
-        ordinary = (run for run in self._report.input_sets if run.edge is None)
-        others = (other for run in ordinary for other in run.outputs if other.name == output.name)
-        allowed = min((other.tolerance.absolute for other in others if other.tolerance), default=0)
-        errors = output.errors
-        return bool(
-            errors and not errors.nonfinite_mismatches and (errors.max_absolute or 0) <= allowed
-        )
-
-    def _without_a_wrong_layer(self, replay: Replay, result: InputSetResult) -> _Finding:
-        for output in result.outputs:
-            # However rounding led there, a bundle that gives NaN for numbers is of no use.
-            if output.actual_nonfinite and not output.expected_nonfinite:
-                place = replay.first_nan.result if replay.first_nan else None
-                reason = "is where rounding errors turn into NaN or Inf"
-                return _Finding("mismatch", "as a result of rounding", place, reason)
-            if output.errors and output.errors.nonfinite_mismatches:
-                return _Finding("inconclusive", "and the reference gives NaN or Inf itself")
-        if replay.failure is not None:
-            return _Finding("inconclusive", f"and the layers can't be checked: {replay.failure}")
-        for step in replay.steps:
-            if step.result.verdict == "inconclusive":
-                reason = f"but the value of node {step.result.node!r} {step.result.reason}"
-                return _Finding("inconclusive", reason)
-        if not self._is_binding and not self._costs_too_much(result):
-            return _Finding("match", "but no layer adds more error than rounding does")
-        noises = (out.reference_noise for out in result.outputs if out.verdict == "mismatch")
-        if all(noise and noise.exceeds_tolerance for noise in noises):
-            return _Finding("inconclusive", "but the reference misses that tolerance itself")
-        cause = "the rounding of its weights to float16" if self._is_half else "rounding alone"
-        return _Finding("mismatch", f"through {cause}")
-
-    def _costs_too_much(self, result: InputSetResult) -> bool:
-        """The original doesn't round its weights, so what a model makes of that has a limit."""
-        errors = [output.errors for output in result.outputs if output.verdict == "mismatch"]
-        return self._is_half and any(
-            error is None or (error.rms_relative or 0) > _MOST_HALF_PRECISION_COST
-            for error in errors
-        )
-
     def _blame(
         self,
         place: Place,
@@ -313,21 +205,3 @@ class Examiner:
             covered_nodes=list(covered_nodes) or [place.node],
             fusions=list(dict.fromkeys(fusions)),
         )
-
-
-def _add_distances(output: OutputResult, bound: Bound) -> None:
-    if math.isfinite(bound.gap.distance):
-        output.distance = bound.gap.distance
-    if bound.is_measured and math.isfinite(bound.allowed.distance):
-        noise = output.reference_noise or Noise(max_absolute=0, exceeds_tolerance=False)
-        noise.distance = bound.allowed.distance
-        noise.max_absolute = max(noise.max_absolute or 0, bound.allowed.largest)
-        noise.exceeds_tolerance |= bound.is_near
-        output.reference_noise = noise
-
-
-def _set_aside(result: InputSetResult, reason: str) -> None:
-    result.set_aside, result.error = reason, None
-    for output in result.outputs:
-        if output.verdict == "mismatch":
-            output.verdict = "inconclusive"

@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 from unonnx.report import Leeway
 from unonnx.validation.layers.flat_graph import FlatGraph, Part
+from unonnx.validation.layers.judging import judge
 from unonnx.validation.reference import ReferenceFailed
 from unonnx.validation.tensors import Array, Tensors, is_float
 
@@ -56,6 +57,14 @@ def range_of(flat: FlatGraph, part: Part, wanted: list[str]) -> Range | None:
         return Range((low.run(low.inputs), high.run(high.inputs)), list(dict.fromkeys(kinds)))
     except ReferenceFailed:
         return None
+
+
+def leeway_taken(flat: FlatGraph, part: Part, name: str, actual: Array, half: bool) -> list[Leeway]:
+    """The kinds that make the bundle's result of a step right, if any do."""
+    leeway = range_of(flat, part, [name])
+    if leeway is None or (nearest := leeway.nearest(name, actual)) is None:
+        return []
+    return leeway.kinds if judge(nearest, actual, list, half).verdict == "match" else []
 
 
 def _kind(node: onnx.NodeProto, dtype: np.dtype[Any] | None = None) -> Leeway | None:

@@ -22,9 +22,9 @@ from unonnx.validation.layers.draws import ImpossibleDraw, quantiles
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
 from unonnx.validation.layers.journal import Journal, Recorded
 from unonnx.validation.layers.judging import Judgement, judge
-from unonnx.validation.layers.leeway import Range, range_of
+from unonnx.validation.layers.leeway import Range, leeway_taken, range_of
 from unonnx.validation.layers.probed import ProbedSource, Sighting
-from unonnx.validation.layers.undefined import undefined_case
+from unonnx.validation.layers.undefined import references_disagree, undefined_case
 from unonnx.validation.layers.unrolling import Unroller
 from unonnx.validation.noise import nudged_runs
 from unonnx.validation.reference import Reference, ReferenceFailed
@@ -124,6 +124,8 @@ class Replay:
 
     def whole(self, names: list[str]) -> tuple[Part, Range | None]:
         """What leads to these outputs, and its leeway. Both know them by the model's names."""
+        if self.failure is not None:
+            raise ReferenceFailed(self.failure)
         wanted = [self._outputs[name] for name in names]
 
         def renamed(values: Tensors) -> Tensors:
@@ -246,35 +248,22 @@ class Replay:
         plain = judge(expected, actual, list, self._is_half)
         if plain.verdict == "match":
             return plain
-        if self._has_leeway(part, name, actual):
+        if kinds := leeway_taken(self._flat, part, name, actual, self._is_half):
+            self.leeway += kinds
             return Judgement("match", "is another result that is right", plain.errors)
         judgement = judge(
             expected, actual, lambda: [variant[name] for variant in variants()], self._is_half
         )
-        if judgement.verdict == "mismatch" and self._references_disagree(part, name, actual):
+        if (
+            judgement.verdict == "mismatch"
+            and self._edge
+            and references_disagree(self._flat, part, name, actual)
+        ):
             reason = (
                 "is what onnx.reference gives for an empty operand, but not what onnxruntime does"
             )
             return Judgement("inconclusive", reason, judgement.errors)
         return judgement
-
-    def _has_leeway(self, part: Part, name: str, actual: Array) -> bool:
-        leeway = range_of(self._flat, part, [name])
-        nearest = leeway.nearest(name, actual) if leeway else None
-        if nearest is None or judge(nearest, actual, list, self._is_half).verdict != "match":
-            return False
-        self.leeway += leeway.kinds if leeway else []
-        return True
-
-    def _references_disagree(self, part: Part, name: str, actual: Array) -> bool:
-        """onnxruntime skips some work on empty operands, and then leaves a wrong result."""
-        if not self._edge or all(array.size for array in part.inputs.values()):
-            return False
-        try:
-            second = self._flat.part([name], library="onnx.reference")
-            return compare("", second.run(second.inputs)[name], actual).verdict != "mismatch"
-        except ReferenceFailed:
-            return False
 
     def _without_chance_nan(self, name: str, expected: Array, actual: Array) -> Array:
         """Rounding can leave the bundle with an exact 0 / 0 where the reference has two specks.

@@ -9,7 +9,8 @@ import onnx
 from onnx import helper
 
 from unonnx.report import Edge
-from unonnx.validation.layers.flat_graph import FlatNode
+from unonnx.validation.compare import compare
+from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
 from unonnx.validation.reference import ReferenceFailed
 from unonnx.validation.tensors import Array, is_float
 
@@ -32,6 +33,20 @@ def undefined_case(node: FlatNode, edge: Edge, value: Callable[[str], Array]) ->
         if case := _case(node.proto, edge, value):
             return f"node {node.name!r} ({node.proto.op_type}) {case}"
     return None
+
+
+def references_disagree(flat: FlatGraph, part: Part, name: str, actual: Array) -> bool:
+    """Whether a step has an empty operand, and onnx.reference gives the bundle's result for it.
+
+    onnxruntime skips some work on empty operands, and then leaves a wrong result.
+    """
+    if all(array.size for array in part.inputs.values()):
+        return False
+    try:
+        second = flat.part([name], library="onnx.reference")
+        return compare("", second.run(second.inputs)[name], actual).verdict != "mismatch"
+    except ReferenceFailed:
+        return False
 
 
 def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> str | None:

@@ -1,16 +1,18 @@
 """Where each ONNX node's code lies in a bundle's source. Bundles store this, so it is a format."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, model_validator
 
 from unonnx.codegen.source.tokens import Language
 
 SOURCE_MAP_FILE = "source_map.json"
 
 
-class Probe(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Probe:
     """What a piece of code does in one instance of its class."""
 
     node: str
@@ -25,14 +27,15 @@ class Probe(BaseModel, frozen=True):
     is_conditional: bool = False
 
 
-class Region(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Region:
     """The characters from `start` up to `stop`, which begin on `line`."""
 
     start: int
     stop: int
     line: int
     # One for each instance of the class, in the order in which they run.
-    probes: list[Probe] = Field(min_length=1)
+    probes: list[Probe]
 
 
 class SourceMap(BaseModel, frozen=True):
@@ -49,10 +52,10 @@ class SourceMap(BaseModel, frozen=True):
     text: str
 
     @model_validator(mode="after")
-    def _has_regions_in_its_text(self) -> Self:
+    def _has_sound_regions(self) -> Self:
         for region in (*self.expressions, *self.checks):
-            if not 0 <= region.start < region.stop <= len(self.text):
-                raise ValueError("a region lies outside the text")
+            if not (region.probes and 0 <= region.start < region.stop <= len(self.text)):
+                raise ValueError("a region has no node, or lies outside the text")
         return self
 
     @classmethod

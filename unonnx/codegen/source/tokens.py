@@ -1,8 +1,11 @@
 """Python or Rust source as the tokens that a formatter leaves alone, and two texts lined up."""
 
 import re
-from bisect import bisect_left
-from difflib import SequenceMatcher
+import sys
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from difflib import Match, SequenceMatcher
 from itertools import accumulate
 from typing import Literal
 
@@ -32,16 +35,21 @@ class Tokens:
     """Methods count the stable tokens, which `stable` lists. `all` has the others too."""
 
     def __init__(self, text: str, language: Language) -> None:
-        found = [m for m in _PATTERNS[language].finditer(text) if not m.lastgroup]
-        self.text, self.all = text, [match[0] for match in found]
-        self._offsets = [match.start() for match in found]
-        self._positions = self._stable_positions()
+        self.text = text
+        # A large model has a million tokens, so they are kept compactly.
+        self.all: list[str] = []
+        self._offsets = array("q")
+        for match in _PATTERNS[language].finditer(text):
+            if not match.lastgroup:
+                self.all.append(sys.intern(match[0]))
+                self._offsets.append(match.start())
+        self._positions = array("q", self._stable_positions())
         self.stable = [self.all[at] for at in self._positions]
         self._newlines = [match.start() for match in re.finditer("\n", text)]
 
-    def _stable_positions(self) -> list[int]:
+    def _stable_positions(self) -> Iterator[int]:
         """Formatters add and drop commas, a closure's braces, and parentheses but for a call's."""
-        positions, opened = [], []
+        opened = []
         for at, token in enumerate(self.all):
             if token == "(":
                 offset = self._offsets[at]
@@ -53,8 +61,7 @@ class Tokens:
             else:
                 is_stable = token != ","
             if is_stable:
-                positions.append(at)
-        return positions
+                yield at
 
     def within(self, span: Span) -> tuple[int, int]:
         """The first and the last token that start among these characters."""
@@ -88,34 +95,44 @@ class Alignment:
     """Where the tokens of a text are after it has been formatted or edited."""
 
     def __init__(self, old: Tokens, new: Tokens) -> None:
-        self._kept = _kept_tokens(old.stable, new.stable)
-        self._anchors, self._count = sorted(self._kept), len(new.stable)
-        self.share_kept = len(self._kept) / max(len(old.stable), 1)
+        self._runs, self._count = _kept_runs(old.stable, new.stable), len(new.stable)
+        self._starts = [run.a for run in self._runs]
+        self.share_kept = sum(run.size for run in self._runs) / max(len(old.stable), 1)
 
     def gap(self, first: int, last: int) -> tuple[int, int]:
         """The new tokens between the nearest ones that survive around these old ones."""
-        anchors = self._anchors
-        before, after = bisect_left(anchors, first) - 1, bisect_left(anchors, last + 1)
-        return (
-            self._kept[anchors[before]] + 1 if before >= 0 else 0,
-            self._kept[anchors[after]] - 1 if after < len(anchors) else self._count - 1,
-        )
+        return self._up_to(first - 1)[1] + 1, self._from(last + 1)[1] - 1
 
     def follow(self, first: int, last: int) -> tuple[int, int]:
         """Where these old tokens went. An end that is gone is taken from the `gap`."""
-        wide_first, wide_last = self.gap(first, last)
-        return self._kept.get(first, wide_first), self._kept.get(last, wide_last)
+        (old_first, new_first), (old_last, new_last) = self._up_to(first), self._from(last)
+        return new_first + (old_first != first), new_last - (old_last != last)
+
+    def _up_to(self, token: int) -> tuple[int | None, int]:
+        """The last survivor up to an old token: its old and its new position."""
+        if (at := bisect_right(self._starts, token) - 1) < 0:
+            return None, -1
+        old, new, size = self._runs[at]
+        step = min(token - old, size - 1)
+        return old + step, new + step
+
+    def _from(self, token: int) -> tuple[int | None, int]:
+        """The first survivor from an old token on."""
+        if (found := self._up_to(token))[0] == token:
+            return found
+        at = bisect_right(self._starts, token)
+        return self._runs[at][:2] if at < len(self._runs) else (None, self._count)
 
 
-def _kept_tokens(old: list[str], new: list[str]) -> dict[int, int]:
-    """For each old token that survives, its new position."""
+def _kept_runs(old: list[str], new: list[str]) -> list[Match]:
+    """The stretches that both have, in order: where each starts in either, and its length."""
     head = _common_start(old, new)
     tail = _common_start(old[head:][::-1], new[head:][::-1])
     middles = old[head : len(old) - tail], new[head : len(new) - tail]
     matcher = SequenceMatcher(None, *middles, autojunk=len(middles[0]) > _MAX_EXACT_TOKENS)
-    blocks = [(head + a, head + b, size) for a, b, size in matcher.get_matching_blocks()]
-    blocks += [(0, 0, head), (len(old) - tail, len(new) - tail, tail)]
-    return {a + step: b + step for a, b, size in blocks for step in range(size)}
+    runs = [Match(head + a, head + b, size) for a, b, size in matcher.get_matching_blocks()]
+    runs = [Match(0, 0, head), *runs, Match(len(old) - tail, len(new) - tail, tail)]
+    return [run for run in runs if run.size]
 
 
 def _common_start(one: list[str], other: list[str]) -> int:

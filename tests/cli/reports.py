@@ -18,6 +18,8 @@ def report_with(text, verdict="mismatch"):
         "seed": 0,
         "inputs": {text: tensor},
         "error": text,
+        "declined": text,
+        "set_aside": text,
         "outputs": [output | {"verdict": "match"}, output | {"verdict": verdict}],
         "layers": [place | {"value": text, "verdict": verdict, "rms_relative": 0.1}],
     }
@@ -26,6 +28,8 @@ def report_with(text, verdict="mismatch"):
         verdict=verdict,
         reason=text,
         divergence=place | {"reason": text} if verdict == "mismatch" else None,
+        next_step={"action": "fix_source", "file": text, "line": 7},
+        conditions=[{"node": text, "operator": text, "needs": f"{text}!"}],
         notes=[text],
         model_sha256=text,
         device=text,

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file, save_file
 from tests.pipeline.models import (
     DENSE,
     DOUBLE,
+    ENDLESS,
     UNSUPPORTED,
     edit,
     generate_beside,
@@ -51,6 +52,7 @@ def test_convert_then_edit_then_validate(unonnx, tmp_path):
     assert "float32[4, 2]" in result.stdout
     assert "match: " in result.stdout
     assert "Running the bundle" in result.stderr
+    assert "Next:" not in result.stdout
 
     weights = tmp_path / "out" / "weights.safetensors"
     save_file({name: array * 1.02 for name, array in load_file(weights).items()}, weights)
@@ -60,7 +62,7 @@ def test_convert_then_edit_then_validate(unonnx, tmp_path):
     assert (result.returncode, report["verdict"]) == (1, "mismatch")
     assert [run["name"] for run in report["input_sets"]] == ["mine.npz", "mine.npz at batch = 4"]
     assert report == json.loads((tmp_path / "out" / "report.json").read_text())
-    assert 'failures="2"' in (tmp_path / "junit.xml").read_text()
+    assert 'failures="3"' in (tmp_path / "junit.xml").read_text()
     assert "edits in weights.safetensors" in unonnx("convert model.onnx --out out").stderr
 
 
@@ -71,6 +73,7 @@ def test_a_mismatch_shows_its_node_and_line_unless_the_tolerance_allows_it(unonn
     assert result.returncode == 1
     assert "First difference: node 'y' (Tanh)" in result.stdout
     assert f"pytorch/model.py:{line}" in result.stdout
+    assert result.stdout.endswith("then run: unonnx validate model.onnx --bundle pytorch\n")
     assert unonnx("validate model.onnx --bundle pytorch --atol 1 --device cpu").returncode == 0
 
 
@@ -96,6 +99,14 @@ def test_without_rust_the_crate_is_delivered_unproved(unonnx, tmp_path):
     assert "not_run: " in result.stdout
     assert "rustup.rs" in result.stdout
     assert (tmp_path / "out" / "model.bpk").exists()
+
+
+def test_an_endless_model_is_delivered_with_a_way_to_wait_longer(unonnx, tmp_path):
+    save_model(tmp_path, ENDLESS)
+    result = unonnx("convert model.onnx --out out --run-timeout 0.2")
+    assert result.returncode == 4
+    assert "--bundle out --run-timeout 2\n" in result.stdout
+    assert (tmp_path / "out" / "model.py").exists()
 
 
 def test_a_refusal_lists_blockers_as_plain_text(unonnx, tmp_path):
@@ -131,6 +142,7 @@ def test_a_file_that_is_not_onnx_is_refused(unonnx, tmp_path, command):
     [
         ("convert absent.onnx --out out", "absent.onnx"),
         ("convert model.onnx --out out --target jax", "jax"),
+        ("convert model.onnx --out out --run-timeout 0", "run_timeout"),
         ("convert model.onnx --out out --dim batch", "NAME=N"),
         ("convert model.onnx --out out --dim size=2", "'batch'"),
         ("convert model.onnx --out out --inputs model.onnx", "'x' float32[batch, 3]"),

@@ -12,6 +12,10 @@ DENSE = """
     { product = MatMul(x, weight)  sum = Add(product, bias)  y = Tanh(sum) }
 """
 DOUBLE = "double_it (float[n] x) => (float[n] y) { y = Add(x, x) }"
+ENDLESS = """g (float[2] x) => (float[2] y) <bool yes = {1}, float two = {2}> {
+    y = Loop("", yes, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w)
+        { w = Sin(v)  top = ReduceMax<keepdims = 0>(w)  d = Less(top, two) }>
+}"""
 UNSUPPORTED = """
     unsupported (float[2] x) => (float[2] y)
     { [first] a = acme.Frobnicate(x)  [second] y = acme.Defrobnicate(a) }

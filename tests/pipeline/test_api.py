@@ -140,4 +140,5 @@ def test_a_crash_while_validating_still_delivers_the_bundle(model, out, monkeypa
     report = unonnx.convert(model, out)
     assert report.verdict == "not_run"
     assert "reference stage" in report.reason
+    assert (report.host_fault.cause, report.next_step.action) == ("killed", "retry")
     assert (out / "model.py").exists()

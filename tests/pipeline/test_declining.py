@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import unonnx
 from tests.pipeline.models import DOUBLE, edit, save_model, save_torch_bundle
 from unonnx.codegen import UNSUPPORTED_INPUT
 from unonnx.options import Options
@@ -80,6 +81,12 @@ def test_a_condition_that_the_conversion_never_made_is_a_failure_at_its_line(run
     report = run()
     assert (report.verdict, report.divergence.line) == ("mismatch", line)
     assert (report.next_step.file, report.next_step.line) == ("model.py", line)
+
+
+def test_validating_again_keeps_the_conditions(tmp_path, bundle, converted):
+    converted.write(bundle)
+    report = unonnx.validate(tmp_path / "model.onnx", bundle)
+    assert (report.verdict, report.conditions) == ("match", converted.conditions)
 
 
 def test_without_the_conversions_report_a_decline_proves_nothing(run, converted):

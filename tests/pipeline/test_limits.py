@@ -10,15 +10,10 @@ import tracemalloc
 import pytest
 
 import unonnx
-from tests.pipeline.models import DOUBLE, generate_beside, save_model, save_torch_bundle
+from tests.pipeline.models import DOUBLE, ENDLESS, generate_beside, save_model, save_torch_bundle
 from unonnx.options import Options
 from unonnx.pipeline import HostFailed, run
 from unonnx.processes.failures import fault_in_text, fault_of_exit
-
-ENDLESS = """g (float[2] x) => (float[2] y) <bool yes = {1}, float two = {2}> {
-    y = Loop("", yes, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w)
-        { w = Sin(v)  top = ReduceMax<keepdims = 0>(w)  d = Less(top, two) }>
-}"""
 
 
 def limited_child(kind, limit):

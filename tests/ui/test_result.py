@@ -16,6 +16,7 @@ def test_a_match_shows_its_evidence(page, match):
     expect(section(page, "How to run it")).to_contain_text("from model import load")
     rows = section(page, "Outputs").locator("tbody tr")
     expect(rows).to_contain_text(["logits", "hidden_states"] * 2)
+    expect(section(page, "Outputs")).to_contain_text("batch = 1")
     expect(rows.first).to_contain_text("Match")
     expect(section(page, "Latency").locator(".bar")).to_have_count(4)
 
@@ -84,6 +85,7 @@ def test_one_click_goes_to_the_line_that_diverges(page, site):
     expect(outcome).to_contain_text("The PyTorch code does not match the original")
     expect(outcome).to_contain_text(FAULTY_MODULE)
     expect(outcome).to_contain_text("pass 2 of 3")
+    expect(outcome).to_contain_text("Next: Don't use the code as it is. Start at model.py:")
     expect(section(page, "Error by layer").locator(".readout")).to_contain_text(FAULTY_MODULE)
     # The second click leaves the address as it is.
     for _ in range(2):

@@ -5,7 +5,8 @@ mentions, issue numbers and addresses after they have removed those.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from unonnx.rendering import wording
 from unonnx.rendering.summary import State, Summary
@@ -34,32 +35,34 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield f"**Next:** {_prose(summary.next_step)}"
     yield from _table(
         ["Operator", "Node", "Reason"],
-        [(_code(b.operator or ""), _code(b.node or ""), _code(b.reason)) for b in summary.blockers],
+        ((_code(b.operator or ""), _code(b.node or ""), _code(b.reason)) for b in summary.blockers),
+        len(summary.blockers),
     )
     yield from _table(
         ["Inputs", "Output", "Type", "Max error", "Result"],
-        [
+        (
             (
                 *map(_code, (run.name, output.name, str(output.expected))),
                 wording.max_error(output),
                 wording.result(output),
             )
             for run, output in summary.outputs()
-        ],
+        ),
+        len(summary.outputs()),
     )
     yield from (f"Note: {_prose(note)}" for note in summary.notes[:10])
     if summary.report and (lines := summary.coverage + wording.circumstances(summary.report)):
         yield " ".join(map(_prose, lines))
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    if rows:
-        lines = [headings, ["---"] * len(headings), *rows[:_MAX_ROWS]]
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], count: int) -> Iterator[str]:
+    if count:
+        lines = [headings, ["---"] * len(headings), *islice(rows, _MAX_ROWS)]
         # A bar ends a cell even inside code.
         escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
         yield "\n".join(f"| {' | '.join(line)} |" for line in escaped)
-    if len(rows) > _MAX_ROWS:
-        yield f"And {len(rows) - _MAX_ROWS} more."
+    if count > _MAX_ROWS:
+        yield f"And {count - _MAX_ROWS} more."
 
 
 def _prose(text: str) -> str:

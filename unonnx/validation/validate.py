@@ -1,7 +1,7 @@
 """Validation from start to end."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,7 +102,7 @@ class _Check:
         self.runner.load()
         self.on_stage("run")
         deadline = self.deadlines.bundle(max(each.seconds for each in plan.sets))
-        runs = [self.runner.run(s.inputs, deadline, timed=s.edge is None) for s in plan.sets]
+        runs = list(self._runs(plan.sets, deadline))
         report.device = ", ".join(dict.fromkeys(run.device for run in runs))
 
         self.on_stage("compare")
@@ -125,6 +125,16 @@ class _Check:
         report.coverage = plan.coverage(s for s, _, result in cases if proving_runs([result]))
         conclude(report, is_as_generated(self.bundle, report))
         _add_cost_of_half_precision(report)
+
+    def _runs(self, sets: Sequence[InputSet], deadline: float) -> Iterator[Run]:
+        """A bundle that fails on an ordinary set isn't run on the edges."""
+        has_failed = False
+        for input_set in sets:
+            if has_failed and input_set.edge:
+                return
+            yield (run := self.runner.run(input_set.inputs, deadline, timed=not input_set.edge))
+            if run.error and not input_set.edge:
+                has_failed |= declined_condition(run.error, self.report) is None
 
     def _compare(self, input_set: InputSet, run: Run) -> Case:
         result = InputSetResult(

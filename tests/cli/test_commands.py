@@ -13,7 +13,6 @@ from safetensors.numpy import load_file, save_file
 
 from tests.pipeline.models import (
     DENSE,
-    DOUBLE,
     ENDLESS,
     UNSUPPORTED,
     edit,
@@ -67,14 +66,17 @@ def test_convert_then_edit_then_validate(unonnx, tmp_path):
 
 
 def test_a_mismatch_shows_its_node_and_line_unless_the_tolerance_allows_it(unonnx, tmp_path):
-    bundle = generate_beside(tmp_path / "model.onnx")
+    bundle = generate_beside(save_model(tmp_path, DENSE.replace("y", '"[/b]\x1bc"')))
     line = edit(bundle, "torch.tanh(", "torch.atan(")
     result = unonnx("validate model.onnx --bundle pytorch")
     assert result.returncode == 1
-    assert "First difference: node 'y' (Tanh)" in result.stdout
+    assert r"First difference: node '[/b]\x1bc' (Tanh)" in result.stdout
     assert f"pytorch/model.py:{line}" in result.stdout
     assert result.stdout.endswith("then run: unonnx validate model.onnx --bundle pytorch\n")
-    assert unonnx("validate model.onnx --bundle pytorch --atol 1 --device cpu").returncode == 0
+    result = unonnx("validate model.onnx --bundle pytorch --atol 1 --device cpu")
+    assert result.returncode == 0
+    # A name is plain text in the table too.
+    assert r"[/b]\x1bc" in result.stdout
 
 
 def test_no_validate_succeeds_and_force_is_needed_after_edits(unonnx, tmp_path):
@@ -117,14 +119,6 @@ def test_a_refusal_lists_blockers_as_plain_text(unonnx, tmp_path):
     assert all(part in result.stderr for part in ("Frobnicate", "[/bold]", "Defrobnicate"))
     assert "\x1b[2J" not in result.stderr
     assert os.listdir(tmp_path) == ["model.onnx"]
-
-
-def test_output_names_are_shown_as_plain_text(unonnx, tmp_path):
-    save_model(tmp_path, DOUBLE.replace("y", '"[/b]\x1bc"'))
-    save_torch_bundle(tmp_path, "def forward(x): return 2 * x")
-    result = unonnx("validate model.onnx --bundle bundle")
-    assert result.returncode == 0
-    assert r"[/b]\x1bc" in result.stdout
 
 
 @pytest.mark.parametrize("command", ["convert bad --out out", "validate bad --bundle bundle"])

@@ -64,6 +64,17 @@ def compare(
     return result
 
 
+def is_close(expected: Array, actual: Array) -> bool:
+    """Whether `compare` would find no mismatch, without the figures that take half of its time."""
+    if type_of(expected) != type_of(actual):
+        return False
+    if not is_float(expected.dtype) or not expected.size:
+        return np.array_equal(expected, actual)
+    with np.errstate(all="ignore"):
+        errors = _measure_floats(expected, actual, None, None, half=False, figures=False)[1]
+    return not errors.elements_out_of_tolerance
+
+
 def compare_output(
     name: str, expected: Array, actual: Array | None, report: Report
 ) -> OutputResult:
@@ -82,7 +93,12 @@ def rounding_type(dtype: str, half: bool) -> str:
 
 
 def _measure_floats(
-    expected: Array, actual: Array, rtol: float | None, atol: float | None, half: bool
+    expected: Array,
+    actual: Array,
+    rtol: float | None,
+    atol: float | None,
+    half: bool,
+    figures: bool = True,
 ) -> tuple[Tolerance, Errors]:
     shape = expected.shape
     relative, share_of_scale = _TOLERANCES[rounding_type(expected.dtype.name, half)]
@@ -107,7 +123,7 @@ def _measure_floats(
         nonfinite_mismatches=unmatched,
         worst_index=_worst_index(badness, shape),
     )
-    if error.size:
+    if figures and error.size:
         _add_figures(errors, error, expected, actual, scale)
     return tolerance, errors
 
@@ -184,7 +200,8 @@ def unmasked(values: Array) -> Array:
 
 def _scale(values: Array) -> float:
     """The typical size of an output's values."""
-    return rms(values[unmasked(values)])
+    counted = unmasked(values)
+    return rms(values if counted.all() else values[counted])
 
 
 def rms(values: Array) -> float:

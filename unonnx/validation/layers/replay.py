@@ -17,7 +17,7 @@ import onnx
 
 from unonnx.codegen.source.source_map import Probe
 from unonnx.report import Edge, LayerResult, Leeway, Place
-from unonnx.validation.compare import compare
+from unonnx.validation.compare import is_close
 from unonnx.validation.layers.draws import ImpossibleDraw, quantiles
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
 from unonnx.validation.layers.journal import Journal, Recorded
@@ -298,8 +298,8 @@ class Replay:
             rms_relative=errors.rms_relative if errors else None,
         )
         covered = list(dict.fromkeys(node.name for node in part.nodes))
-        is_close = errors is not None and not errors.elements_out_of_tolerance
-        self.steps.append(Step(result, covered, list(dict.fromkeys(fusions)), is_close))
+        is_within = errors is not None and not errors.elements_out_of_tolerance
+        self.steps.append(Step(result, covered, list(dict.fromkeys(fusions)), is_within))
 
 
 def _variants(part: Part) -> Callable[[], list[Tensors]]:
@@ -310,7 +310,7 @@ def _is_close(expected: Array, tensor: Recorded) -> bool:
     if math.prod(tensor.shape) != expected.size:
         return False
     actual = _as_onnx_has_it(tensor, expected.dtype, expected.ndim)
-    return compare("", expected, actual).verdict != "mismatch"
+    return is_close(expected, actual)
 
 
 def _as_onnx_has_it(tensor: Recorded, dtype: np.dtype[np.generic], rank: int) -> Array:

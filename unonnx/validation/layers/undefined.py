@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from unonnx.report import Edge
-from unonnx.validation.compare import compare
+from unonnx.validation.compare import is_close
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
 from unonnx.validation.reference import ReferenceFailed
 from unonnx.validation.tensors import Array, is_float
@@ -44,7 +44,7 @@ def references_disagree(flat: FlatGraph, part: Part, name: str, actual: Array) -
         return False
     try:
         second = flat.part([name], library="onnx.reference")
-        return compare("", second.run(second.inputs)[name], actual).verdict != "mismatch"
+        return is_close(second.run(second.inputs)[name], actual)
     except ReferenceFailed:
         return False
 

@@ -9,7 +9,31 @@ use alloc::vec::Vec;
 use burn::module::{Module, Param, ParamId};
 use burn::nn::{Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig};
 use burn::store::{ModuleRecord, RecordError};
-use burn::tensor::{Bytes, Device, FloatDType, Int, Tensor, activation, module};
+use burn::tensor::kind::Basic;
+use burn::tensor::{Bytes, Device, FloatDType, Int, Shape, Tensor, activation, module};
+
+/// Like `layer.forward`, which can't take a batch of no matrices.
+fn linear<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D> {
+    let mut shape = x.dims();
+    shape[D - 1] = layer.weight.dims()[1];
+    let options = (&x.device(), x.dtype());
+    if shape.contains(&0) { Tensor::empty(shape, options) } else { layer.forward(x) }
+}
+
+/// Like `reshape`, which would read a size of 0 as "keep this axis".
+fn reshape_exactly<const D: usize, const N: usize, K: Basic>(
+    x: Tensor<D, K>,
+    shape: [usize; N],
+) -> Tensor<N, K> {
+    let options = (&x.device(), x.dtype());
+    if shape.contains(&0) { Tensor::empty(shape, options) } else { x.reshape(shape) }
+}
+
+/// Counts negative indices from the end of an axis of this size.
+fn wrap_indices<const D: usize>(indices: Tensor<D, Int>, size: usize) -> Tensor<D, Int> {
+    let is_negative = indices.clone().lower_scalar(0);
+    indices.clone().mask_where(is_negative, indices + size as i64)
+}
 
 #[derive(Module, Debug)]
 pub struct Embeddings {
@@ -33,7 +57,9 @@ impl Embeddings {
 
     pub fn forward(&self, input_ids: Tensor<2, Int>, token_type_ids: Tensor<2, Int>) -> Tensor<3> {
         let [_, sequence] = input_ids.dims();
+        let input_ids = wrap_indices(input_ids, 30522);
         let x = self.word_embeddings.forward(input_ids);
+        let token_type_ids = wrap_indices(token_type_ids, 2);
         let x = x + self.token_type_embeddings.forward(token_type_ids);
         let indices = self.position_ids.val().slice_dim(1, ..sequence.min(512));
         self.layer_norm.forward(x + self.position_embeddings.forward(indices))
@@ -58,12 +84,17 @@ impl SelfAttention {
 
     pub fn forward(&self, x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
         let [batch, sequence, _] = x.dims();
-        let query = self.query.forward(x.clone()).reshape([batch, sequence, 12, 32]);
+        let [batch_2, _, _, _] = mask.dims();
+        let query = linear(&self.query, x.clone()).reshape([batch, sequence, 12, 32]);
         let query = query.swap_dims(1, 2);
-        let key = self.key.forward(x.clone()).reshape([batch, sequence, 12, 32]);
+        let size = if batch == 1 { batch_2 } else { batch };
+        let query = query.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
+        let key = linear(&self.key, x.clone()).reshape([batch, sequence, 12, 32]);
         let key = key.swap_dims(1, 2);
-        let value = self.value.forward(x).reshape([batch, sequence, 12, 32]);
+        let key = key.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
+        let value = linear(&self.value, x).reshape([batch, sequence, 12, 32]);
         let value = value.swap_dims(1, 2);
+        let value = value.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
         let x = module::attention(query, key, value, None, Some(mask), Default::default());
         x.swap_dims(1, 2).flatten::<3>(2, 3)
     }
@@ -84,7 +115,7 @@ impl Output {
     }
 
     pub fn forward(&self, x: Tensor<3>, residual: Tensor<3>) -> Tensor<3> {
-        self.layer_norm.forward(self.dense.forward(x) + residual)
+        self.layer_norm.forward(linear(&self.dense, x) + residual)
     }
 }
 
@@ -115,7 +146,7 @@ impl Intermediate {
     }
 
     pub fn forward(&self, x: Tensor<3>) -> Tensor<3> {
-        activation::gelu(self.dense.forward(x))
+        activation::gelu(linear(&self.dense, x))
     }
 }
 
@@ -184,8 +215,9 @@ impl Model {
         attention_mask: Tensor<2, Int>,
         token_type_ids: Tensor<2, Int>,
     ) -> Tensor<3> {
-        let x = -attention_mask.unsqueeze_dims::<4>(&[1, 2]).cast(FloatDType::F32) + 1.0;
-        let mask = x * f64::from(f32::MIN);
+        let [batch, sequence] = attention_mask.dims();
+        let x = reshape_exactly(attention_mask, [batch, 1, 1, sequence]).cast(FloatDType::F32);
+        let mask = (-x + 1.0) * f64::from(f32::MIN);
         self.encoder.forward(self.embeddings.forward(input_ids, token_type_ids), mask)
     }
 }

@@ -19,6 +19,8 @@ class Embeddings(nn.Module):
 
     def forward(self, input_ids: Tensor, token_type_ids: Tensor) -> Tensor:
         sequence = input_ids.shape[1]
+        input_ids = torch.where(input_ids < 0, input_ids + 30522, input_ids)
+        token_type_ids = torch.where(token_type_ids < 0, token_type_ids + 2, token_type_ids)
         x = self.word_embeddings(input_ids) + self.token_type_embeddings(token_type_ids)
         x = x + self.position_embeddings(self.position_ids[:, :sequence])
         return self.LayerNorm(x)
@@ -33,7 +35,9 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         batch, sequence, _ = x.shape
+        batch_2 = mask.shape[0]
         query = self.query(x).reshape(batch, sequence, 12, 32).transpose(1, 2)
+        query = query.expand(batch_2 if batch == 1 else batch, -1, -1, -1)
         key = self.key(x).reshape(batch, sequence, 12, 32).transpose(1, 2)
         value = self.value(x).reshape(batch, sequence, 12, 32).transpose(1, 2)
         x = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
@@ -108,7 +112,7 @@ class Model(nn.Module):
             last_hidden_state: float32 [batch_size, sequence_length, 384]
         """
         dtype = next(self.parameters()).dtype
-        mask = (1.0 - attention_mask[:, None, None].to(dtype)) * torch.finfo(torch.float32).min
+        mask = (1.0 - attention_mask[:, None, None].to(dtype)) * torch.finfo(dtype).min
         return self.encoder(self.embeddings(input_ids, token_type_ids), mask)
 
 

@@ -30,7 +30,8 @@ SCOPES = [
     "Model",
 ]
 FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.bool_)
-_REJECTED = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented)
+REJECTED = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.NotImplemented)
+REJECTED += (errors.RuntimeException,)
 _OPSET = [helper.make_opsetid("", 21)]
 _LIMIT, _FAR = 64, 2**63 - 1
 
@@ -39,7 +40,7 @@ class Dropped(Exception):
     """The node that was drawn doesn't fit its operands."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Tensor:
     name: str
     arrays: list
@@ -78,7 +79,7 @@ def _run(node, operands):
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
         return [session.run(None, {x.name: x.arrays[at] for x in operands}) for at in (0, 1)]
-    except (*_REJECTED, errors.RuntimeException) as error:
+    except REJECTED as error:
         raise Dropped from error
 
 
@@ -160,10 +161,10 @@ class Graph:
         self.tensors += results
         return results[-1]
 
-    def grow(self):
+    def grow(self, steps):
         marks = [(items, len(items)) for items in (self.nodes, self.tensors, self.initializers)]
         try:
-            self.random.choice(STEPS)(self, self.random)
+            self.random.choice(steps)(self, self.random)
         except Dropped:
             for items, length in marks:
                 del items[length:]
@@ -356,13 +357,18 @@ STEPS = [
 ]
 
 
-def random_case(name, random):
+def random_graph(random, steps=STEPS):
     """`random` is a `random.Random`, and decides everything."""
     g = Graph(random)
     for dtype in [FLOAT, *random.sample([FLOAT, INT, BOOL], random.randint(0, 2))]:
         g.add_input(dtype)
     for _ in range(random.randint(3, 16)):
-        g.grow()
+        g.grow(steps)
+    return g
+
+
+def case_of(name, g):
+    random = g.random
     read = {name for node in g.nodes for name in node.input}
     outputs = {x.name: x for x in g.tensors if x.name not in read}
     outputs |= {x.name: x for x in [random.choice(g.tensors)]}

@@ -180,7 +180,7 @@ form(
 _SCORES = "t = Transpose<perm=[0,1,3,2]>(k)  p = MatMul(q, t)  s = Div(p, root)"
 form(
     "attention_added_mask",
-    "F.scaled_dot_product_attention(q, k, v, attn_mask=m)",
+    "F.scaled_dot_product_attention(query, key, v, attn_mask=m)",
     f"({QKV}, float[N,1,1,S] m) => (y) <float root = {{2.828427}}> "
     f"{{ {_SCORES}  a = Add(s, m)  w = Softmax<axis=-1>(a)  y = MatMul(w, v) }}",
     ("over_queries", "axis=-1", "axis=2"),
@@ -198,9 +198,10 @@ form(
 form(
     "attention_filled_mask",
     "F.scaled_dot_product_attention(",
-    f"({QKV}, bool[N,1,S,1] m) => (y) <float root = {{4}}, float low = {{-3.4e38}}> "
+    f"({QKV}, bool[N,1,1,S] m) => (y) <float root = {{4}}, float low = {{-3.4e38}}> "
     f"{{ {_SCORES}  a = Where(m, low, s)  w = Softmax(a)  y = MatMul(w, v) }}",
     ("mild_fill", "-3.4e38", "-10.0"),
+    ("keys_hidden_from_some_queries", "bool[N,1,1,S]", "bool[N,1,S,S]"),
 )
 form(
     "attention_without_heads",

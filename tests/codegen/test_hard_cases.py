@@ -2,19 +2,10 @@
 
 from pathlib import Path
 
-import onnx
-
-from tests.codegen.harness import Case, Suite
-from unonnx.validation.tensors import read_tensors
-
-
-def _load(folder):
-    model = onnx.load(folder / "model.onnx")
-    expected = read_tensors(folder / "expected.npz")
-    outputs = [expected[entry.name] for entry in model.graph.output]
-    return Case(folder.name, model, [read_tensors(folder / "inputs.npz")], [outputs])
+from tests.codegen.harness import Suite
+from tests.codegen.harness.cases import stored_cases
 
 
 class TestHardCases(Suite):
     in_bulk = False  # These are linted as a user gets them.
-    cases = tuple(map(_load, sorted((Path(__file__).parent / "hard_cases").iterdir())))
+    cases = tuple(stored_cases(Path(__file__).parent / "hard_cases"))

@@ -1,10 +1,13 @@
 """Local functions, inputs without a declared rank, and refusals that list everything at once."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 from tests.codegen.harness import Suite, case, model_of, source_of
+from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.errors import ConversionError
 
 LOCAL = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
@@ -124,3 +127,21 @@ def test_a_function_that_calls_itself_is_refused():
     )
     (blocker,) = _blockers(model)
     assert "more than 64 deep" in blocker.reason
+
+
+_IN_A_BRANCH = """(float[2,3] x, bool c) => (y) {
+    y = If(c) <then_branch = a () => (p) { p = %s }, else_branch = b () => (q) { q = Neg(x) }> }"""
+
+
+def test_a_bug_in_a_translation_does_not_pass_for_an_impossible_branch(monkeypatch):
+    def broken(x):
+        return x.shape[5]
+
+    monkeypatch.setitem(OPERATORS, ("", "Relu"), replace(OPERATORS["", "Relu"], translate=broken))
+    with pytest.raises(ConversionError, match=r"Relu.*IndexError.*a bug in unonnx"):
+        source_of(model_of(_IN_A_BRANCH % "Relu(x)"))
+
+
+def test_a_branch_that_the_standard_rules_out_is_impossible():
+    source = source_of(model_of(_IN_A_BRANCH % "DepthToSpace<blocksize=2>(x)"))
+    assert "a branch that can't run" in source

@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
 from tests.codegen.harness import model_of, source_of
 from unonnx.errors import ConversionError
@@ -37,3 +39,16 @@ def test_nesting_is_limited():
     assert "F.relu(x)" in source_of(_nested(16))
     with pytest.raises(ConversionError, match="nest 17 deep, and the limit is 16"):
         source_of(_nested(17))
+
+
+@pytest.mark.parametrize(
+    ("shape", "index", "reason"),
+    [([2**20, 2**20], 0, "once dense, and the limit is"), ([4], 9, "don't fit its shape")],
+)
+def test_a_sparse_tensor_that_can_not_be_made_dense_is_refused(shape, index, reason):
+    model = model_of("(float[1] x) => (y) { y = Add(x, w) }")
+    values = numpy_helper.from_array(np.float32([1]), "w")
+    indices = numpy_helper.from_array(np.int64([index]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, shape))
+    with pytest.raises(ConversionError, match=reason):
+        source_of(model)

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from tests.codegen.harness import Suite, convert, pytorch
-from tests.codegen.random_graphs import random_case
+from tests.codegen.random_graphs import case_of, random_graph
 
 SCALE = int(os.environ.get("RANDOM_GRAPHS", "1"))
 
@@ -24,7 +24,7 @@ SCALE = int(os.environ.get("RANDOM_GRAPHS", "1"))
 )
 @given(st.randoms(use_true_random=False))
 def test_pytorch_agrees_with_onnxruntime(random):
-    case = random_case("drawn", random)
+    case = case_of("drawn", random_graph(random))
     note(onnx.printer.to_text(case.model))
     with tempfile.TemporaryDirectory() as folder:
         bundle = convert(case.model, Path(folder), "pytorch", **case.options)
@@ -33,4 +33,4 @@ def test_pytorch_agrees_with_onnxruntime(random):
 
 
 class TestSeededBatch(Suite):
-    cases = tuple(random_case(f"seed_{seed}", Random(seed)) for seed in range(16 * SCALE))
+    cases = tuple(case_of(f"seed_{n}", random_graph(Random(n))) for n in range(16 * SCALE))

@@ -29,9 +29,10 @@ EXAMPLES = [
     (
         case(
             "only_measured",
-            "(float[N,M] x) => (y) { s = Shape(x)  t = Transpose(x)  y = Reshape(t, s) }",
+            """(float[N,M] x) => (y) {
+                s = Shape(x)  t = Transpose(x)  y = Reshape<allowzero=1>(t, s) }""",
         ),
-        "let [n, m] = x.dims();\nx.transpose().reshape([n, m])",
+        "let [n, m] = x.dims();\nreshape_exactly(x.transpose(), [n, m])",
     ),
 ]
 

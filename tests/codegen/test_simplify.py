@@ -36,9 +36,9 @@ EXAMPLES = [
             "shape_chain",
             """(float[batch,rows,6] x) => (y) <int64[2] at = {1, 0}, int64[2] rest = {2, 3}> {
                 s = Shape(x)  g = Gather(s, at)  t = Concat<axis=0>(g, rest)
-                y = Reshape(x, t) }""",
+                y = Reshape<allowzero=1>(x, t) }""",
         ),
-        "batch, rows, _ = x.shape\nreturn x.reshape(rows, batch, 2, 3)",
+        "batch, rows, _ = x.shape\nreturn x.reshape(rows, batch, 2, 3).clone()",
     ),
     (
         case("narrowing_cast", X + " { h = Cast<to=10>(x)  y = Cast<to=1>(h) }"),

@@ -13,20 +13,24 @@ from unonnx.codegen.bundle.writing import write_bundle
 from unonnx.codegen.burn.target import BURN
 from unonnx.codegen.emit.build import build
 from unonnx.codegen.emit.target import Target
-from unonnx.codegen.frontend.importer import Importer
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
+from unonnx.codegen.frontend.model import import_model
 from unonnx.codegen.ir.graph import Block, Model, Unsupported
 from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.ir.verify import verify
 from unonnx.codegen.passes import fusion, tidy
+from unonnx.codegen.passes.aliasing import copy_shared_outputs
 from unonnx.codegen.passes.control import prune_control
+from unonnx.codegen.passes.empty_axes import allow_empty_axes
 from unonnx.codegen.passes.fused_scopes import scope_fused_attention
+from unonnx.codegen.passes.half_precision import widen_overflowing_chains
 from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.liveness import drop_dead
 from unonnx.codegen.passes.phase import settle_half_turns
 from unonnx.codegen.passes.repeats import merge_repeats
 from unonnx.codegen.passes.rewriting import first_match, rewrite
+from unonnx.codegen.passes.widening import widen_queries
 from unonnx.codegen.pytorch.target import PYTORCH
 from unonnx.codegen.source.source_map import SourceMap
 from unonnx.codegen.structure.discovery import discover
@@ -101,7 +105,7 @@ def lower(
     `is_checked` is for tests: it verifies the graph after each pass, and that the simplifier ends.
     """
     check_size(proto)
-    model = Importer(proto, folder, options).import_model()
+    model = import_model(proto, folder, options)
 
     def run(step: Callable[[Block], bool | None]) -> bool:
         changed = step(model.body)
@@ -118,6 +122,11 @@ def lower(
         assert has_settled or not is_checked, "the simplifier hasn't settled"
         # It knows an angle by its simplified form, and its result must not be simplified away.
         run(settle_half_turns)
+    # On what fusion has left, since a recovered norm or attention widens by itself.
+    run(widen_overflowing_chains)
+    # Both need every size as well known as it will get, and their results must not be fused.
+    run(widen_queries)
+    run(partial(allow_empty_axes, own_rule=target.emitters.guard))
     # Scopes are settled on whole layers: after fusion, and before a target takes any apart.
     # A second call gets its module's name back first, so that the other two see one module.
     run(drop_call_numbers)
@@ -126,6 +135,9 @@ def lower(
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
     # Decompositions make every result of an operator, wanted or not.
     run(prune_control)
+    if target.has_views:
+        # Last, since any rewrite may leave an output that is only a view.
+        run(copy_shared_outputs)
     return model
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from unonnx.validation.tensors import is_float
+from unonnx.validation.tensors import is_float, read_tensors
 
 # Each dynamic axis is run at two sizes, which differ between axes of different names.
 _SIZES = ((3, 5, 7, 4, 6), (2, 8, 6, 9, 5))
@@ -28,12 +28,15 @@ class Case:
     check: Callable | None = None
     options: dict = field(default_factory=dict)
 
+    def session(self):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        return onnxruntime.InferenceSession(self.model.SerializeToString(), options)
+
     def references(self):
         if self.expected is None:
-            options = onnxruntime.SessionOptions()
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.log_severity_level, options.intra_op_num_threads = 4, 1
-            session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
+            session = self.session()
             self.expected = [session.run(None, feed) for feed in self.feeds]
         return self.expected
 
@@ -85,6 +88,15 @@ def case(name, text, *, opset=21, weights=None, functions="", inputs=None, expec
     random = np.random.default_rng(seed + 1)
     feeds = [_feed(model, feed, _SIZES[at % 2], random) for at, feed in enumerate(given)]
     return Case(name, model, feeds, expected and [expected], **more)
+
+
+def stored_cases(parent):
+    """One for each folder with a model.onnx, inputs.npz and expected.npz."""
+    for folder in sorted(parent.iterdir()):
+        model = onnx.load(folder / "model.onnx")
+        expected = read_tensors(folder / "expected.npz")
+        outputs = [expected[entry.name] for entry in model.graph.output]
+        yield Case(folder.name, model, [read_tensors(folder / "inputs.npz")], [outputs])
 
 
 def _labels(model):

@@ -499,7 +499,6 @@ def test_an_impossible_branch_stops_the_run(tmp_path):
 @pytest.mark.parametrize(
     ("nodes", "operator", "reason"),
     [
-        (_squeeze("x", "y"), "If", "rank 1 on one path and 2 on another"),
         (_loop('"", "", x', "y", "h", "k", "k = Sin(h)"), "Loop", "never turns false"),
         (
             ONE + _loop('one, "", x', "y", "h", "k", "k = ReduceSum<keepdims=0>(h)"),
@@ -519,7 +518,7 @@ def test_an_impossible_branch_stops_the_run(tmp_path):
             "too many branches",
         ),
     ],
-    ids=["rank_of_output", "endless", "rank_of_carried", "fault_in_body", "too_many_forks"],
+    ids=["endless", "rank_of_carried", "fault_in_body", "too_many_forks"],
 )
 def test_refusals(nodes, operator, reason):
     ((blamed, given),) = _blockers(_graph("(float[N,M] x) => (y)", nodes))

@@ -155,6 +155,12 @@ def _rows_swapped(a, b, c):
     return b[::-1]
 
 
+def _at_least_three(a):
+    """The omitted bound is the greatest finite number, but 16-bit floats are clipped as wider."""
+    is_wide = a.dtype in (np.float32, np.float64)
+    return np.maximum(np.minimum(a, np.finfo(a.dtype).max) if is_wide else a, a.dtype.type(3))
+
+
 class TestArithmetic(Suite):
     cases = (
         _binary("add", "Add", np.add),
@@ -177,7 +183,7 @@ class TestArithmetic(Suite):
         _binary("right", 'BitShift<direction="RIGHT">', _shift(np.right_shift), INTEGERS),
         typed("power", "y = Pow(a, c)", lambda a, b, c: a**c, (*FLOATS, *SIGNED[2:])),
         typed("power_of_number", "y = Pow(k, a)", _in_doubles(lambda a: 3**a), FLOATS),
-        typed("clip", "y = Clip(a, k)", lambda a, b, c: np.maximum(a, a.dtype.type(3)), NUMBERS),
+        typed("clip", "y = Clip(a, k)", lambda a, b, c: _at_least_three(a), NUMBERS),
         typed(
             "where",
             "p = Where(mask, a, b)  q = Where(mask, k, p)  y = Where(mask, a, q)",

@@ -13,6 +13,7 @@ BURN = Target(
     dialect=DIALECT,
     emitters=EMITTERS,
     writer=BurnWriter,
+    has_views=False,
     draft=draft,
     format=rustfmt,
     files=crate_files,

@@ -15,6 +15,7 @@ from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT64, DType
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.source.code import Argument, Code, Size, borrow, bracketed, code
 from unonnx.codegen.source.names import snake_case
@@ -107,7 +108,7 @@ class BurnWriter(Writer):
         """An operand with the rank of `like`, since Burn broadcasts only at equal rank."""
         if rank_of(value) == rank_of(like):
             return self.use(value)
-        if any(map(dims.may_be_empty, value.shape)):
+        if may_be_empty(*value.shape):
             sizes = (1,) * (like.rank - value.rank) + value.shape
             return code("reshape_exactly({}, {})", self.use(value), self.shape(sizes))
         return code(f"{{}}.unsqueeze::<{like.rank}>()", self.use(value))

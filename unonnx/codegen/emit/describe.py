@@ -13,7 +13,7 @@ from unonnx.codegen.source.names import identifier, snake_case
 def _size(size: Dim, label: str = "") -> str:
     if isinstance(size, int):
         return str(size)
-    if not all(atom.label and atom.kind == "input" for atom in dims.atoms(size)):
+    if not all(atom.label and atom.kind in ("input", "broadcast") for atom in dims.atoms(size)):
         return identifier(label, "n") if label.replace("_", "").isalpha() else "?"
     products = (
         [str(factor)] * (factor != 1 or not atoms) + [identifier(a.label, "n") for a in atoms]

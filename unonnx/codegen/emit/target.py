@@ -38,6 +38,8 @@ class Target:
     dialect: Dialect
     emitters: Emitters[Any]
     writer: type[Writer]
+    # Whether a write to one of its tensors can change another.
+    has_views: bool
     # The model's code before its lines are broken, with marks around its definitions and sites.
     draft: Callable[[Program], str]
     format: Callable[[str], Formatted]

@@ -10,6 +10,7 @@ from unonnx.codegen.emit.fields import lay_out
 from unonnx.codegen.emit.program import Extra, Field, Instance, Member, Stub
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.builder import is_literal
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Node, Value
@@ -23,9 +24,6 @@ from unonnx.codegen.structure.modules import Module
 from unonnx.codegen.structure.roles import hint_for
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import layer_key
-
-# A fixed tensor up to this many elements is written in the source, unless it is a weight.
-LITERAL_LIMIT = 8
 
 
 def _label(size: Dim) -> str:
@@ -100,8 +98,7 @@ class Writer(ABC):
         if value in self.vars:
             return code("{}", self.vars[value])
         assert value.is_free, f"{value.name!r} is not in scope"
-        is_small = value.sizes is not None or dims.less(LITERAL_LIMIT, value.size) == 0
-        if is_small and not value.is_weight:
+        if is_literal(value):
             return code("{}", self.declare(self.literal_tensor(value), hint_for(value)))
         if self.tree.ownership.must_be_passed(value, self.module):
             return code("{}", self._extra(value, _weight_hint(value)))

@@ -1,6 +1,7 @@
 """Translate both sides of a condition, and join what they give."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 
@@ -9,7 +10,7 @@ from unonnx.codegen.frontend.registry import Item
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import building, cursor
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.graph import Block, Invalid
+from unonnx.codegen.ir.graph import Block, Invalid, Value
 
 Side = Callable[[], list[Item]]
 
@@ -19,6 +20,32 @@ _decided: ContextVar[Mapping[Dim, int]] = ContextVar("decided", default=MappingP
 
 class Diverges(ops.RanksDiffer):
     """The two sides can't be joined yet, though they may be after more of the graph."""
+
+
+class RankDepends(Diverges):
+    """A node that can be translated only where `condition` is decided. It mostly holds."""
+
+    def __init__(self, condition: Dim, needed: str) -> None:
+        super().__init__(needed)
+        self.condition = condition
+
+
+class Final(list[Item]):
+    """The model's own outputs. No node reads them, so their ranks may differ between paths."""
+
+    def __init__(self, items: Iterable[Item], is_as_declared: bool) -> None:
+        super().__init__(items)
+        self.is_as_declared = is_as_declared
+
+
+@contextmanager
+def deciding(condition: Dim) -> Iterator[None]:
+    """For translating what runs only if `condition` holds."""
+    token = _decided.set({**_decided.get(), condition: 1, 1 - condition: 0})
+    try:
+        yield
+    finally:
+        _decided.reset(token)
 
 
 def decided(condition: Dim) -> Dim:
@@ -35,14 +62,11 @@ def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
     sides: list[tuple[Dim, Block, list[Item]]] = []
     faults = []
     for holds, side in ((condition, then), (1 - condition, otherwise)):
-        token = _decided.set({**_decided.get(), holds: 1, 1 - holds: 0})
         try:
-            with building(Block()) as at:
+            with deciding(holds), building(Block()) as at:
                 sides.append((holds, at.block, side()))
         except Invalid as fault:
             faults.append(fault)
-        finally:
-            _decided.reset(token)
     if not sides:
         raise faults[0]
     if faults:
@@ -57,7 +81,20 @@ def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
     for _, block, results in sides:
         with building(block):
             block.outputs = pack(results, forms)
+    if isinstance(ours, Final) and isinstance(theirs, Final):
+        usual = first if _is_usual(ours, theirs) else second
+        joined = ops.join_branches(condition, first, second, boundary, usual)
+        return Final(unpack(joined, forms), ours.is_as_declared or theirs.is_as_declared)
     try:
         return unpack(ops.join_branches(condition, first, second, boundary), forms)
     except ops.RanksDiffer as error:
         raise Diverges(str(error)) from error
+
+
+def _is_usual(then: Final, otherwise: Final) -> bool:
+    """Whether `then` has the ranks that the file declares, or else hasn't lost an axis of 1."""
+
+    def merit(results: Final) -> tuple[bool, int]:
+        return results.is_as_declared, sum(x.rank for x in results if isinstance(x, Value))
+
+    return merit(then) >= merit(otherwise)

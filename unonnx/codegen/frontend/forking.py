@@ -1,7 +1,7 @@
-"""An If whose results differ in rank. What follows it is translated inside both branches.
+"""A node whose results' rank depends on the run. What follows it is translated for each rank.
 
-PyTorch exports `squeeze` this way. The paths soon come to the same rank again, or one of them
-turns out to be impossible.
+PyTorch exports `squeeze` as such an If. The paths soon come to the same rank again, or one of them
+turns out to be impossible, or they reach the model's outputs apart.
 """
 
 from collections.abc import Sequence
@@ -47,12 +47,17 @@ class Fork:
     node: onnx.NodeProto
     condition: Dim
     branches: tuple[Way, Way]
-    # The nodes after the If, and the outputs of their graph.
+    # The nodes after it, and the outputs of their graph.
     rest: Sequence[onnx.NodeProto]
     outputs: list[str]
     frame: Frame
 
-    def until_alike(self) -> int | None:
+    def run(self, finish: Finish | None) -> int | list[Item]:
+        """The number of later nodes that it took in, or the graph's outputs if that was all."""
+        taken = self._until_alike()
+        return self._both(len(self.rest), self.outputs, finish) if taken is None else taken
+
+    def _until_alike(self) -> int | None:
         """Take in as few nodes as give equal ranks. Returns how many, or None if none do."""
         count = 0
         while count < len(self.rest):
@@ -68,9 +73,6 @@ class Fork:
                 self.importer.bind(self.frame, name, result)
             return count
         return None
-
-    def to_the_end(self, finish: Finish | None) -> list[Item]:
-        return self._both(len(self.rest), self.outputs, finish)
 
     def _both(self, count: int, names: list[str], finish: Finish | None) -> list[Item]:
         def go_on(results: list[Item]) -> list[Item]:

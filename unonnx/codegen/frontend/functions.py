@@ -77,16 +77,16 @@ def _definition(
         data = api.get_context_dependent_function_with_opset_version(
             closest(api.context_dependent_function_opset_versions),
             call.SerializeToString(),
-            [_type_of(item).SerializeToString() for item in inputs],
+            [type_of(item).SerializeToString() for item in inputs],
         )
     if not data:
         raise Unsupported("the standard defines no result for these inputs and attributes")
     return onnx.FunctionProto.FromString(data)
 
 
-def _type_of(item: Item) -> onnx.TypeProto:
+def type_of(item: Item) -> onnx.TypeProto:
     if isinstance(item, list):
-        return onnx.helper.make_sequence_type_proto(_type_of(item[0] if item else None))
+        return onnx.helper.make_sequence_type_proto(type_of(item[0] if item else None))
     if not isinstance(item, Value):
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else None for size in item.shape]

@@ -1,7 +1,7 @@
 """Walk an ONNX graph, translating each node into core operators and collecting every blocker."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,25 +11,27 @@ import onnx
 from onnx import AttributeProto
 
 from unonnx.codegen.frontend import items
-from unonnx.codegen.frontend.branching import Diverges
+from unonnx.codegen.frontend.branching import Diverges, Final, RankDepends, deciding
 from unonnx.codegen.frontend.custom import call_stub, is_custom
+from unonnx.codegen.frontend.failures import explained
 from unonnx.codegen.frontend.forking import Fork
 from unonnx.codegen.frontend.frames import Blocked, Finish, Frame
 from unonnx.codegen.frontend.functions import attributes_of, standard_body
-from unonnx.codegen.frontend.inputs import declared_rank, declared_value, port_of, settle_ranks
+from unonnx.codegen.frontend.inputs import declared_inputs, declared_rank, declared_value
 from unonnx.codegen.frontend.loading import domain_of, model_nodes, opsets_of
 from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.codegen.frontend.ordering import node_name, running_order
 from unonnx.codegen.frontend.registry import Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
-from unonnx.codegen.frontend.survey import check_names, unsupported_nodes
+from unonnx.codegen.frontend.survey import check_names
 from unonnx.codegen.frontend.tensors import dense_tensor, stored_value
+from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.builder import building, cursor
-from unonnx.codegen.ir.graph import Block, Invalid, Model, Origin, Unsupported, Value
+from unonnx.codegen.ir.builder import cursor
+from unonnx.codegen.ir.graph import Invalid, Origin, Unsupported, Value
 from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.ir.scopes import ROOT, Scope
-from unonnx.errors import Blocker, ConversionError
+from unonnx.errors import Blocker
 from unonnx.options import Options
 
 # Each fork doubles the work that follows it, so both their nesting and their number are capped.
@@ -56,25 +58,21 @@ class Body:
         self.importer.bodies += 1
         if self.importer.bodies > _MOST_BODIES:
             raise Unsupported("its nested loops take too long to settle their shapes")
-        self.importer.nesting += 1
-        try:
+        with self.importer.nested():
             return self.importer.run(self.proto.node, outputs, frame, finish)
-        finally:
-            self.importer.nesting -= 1
 
 
 class Importer:
-    def __init__(self, proto: onnx.ModelProto, folder: Path, options: Options) -> None:
-        self.proto, self.folder, self.options = proto, folder, options
+    def __init__(
+        self, proto: onnx.ModelProto, folder: Path, options: Options, trials: Trials
+    ) -> None:
+        self.proto, self.folder, self.options, self.trials = proto, folder, options, trials
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.uses = Counter(name for node in model_nodes(proto) for name in node.input)
         graph = proto.graph
         typed = (entry for entry in (*graph.value_info, *graph.output) if entry.type.ByteSize())
         self.declared = {entry.name: entry.type for entry in typed}
-        stored = {
-            t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))
-        }
-        self.inputs = {entry.name: entry.type for entry in graph.input if entry.name not in stored}
+        self.inputs = declared_inputs(graph)
         self.blockers: dict[Blocker, None] = {}
         # The innermost node that an error came from.
         self.culprits: dict[Unsupported, Blocker] = {}
@@ -84,79 +82,28 @@ class Importer:
         # How many subgraphs and forks are open, and how many there have been.
         self.nesting = self.open_forks = self.bodies = self.forks = 0
 
-    def import_model(self) -> Model:
-        graph, values = self.proto.graph, self._input_values()
-        body = Block([value for value in values.values() if isinstance(value, Value)])
-        results: list[Item] = []
-        with building(body):
-            try:
-                results = self._run_graph(values)
-            except Unsupported as error:
-                fallback = Blocker(f"An output is refused: {error}.")
-                self.blockers[self.culprits.get(error, fallback)] = None
-            except Blocked:
-                pass
-        names = [entry.name for entry in graph.output]
-        for name, result in zip(names, results, strict=False):
-            if isinstance(result, Value) and not result.is_list:
-                body.outputs.append(result)
-            else:
-                self.blockers[Blocker(f"The output {name!r} is not a tensor.")] = None
-        if self.blockers:
-            others = unsupported_nodes(self.proto, self.options.allow_custom_ops)
-            raise ConversionError(self.blockers | dict.fromkeys(others))
-        inputs = [*map(port_of, self.inputs, self.inputs.values(), body.inputs)]
-        outputs = [
-            port_of(o.name, o.type, v) for o, v in zip(graph.output, body.outputs, strict=True)
-        ]
-        return Model(body, inputs, outputs, self.class_names)
-
-    def _input_values(self) -> dict[str, Value | Blocked]:
-        unranked = [name for name, kind in self.inputs.items() if declared_rank(kind) is None]
-        ranks = settle_ranks(unranked, self._fits)
-        values: dict[str, Value | Blocked] = {}
-        for name, kind in self.inputs.items():
-            try:
-                values[name] = declared_value(name, kind, ranks.get(name))
-            except Unsupported as error:
-                self.blockers[Blocker(f"The input {name!r} is refused: {error}.")] = None
-                values[name] = Blocked()
-        return values
-
-    def _fits(self, ranks: dict[str, int]) -> bool:
-        """Whether the graph can run on inputs of these ranks, and gives the ranks it declares."""
-        trial = Importer(self.proto, self.folder, self.options)
-        trial.nesting = 1
-        values: dict[str, Value | Blocked] = dict.fromkeys(self.inputs, Blocked())
-        for name, kind in self.inputs.items():
-            with suppress(Unsupported):
-                values[name] = declared_value(name, kind, ranks.get(name))
-        try:
-            with building(Block()), suppress(Blocked):
-                trial._run_graph(values, is_strict=True)
-        except Unsupported:
-            return False
-        return True
-
-    def _run_graph(self, inputs: dict[str, Value | Blocked], is_strict: bool = False) -> list[Item]:
-        graph, frame = self.proto.graph, Frame(ChainMap({**inputs}), opsets_of(self.proto))
+    def run_graph(self, inputs: Mapping[str, Value]) -> list[Item]:
+        """An input that isn't given blocks the nodes that read it."""
+        graph, blocked = self.proto.graph, dict.fromkeys(self.inputs, Blocked())
+        frame = Frame(ChainMap({**blocked, **inputs}), opsets_of(self.proto))
         self.add_initializers(graph, frame)
+        cursor().always_runs = True
 
-        def check_ranks(results: list[Item]) -> list[Item]:
-            """Declared ranks are often stale, so they count only to choose between guesses."""
-            for entry, result in zip(graph.output, results, strict=True):
-                rank = result.rank if isinstance(result, Value) else None
-                if (is_strict or self.open_forks) and declared_rank(entry.type) not in (None, rank):
-                    raise Invalid(f"the output {entry.name!r} doesn't have its declared rank")
-            return results
+        def finish(results: list[Item]) -> list[Item]:
+            """Declared ranks are often stale, so they count only to choose between others."""
+            ranks = (result.rank if isinstance(result, Value) else None for result in results)
+            pairs = zip(graph.output, ranks, strict=True)
+            return Final(results, all(declared_rank(o.type) in (None, n) for o, n in pairs))
 
-        return self.run(graph.node, [entry.name for entry in graph.output], frame, check_ranks)
+        return self.run(graph.node, [entry.name for entry in graph.output], frame, finish)
 
     def add_initializers(self, graph: onnx.GraphProto, frame: Frame) -> None:
-        sparse = [dense_tensor(entry, self.folder) for entry in graph.sparse_initializer]
         from_torch = self.proto.producer_name == "pytorch"
-        for tensor in (*graph.initializer, *sparse):
+        sparse = {entry.values.name: entry for entry in graph.sparse_initializer}
+        for tensor in (*graph.initializer, *(entry.values for entry in sparse.values())):
             try:
+                if tensor.name in sparse:
+                    tensor = dense_tensor(sparse[tensor.name], self.folder)
                 value = stored_value(tensor, self.folder, tensor.name, may_be_weight=True)
                 assert value.constant
                 value.constant.is_from_module = from_torch and is_parameter_name(tensor.name)
@@ -190,24 +137,57 @@ class Importer:
                     at.origin = Origin(node_name(node), node.op_type, scope or outer.scope)
                 try:
                     self._run_node(node, frame)
-                except Diverges:
-                    fork = self._fork(node, nodes[done:], outputs, frame)
+                except Diverges as reason:
                     with self._blaming(node, frame):
-                        if (taken := fork.until_alike()) is None:
-                            return fork.to_the_end(finish)
-                    done += taken
+                        outcome = self._fork(reason, node, nodes[done:], outputs, frame, finish)
+                    if not isinstance(outcome, int):
+                        return outcome
+                    done += outcome
         finally:
             at.origin = outer
         results = [self._look_up(name, frame) for name in outputs]
         return finish(results) if finish else results
 
     def _fork(
-        self, node: onnx.NodeProto, rest: Sequence[onnx.NodeProto], outputs: list[str], frame: Frame
-    ) -> Fork:
-        graphs = attributes_of(node, frame.attributes)
-        then, otherwise = (Body(self, graphs[f"{k}_branch"].g, frame) for k in ("then", "else"))
-        condition = ops.read_int(items.tensor(self._look_up(node.input[0], frame)))
-        return Fork(self, node, condition, (then, otherwise), rest, outputs, frame)
+        self,
+        reason: Diverges,
+        node: onnx.NodeProto,
+        rest: Sequence[onnx.NodeProto],
+        outputs: list[str],
+        frame: Frame,
+        finish: Finish | None,
+    ) -> int | list[Item]:
+        """As `Fork.run`."""
+        if not isinstance(reason, RankDepends):
+            graphs = attributes_of(node, frame.attributes)
+            then, other = (Body(self, graphs[f"{k}_branch"].g, frame) for k in ("then", "else"))
+            condition = ops.read_int(items.tensor(self._look_up(node.input[0], frame)))
+            return Fork(self, node, condition, (then, other), rest, outputs, frame).run(finish)
+
+        def again(*, finish: Finish | None) -> list[Item]:
+            return self.run_in_order([node], list(node.output), frame.child(), finish)
+
+        known = len(self.blockers)
+        with suppress(Unsupported), self.nested():
+            ways = again, again
+            outcome = Fork(self, node, reason.condition, ways, rest, outputs, frame).run(finish)
+            if len(self.blockers) == known:
+                return outcome
+        # The unusual rank can't be followed, as into a loop, so the bundle declines it.
+        while len(self.blockers) > known:
+            self.blockers.popitem()
+        ops.support_only(reason.condition, str(reason))
+        with deciding(reason.condition):
+            self._run_node(node, frame)
+        return 0
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.nesting += 1
+        try:
+            yield
+        finally:
+            self.nesting -= 1
 
     @contextmanager
     def forking(self) -> Iterator[None]:
@@ -241,7 +221,7 @@ class Importer:
             pass
         except Unsupported as error:
             if isinstance(error, Diverges):
-                if node.op_type == "If":
+                if node.op_type == "If" or isinstance(error, RankDepends):
                     raise
                 if frame.is_standard:  # Only the If itself can be forked.
                     raise Unsupported(str(error)) from error
@@ -339,6 +319,8 @@ class Importer:
             keywords.setdefault("opset", frame.opsets[domain_of(node.domain)])
         if "outputs" in operator.keywords:
             keywords["outputs"] = [bool(name) for name in node.output]
+        if "trials" in operator.keywords:
+            keywords["trials"] = self.trials
         inputs = [self._look_up(name, frame) for name in node.input]
         try:
             operator.signature.bind(*inputs, **keywords)
@@ -351,10 +333,8 @@ class Importer:
         try:
             result = operator.translate(*inputs, **keywords)
         except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
-            # Operands of a rank or count that the operator rules out. One of the wrong kind may be
-            # no fault of the model's, so it must not pass for a branch that can't run.
-            kind = Unsupported if isinstance(error, AttributeError | TypeError) else Invalid
-            raise kind(f"its inputs and attributes don't fit the operator: {error}") from error
+            opset = frame.opsets[domain_of(node.domain)]
+            raise explained(error, node, attributes, inputs, opset) from error
         finally:
             cursor().folds = True
         return result if isinstance(result, tuple) else [result]

@@ -19,6 +19,12 @@ _MOST_INPUTS = 16
 _MOST_COMBINATIONS = len(_RANKS) ** 3
 
 
+def declared_inputs(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
+    """The inputs that have no initializer."""
+    stored = {t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+    return {entry.name: entry.type for entry in graph.input if entry.name not in stored}
+
+
 def declared_rank(declared: onnx.TypeProto) -> int | None:
     tensor = declared.tensor_type
     return len(tensor.shape.dim) if tensor.HasField("shape") else None

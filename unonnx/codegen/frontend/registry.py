@@ -2,7 +2,8 @@
 
 A translation takes the node's inputs as positional arguments and its attributes as keyword-only
 ones, so an attribute that it doesn't name is a blocker. It may also ask for `opset`, and for
-`outputs`, which says of each output whether the node has it.
+`outputs`, which says of each output whether the node has it. `trials` finds out, at some cost,
+which sizes a valid run can have.
 """
 
 import inspect

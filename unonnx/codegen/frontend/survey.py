@@ -20,7 +20,7 @@ def check_names(node: onnx.NodeProto, attributes: Collection[str], opsets: dict[
         raise Unsupported(f"the model imports no opset for its domain {node.domain!r}")
     if (domain, node.op_type) in OPERATORS:
         # Some of onnxruntime's operators have an attribute named like the importer's keyword.
-        ours = {"outputs"} if domain else {"opset", "outputs"}
+        ours = {"outputs"} if domain else {"opset", "outputs", "trials"}
         known = OPERATORS[domain, node.op_type].keywords - ours
     else:
         known = frozenset(standard_schema(node.op_type, domain, opsets[domain]).attributes)

@@ -30,6 +30,8 @@ NARROW_TYPES: dict[int, tuple[int, DType]] = {
     TensorProto.FLOAT8E5M2FNUZ: (8, FLOAT16),
     TensorProto.FLOAT8E8M0: (8, FLOAT32),
 }
+# A few bytes of a file can declare a sparse tensor of any size, and both targets store it dense.
+MAX_SPARSE_BYTES = 2**30
 # The metadata key that `allow_widening` leaves on a tensor.
 _MAY_WIDEN = "unonnx.may_widen"
 
@@ -127,10 +129,19 @@ def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bo
 
 
 def dense_tensor(sparse: onnx.SparseTensorProto, folder: Path) -> TensorProto:
+    size = byte_count(TensorProto(data_type=sparse.values.data_type, dims=sparse.dims))
+    if size > MAX_SPARSE_BYTES or min(sparse.dims, default=0) < 0:
+        raise Unsupported(
+            f"the sparse tensor {sparse.values.name!r} of shape {list(sparse.dims)} would take "
+            f"{size:,} bytes once dense, and the limit is {MAX_SPARSE_BYTES:,}"
+        )
     values, indices = read_array(sparse.values, folder), read_array(sparse.indices, folder)
     dense = np.zeros(sparse.dims, values.dtype)
-    if indices.ndim == 1:
-        dense.flat[indices] = values
-    else:
-        dense[tuple(indices.T)] = values
+    try:
+        if indices.ndim == 1:
+            dense.flat[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (IndexError, ValueError) as error:
+        raise Invalid(f"the indices of {sparse.values.name!r} don't fit its shape") from error
     return numpy_helper.from_array(dense, sparse.values.name)

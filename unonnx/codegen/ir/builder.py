@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from unonnx.codegen.ir.dims import Dim, Shape
+from unonnx.codegen.ir.dims import Dim, Shape, less
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
+from unonnx.codegen.ir.emptiness import rule_out_empty
 from unonnx.codegen.ir.graph import Block, Constant, Invalid, Node, Origin, Value
 from unonnx.codegen.ir.scopes import FunctionName
 
@@ -18,7 +19,11 @@ from unonnx.codegen.ir.scopes import FunctionName
 FOLD_LIMIT = 4096
 # An integer tensor up to this size can be followed on the host, element by element.
 HOST_LIMIT = 64
+# A fixed tensor up to this many elements is written in the source, unless it is a weight.
+_LITERAL_LIMIT = 8
 _HOST_TYPES = (INT64, INT32, BOOL)
+# What a size is multiplied by to count elements, at most.
+_LARGEST_FACTOR = {INT64: 2**31, INT32: 2**22}
 
 Fold = Callable[..., Any]
 
@@ -30,6 +35,8 @@ class Cursor:
     block: Block
     origin: Origin
     folds: bool = True
+    # Every run of the model passes here, so what a node demands of its sizes always holds.
+    always_runs: bool = False
 
 
 _calls = count()
@@ -43,7 +50,8 @@ def cursor() -> Cursor:
 @contextmanager
 def building(block: Block) -> Iterator[Cursor]:
     outer = _cursor.get(None)
-    token = _cursor.set(replace(outer, block=block) if outer else Cursor(block, Origin()))
+    inner = Cursor(block, outer.origin, outer.folds) if outer else Cursor(block, Origin())
+    token = _cursor.set(inner)
     try:
         yield cursor()
     finally:
@@ -63,6 +71,13 @@ def function(name: str) -> Iterator[None]:
         at.origin = outer
 
 
+def not_empty(*sizes: Dim) -> None:
+    """Say that the node being translated can't run if one of these sizes is zero."""
+    if cursor().always_runs:
+        for size in sizes:
+            rule_out_empty(size)
+
+
 def constant(data: Any, dtype: DType | None = None, name: str = "") -> Value:
     array = np.asarray(data, dtype=dtype)
     return Value(array.dtype, array.shape, constant=Constant(lambda: array, name))
@@ -74,6 +89,12 @@ def from_sizes(sizes: Dim | Sequence[Dim] | Array, dtype: DType = INT64) -> Valu
     if all(isinstance(size, int) for size in array.flat):
         return constant(array.astype(INT64).astype(dtype))
     return Value(dtype, array.shape, sizes=array)
+
+
+def is_literal(value: Value) -> bool:
+    """Whether the source makes this tensor anew wherever it is used."""
+    is_small = value.sizes is not None or less(_LITERAL_LIMIT, value.size) == 0
+    return value.is_free and is_small and not value.is_weight
 
 
 def host_array(value: Value) -> Array | None:
@@ -129,9 +150,19 @@ def emit(
         elif host and dtype in _HOST_TYPES and result.size <= HOST_LIMIT:
             arrays = [host_array(value) for value in operands]
             if all(array is not None for array in arrays):
-                return from_sizes(host(*arrays), dtype)
+                sizes = np.array(host(*arrays), dtype=object)
+                if not any(_soon_overflows(size, dtype) for size in sizes.flat):
+                    return from_sizes(sizes, dtype)
     add_node(op, inputs, [result], **attrs)
     return result
+
+
+def _soon_overflows(size: Dim, dtype: DType) -> bool:
+    """Host integers don't wrap, so a hash or a seed that is made of a size stays a tensor."""
+    if isinstance(size, int) or dtype == BOOL:
+        return False
+    limit = _LARGEST_FACTOR[dtype]
+    return any(monomial and abs(factor) > limit for monomial, factor in size.terms)
 
 
 def _fold(fold: Fold, operands: list[Value], result: Value) -> Constant | None:

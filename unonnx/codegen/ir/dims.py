@@ -23,6 +23,8 @@ class Atom:
         self.serial = next(_serials)
         # Equal functions of this atom are one object, so that identity can compare them.
         self.derived: dict[tuple[str, tuple[Dim, ...]], Atom] = {}
+        # The formulas that begin with this atom and that a valid run makes positive.
+        self.positive: set[Formula] = set()
         self.symbols: frozenset[Atom] = (
             frozenset().union(*map(symbols, args)) if args else frozenset([self])
         )
@@ -170,8 +172,8 @@ def is_nonnegative(dim: Dim) -> bool:
     return bounds(dim)[0] >= 0
 
 
-def may_be_empty(size: Dim) -> bool:
-    """Whether zero is an ordinary value of `size`, as it is for a count of detections."""
+def follows_data(size: Dim) -> bool:
+    """Whether `size` depends on more than the inputs' shapes, as a count of detections does."""
     return size == 0 or any(symbol.kind != "input" for symbol in symbols(size))
 
 
@@ -182,13 +184,15 @@ def product(sizes: Iterable[Dim]) -> Dim:
     return result
 
 
-def _apply(kind: str, args: tuple[Dim, ...], low: int, high: int) -> Dim:
+def _apply(kind: str, args: tuple[Dim, ...], low: int, high: int, label: str = "") -> Dim:
     if low == high:
         return low
     table = next(atom for arg in args for atom in atoms(arg)).derived
     if (kind, args) not in table:
-        table[kind, args] = Atom(kind, args, low, high)
-    return table[kind, args].dim
+        table[kind, args] = Atom(kind, args, low, high, label)
+    atom = table[kind, args]
+    atom.low = max(atom.low, low)  # More may be known of its arguments by now.
+    return atom.dim
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
@@ -255,7 +259,7 @@ def _ordered(a: Dim, b: Dim) -> bool:
     return bool(right and right.kind == "max" and any(is_nonnegative(x - a) for x in right.args))
 
 
-def _age(dim: Dim) -> tuple[int, ...]:
+def age(dim: Dim) -> tuple[int, ...]:
     """Sorts simple and early formulas first, and numbers last."""
     serials = [atom.serial for atom in atoms(dim)]
     return (not serials, len(terms(dim)), *serials)
@@ -265,14 +269,14 @@ def minimum(a: Dim, b: Dim) -> Dim:
     if _ordered(a, b) or _ordered(b, a):
         return a if _ordered(a, b) else b
     lows, highs = zip(bounds(a), bounds(b), strict=True)
-    return _apply("min", tuple(sorted((a, b), key=_age)), min(lows), min(highs))
+    return _apply("min", tuple(sorted((a, b), key=age)), min(lows), min(highs))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     if _ordered(a, b) or _ordered(b, a):
         return b if _ordered(a, b) else a
     lows, highs = zip(bounds(a), bounds(b), strict=True)
-    return _apply("max", tuple(sorted((a, b), key=_age)), max(lows), max(highs))
+    return _apply("max", tuple(sorted((a, b), key=age)), max(lows), max(highs))
 
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -354,40 +358,50 @@ def wrap(index: Dim, size: Dim) -> Dim:
 
 def merge(a: Dim, b: Dim) -> Dim | None:
     """The better formula of two sizes that a valid run makes equal, or None if none can."""
-    if isinstance(a, int) and isinstance(b, int):
-        return a if a == b else None
-    return min(a, b, key=lambda dim: (isinstance(dim, Formula), _age(dim)))
+    if a == b:
+        return a
+    low, high = bounds(a - b)
+    return min(a, b, key=_preference) if low <= 0 <= high else None
+
+
+def _preference(dim: Dim) -> tuple[int, ...]:
+    """Numbers, then simple formulas, then those of the first input, which most tensors share."""
+    first = min((symbol.serial for symbol in symbols(dim)), default=0)
+    return (isinstance(dim, Formula), len(terms(dim)), first, *age(dim))
 
 
 def same_label(a: Dim, b: Dim) -> bool:
+    """Whether the file gives both one name. They may differ all the same, if one broadcasts."""
     left, right = as_atom(a), as_atom(b)
     return bool(left and right and left.label and left.label == right.label)
 
 
 def broadcast(a: Dim, b: Dim) -> Dim | None:
-    """The size that two axes broadcast to, or None if they can't.
-
-    Files often give one name to axes that differ, so equal names count only where the axes meet.
-    """
+    """The size that two axes broadcast to, or None if they can't."""
     if a == 1 or b == 1 or a == b:
         return b if a == 1 else a
-    if isinstance(a, int) or isinstance(b, int) or same_label(a, b):
-        return merge(a, b)
-    members: list[Dim] = []
-    for member in sorted((*_broadcast_members(a), *_broadcast_members(b)), key=_age):
-        if not any(_stands_for(kept, member) for kept in members):
-            members = [kept for kept in members if not _stands_for(member, kept)] + [member]
-    return members[0] if len(members) == 1 else _apply("broadcast", tuple(members), 0, MAX_SIZE)
+    if isinstance(a, int) and isinstance(b, int):
+        return None
+    for size, other in sorted(((a, b), (b, a)), key=lambda pair: _preference(pair[0])):
+        if equal(size, 1) == 0:
+            return None if one_of(other, (size, 1)) == 0 else size
+    members = {*_members(a), *_members(b)}
+    kept = sorted((size for size in members if not _is_cut_to(size, members)), key=age)
+    if len(kept) == 1:
+        return kept[0]
+    label = next(atoms(kept[0])).label if all(same_label(kept[0], size) for size in kept) else ""
+    least = min(1, *(max(bounds(size)[0], 0) for size in kept))
+    return _apply("broadcast", tuple(kept), least, MAX_SIZE, label)
 
 
-def _broadcast_members(dim: Dim) -> Shape:
+def _members(dim: Dim) -> Shape:
     atom = as_atom(dim)
     return atom.args if atom and atom.kind == "broadcast" else (dim,)
 
 
-def _stands_for(size: Dim, other: Dim) -> bool:
-    """Whether `other` adds nothing to a broadcast with `size`, as a table cut to it doesn't."""
-    atom = as_atom(other)
-    if atom and atom.kind == "min" and isinstance(atom.args[1], int) and atom.args[1] > 1:
-        other = atom.args[0]
-    return size == other or same_label(size, other)
+def _is_cut_to(size: Dim, members: set[Dim]) -> bool:
+    """Whether `size` is that of a table cut to the others, and so adds nothing to them."""
+    atom = as_atom(size)
+    if not (atom and atom.kind == "min" and isinstance(atom.args[1], int) and atom.args[1] > 1):
+        return False
+    return members.issuperset(_members(atom.args[0]))

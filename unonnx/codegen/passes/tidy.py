@@ -3,6 +3,7 @@
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, SIGNED
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.ranges import is_nonnegative
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, used_once
 
 # For each operator, its neutral operand, and whether that may stand on the left too.
@@ -71,7 +72,7 @@ def _unexpanded(value: Value) -> Value:
 def drop_sign_check(node: Node) -> Replacement:
     """Positions are never below zero."""
     x, zero = node.operands
-    if x.dtype not in SIGNED or zero.scalar != 0 or not ops.is_nonnegative(x):
+    if x.dtype not in SIGNED or zero.scalar != 0 or not is_nonnegative(x):
         return None
     return ops.full(node.output.shape, node.op == "greater_equal", BOOL)
 

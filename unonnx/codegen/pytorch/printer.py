@@ -146,8 +146,16 @@ class _Printer:
 
     def _branches(self, statement: Statement, results: list[Var]) -> Iterator[str]:
         then, otherwise = statement.bodies
-        yield f"if {text_of(statement.codes[0])}:"
-        yield from _indented(self._body(then, results))
+        condition, taken = statement.codes[0], self._body(then, results)
+        # Branches for tensors of different ranks may read the same.
+        while is_else_if(otherwise):
+            other = self._body(otherwise[0].bodies[0], results)
+            if list(map(unmarked, other)) != list(map(unmarked, taken)):
+                break
+            condition = code("{} or {}", condition, otherwise[0].codes[0])
+            otherwise = otherwise[0].bodies[1]
+        yield f"if {text_of(condition)}:"
+        yield from _indented(taken)
         if is_else_if(otherwise):
             first, *rest = self._branches(otherwise[0], results)
             yield from (f"el{first}", *rest)

@@ -29,6 +29,7 @@ PYTORCH = Target(
     dialect=DIALECT,
     emitters=EMITTERS,
     writer=TorchWriter,
+    has_views=True,
     draft=draft,
     format=_ruff_format,
     files=_files,

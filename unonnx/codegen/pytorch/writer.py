@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from unonnx.codegen.emit.program import Member
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
@@ -95,8 +97,14 @@ class TorchWriter(Writer):
         return (
             None
             if number is None or (isinstance(number, int) and number >= 2**63)
-            else code("{}", literal(number, value.dtype))
+            else self.number(number, value.dtype)
         )
+
+    def number(self, number: float, dtype: DType) -> Code:
+        """The ends of a type's range follow the type, since a narrower one would overflow."""
+        if dtype == FLOAT32 and abs(number) == float(np.finfo(FLOAT32).max):
+            return code(f"torch.finfo({{}}).{'min' if number < 0 else 'max'}", self.dtype(dtype))
+        return code("{}", literal(number, dtype))
 
     def operands(self, a: Value, b: Value) -> tuple[Code, Code]:
         """Two operands, of which one may be a number."""

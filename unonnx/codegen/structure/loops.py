@@ -100,7 +100,7 @@ def _is_movable(node: Node) -> bool:
     return (
         is_plain
         and not _makes_symbols(node)
-        and not any(map(dims.may_be_empty, needed_formulas(node)))
+        and not any(map(dims.follows_data, needed_formulas(node)))
     )
 
 

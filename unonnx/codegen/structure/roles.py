@@ -59,6 +59,8 @@ def find_roles(model: Model) -> dict[Value, Role]:
                 roles.setdefault(value, Role(hint))
         if node.op in _LAYOUT and node.output.dtype in FLOATS and _is_mask(node.output):
             roles.setdefault(node.output, Role("mask"))
+        if node.op == "wrap_indices" and (role := roles.get(node.operands[0])):
+            roles.setdefault(node.output, Role(role.name, stays=True))
         for value in node.outputs:
             if isinstance(value.name, RoleName):
                 roles.setdefault(value, Role(value.name))

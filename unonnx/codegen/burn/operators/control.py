@@ -1,9 +1,11 @@
-"""What loops need of lists."""
+"""What branches and loops need."""
 
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
-from unonnx.codegen.ir import dims
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code, variables
 
 EMITTERS = Emitters[BurnWriter]()
@@ -21,3 +23,19 @@ def item_at_step(w: BurnWriter, node: Node) -> Code:
     for var in variables(items):
         var.stays = True  # Or the list would be built again for each step.
     return code("item_at(&{}, {})", items, w.ints.size(node.attrs["position"]))
+
+
+@EMITTERS.lowers("if")
+def of_one_rank(node: Node) -> Replacement:
+    """A rank is part of a tensor's type, so only the branch with the results' own ranks stays."""
+    if not ops.varies_in_rank(node):
+        return None
+    ranks = [value.rank for value in node.outputs]
+    then, otherwise = node.blocks
+    kept = then if [value.rank for value in then.outputs] == ranks else otherwise
+    condition = ops.read_int(node.operands[0]) if node.inputs else node.attrs["condition"]
+    listed = " and ".join(dict.fromkeys(map(str, ranks)))
+    needed = f"the result has rank {listed}, as its type in Burn says"
+    ops.support_only(condition if kept is then else 1 - condition, needed)
+    cursor().block.nodes += kept.nodes
+    return kept.outputs

@@ -6,6 +6,7 @@ from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, as_array, code, joined
@@ -19,7 +20,7 @@ EMITTERS.rows({"nonzero": "{}.argwhere().cast(IntDType::I64)"})
 def take_by_vector(node: Node) -> Replacement:
     """`take` can't return rank 0, and its own reshapes would misread an empty result."""
     x, indices = node.operands
-    is_plain = indices.rank > 1 and not any(map(dims.may_be_empty, node.output.shape))
+    is_plain = indices.rank > 1 and not may_be_empty(*node.output.shape)
     if indices.rank == 1 or is_plain:
         return None
     return ops.reshape(ops.take(x, ops.flatten(indices), node.attrs["axis"]), node.output.shape)
@@ -40,7 +41,7 @@ def take(w: BurnWriter, node: Node) -> Code:
 def _longer_axis(x: Value, indices: Value, axis: int) -> int | None:
     """Burn wants the two to agree on all other axes."""
     for at, (size, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
-        if at != axis and size != count and not dims.same_label(size, count):
+        if at != axis and size != count:
             return at
     return None
 
@@ -160,5 +161,11 @@ def list_erase(w: BurnWriter, node: Node) -> Code:
 @EMITTERS.emits("list_concat", "list_stack")
 def join_list(w: BurnWriter, node: Node) -> Code:
     (items,), rank = node.operands, rank_of(node.output)
-    function = "cat" if rank == rank_of(items) else f"stack::<{rank}>"
-    return code(f"Tensor::{function}({{}}, {{}})", w.use(items), node.attrs["axis"])
+    axis = node.attrs["axis"]
+    if rank == rank_of(items):
+        function = "Tensor::cat"
+    elif may_be_empty(*items.shape[axis:]):
+        function = f"stack_exactly::<_, {rank}, _>"
+    else:
+        function = f"Tensor::stack::<{rank}>"
+    return code(f"{function}({{}}, {{}})", w.use(items), axis)

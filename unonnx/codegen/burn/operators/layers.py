@@ -1,19 +1,39 @@
 """Layers: a field when the weights are the module's own, and a function call otherwise."""
 
+import math
 from collections.abc import Sequence
 
 from unonnx.codegen.burn.syntax import literal
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.tensors import Stored, stored_size
-from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS
+from unonnx.codegen.ir.emptiness import is_filled, may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.passes.empty_axes import filled_unless
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Argument, Code, Size, Unless, bracketed, code, joined
 from unonnx.codegen.structure.weights import is_layer
 
 EMITTERS = Emitters[BurnWriter]()
+
+
+def _add(
+    w: BurnWriter,
+    node: Node,
+    layer: str,
+    arguments: Sequence[Argument],
+    options: Sequence[Argument] = (),
+    names: Sequence[str] = ("weight", "bias"),
+    is_transposed: bool = False,
+) -> Code:
+    """Add the layer, and give the expression for it."""
+    pairs = enumerate(zip(names, node.inputs[1:], strict=False))
+    tensors = {name: Stored(v, is_transposed and not at) for at, (name, v) in pairs if v}
+    template = f"{layer}Config::new({{}}){{}}.init({'device' if tensors else ''})"
+    build = code(template, joined(arguments), joined(options, ""))
+    return w.layer(node, layer, build, tensors)
 
 
 def _apply(
@@ -23,14 +43,10 @@ def _apply(
     arguments: Sequence[Argument],
     options: Sequence[Argument] = (),
     names: Sequence[str] = ("weight", "bias"),
-    is_transposed: bool = False,
 ) -> Code:
     """Add the layer, and call it on the node's first operand."""
-    pairs = enumerate(zip(names, node.inputs[1:], strict=False))
-    tensors = {name: Stored(v, is_transposed and not at) for at, (name, v) in pairs if v}
-    template = f"{layer}Config::new({{}}){{}}.init({'device' if tensors else ''})"
-    build = code(template, joined(arguments), joined(options, ""))
-    return code("{}.forward({})", w.layer(node, layer, build, tensors), w.use(node.operands[0]))
+    member = _add(w, node, layer, arguments, options, names)
+    return code("{}.forward({})", member, w.use(node.operands[0]))
 
 
 def _bias(w: BurnWriter, node: Node) -> Argument:
@@ -68,17 +84,19 @@ def _padding(window: ops.Window) -> Unless:
 @EMITTERS.emits("linear")
 def linear(w: BurnWriter, node: Node) -> Code:
     (x, weight, *_), transposed = node.operands, node.attrs["transposed"]
+    may_lack_batches = may_be_empty(*x.shape[:-2])
     if not w.owns(node):
-        may_be_empty = any(map(dims.may_be_empty, x.shape + weight.shape))
-        if not (transposed or may_be_empty) and x.rank > 1:
-            return code("transposed_linear({}, {}, {})", w.use(x), w.use(weight), _bias(w, node))
+        if x.rank > 1 and (may_lack_batches or not transposed):
+            rows = code("{}.transpose()" if transposed else "{}", w.use(weight))
+            return code("transposed_linear({}, {}, {})", w.use(x), rows, _bias(w, node))
         matrix = code("{}" if transposed else "{}.transpose()", w.use(weight))
         return code("module::linear({}, {}, {})", w.use(x), matrix, _bias(w, node))
     sizes = [
         stored_size(weight, 1 - transposed, "in_features"),
         stored_size(weight, transposed, "out_features"),
     ]
-    return _apply(w, node, "Linear", sizes, _no_bias(node), is_transposed=not transposed)
+    layer = _add(w, node, "Linear", sizes, _no_bias(node), is_transposed=not transposed)
+    return code("linear(&{}, {})" if may_lack_batches else "{}.forward({})", layer, w.use(x))
 
 
 @EMITTERS.lowers("embedding")
@@ -248,7 +266,13 @@ def trailing_norm(w: BurnWriter, node: Node) -> Code:
     return _apply(w, node, layer, [stored_size(weight, 0, "features")], options, ("gamma", "beta"))
 
 
-@EMITTERS.emits("group_norm", when=_is_norm_layer)
+def _is_group_norm_layer(node: Node) -> bool:
+    """Burn's refuses a tensor of two elements or fewer."""
+    fixed = (size for size in node.output.shape if isinstance(size, int))
+    return _is_norm_layer(node) and math.prod(fixed) > 2
+
+
+@EMITTERS.emits("group_norm", when=_is_group_norm_layer)
 def group_norm(w: BurnWriter, node: Node) -> Code:
     groups = w.size(node.attrs["groups"], "groups")
     if not w.owns(node):
@@ -259,7 +283,10 @@ def group_norm(w: BurnWriter, node: Node) -> Code:
             literal(node.attrs["epsilon"]),
         )
     arguments: list[Argument] = [groups, stored_size(node.operands[1], 0, "channels")]
-    return _apply(w, node, "GroupNorm", arguments, _epsilon(node), ("gamma", "beta"))
+    layer = _add(w, node, "GroupNorm", arguments, _epsilon(node), ("gamma", "beta"))
+    is_plain = not may_be_empty(*node.output.shape)
+    template = "{}.forward({})" if is_plain else "normalize_groups(&{}, {})"
+    return code(template, layer, w.use(node.operands[0]))
 
 
 def _masks(w: BurnWriter, mask: Value | None, like: Value) -> Code:
@@ -269,6 +296,22 @@ def _masks(w: BurnWriter, mask: Value | None, like: Value) -> Code:
     return code(
         "Some(!{}), None" if mask.dtype == BOOL else "None, Some({})", w.aligned(mask, like)
     )
+
+
+@EMITTERS.guards("attention")
+def attention_without_heads(node: Node) -> Replacement:
+    return filled_unless(is_filled(node.output.shape[1]), node)
+
+
+@EMITTERS.lowers("attention")
+def keys_for_each_sample(node: Node) -> Replacement:
+    """Burn broadcasts only the mask."""
+    query, key, value, mask = node.inputs
+    assert query and key and value
+    stretched = [ops.stretch(x, query.shape[:2] + x.shape[2:]) for x in (key, value)]
+    if stretched == [key, value]:
+        return None
+    return ops.like(node, [query, *stretched, mask], query.dtype)
 
 
 @EMITTERS.emits("attention")

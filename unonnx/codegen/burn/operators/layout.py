@@ -6,8 +6,11 @@ from unonnx.codegen.burn.syntax import literal, rank_of
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.dims import Shape
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, INT64
-from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.emptiness import empties, is_filled, may_be_empty
+from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.empty_axes import filled_unless
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, as_array, bracketed, code, joined
 from unonnx.codegen.source.shapes import inserted_axes, merged_axes, swapped_axes
@@ -15,8 +18,9 @@ from unonnx.codegen.source.shapes import inserted_axes, merged_axes, swapped_axe
 EMITTERS = Emitters[BurnWriter]()
 
 
-def may_be_empty(value: Value) -> bool:
-    return any(map(dims.may_be_empty, value.shape))
+def _reads_zeros_right(old: Shape, new: Shape) -> bool:
+    """Burn's `reshape` and `unsqueeze` take a size of 0 for "keep this axis"."""
+    return all(empties(size, old[axis : axis + 1]) for axis, size in enumerate(new))
 
 
 @EMITTERS.emits("reshape")
@@ -25,7 +29,11 @@ def reshape(w: BurnWriter, node: Node) -> Code:
     old, new = x.shape or (1,), node.output.shape or (1,)
     if old == new:
         return w.use(x)
-    if may_be_empty(node.output):
+    if (dropped := inserted_axes(new, old)) and len(dropped) == 1:
+        return code(f"{{}}.squeeze_dim::<{rank}>({dropped[0]})", w.use(x))
+    if merged := merged_axes(old, new):
+        return code(f"{{}}.flatten::<{rank}>({{}})", w.use(x), joined(merged))
+    if not _reads_zeros_right(old, new):
         return code("reshape_exactly({}, {})", w.use(x), w.shape(new))
     if added := inserted_axes(old, new):
         if added == list(range(len(added))):
@@ -33,11 +41,16 @@ def reshape(w: BurnWriter, node: Node) -> Code:
         if len(added) == 1:
             return code(f"{{}}.unsqueeze_dim::<{rank}>({added[0]})", w.use(x))
         return code(f"{{}}.unsqueeze_dims::<{rank}>(&{added})", w.use(x))
-    if (dropped := inserted_axes(new, old)) and len(dropped) == 1:
-        return code(f"{{}}.squeeze_dim::<{rank}>({dropped[0]})", w.use(x))
-    if merged := merged_axes(old, new):
-        return code(f"{{}}.flatten::<{rank}>({{}})", w.use(x), joined(merged))
     return code("{}.reshape({})", w.use(x), w.shape(new))
+
+
+EMITTERS.rows({"same": "{}"})
+
+
+@EMITTERS.emits("squeeze_all")
+def squeeze_all(w: BurnWriter, node: Node) -> Code:
+    rank = node.output.rank
+    return code(f"{{}}.squeeze::<{rank}>()" if rank else "{}.reshape([1])", w.use(node.operands[0]))
 
 
 @EMITTERS.emits("transpose")
@@ -53,7 +66,7 @@ def transpose(w: BurnWriter, node: Node) -> Code:
 @EMITTERS.emits("expand")
 def expand(w: BurnWriter, node: Node) -> Code:
     (x,), shape = node.operands, w.shape(node.output.shape)
-    if may_be_empty(node.output):  # The plain form refuses a size of 0.
+    if may_be_empty(*node.output.shape):  # The plain form refuses a size of 0.
         return code(f"{{}}.expand::<{node.output.rank}, _>(Shape::new({{}}))", w.use(x), shape)
     return code("{}.expand({})", w.use(x), shape)
 
@@ -108,9 +121,12 @@ def flip(w: BurnWriter, node: Node) -> Code:
     return code("{}.flip([{}])", w.use(node.operands[0]), node.attrs["axis"])
 
 
-@EMITTERS.emits(
-    "triu", "tril", when=lambda n: n.output.dtype != BOOL and not may_be_empty(n.output)
-)
+@EMITTERS.guards("triu", "tril")
+def triangle_of_nothing(node: Node) -> Replacement:
+    return filled_unless(is_filled(*node.output.shape), node)
+
+
+@EMITTERS.emits("triu", "tril", when=lambda node: node.output.dtype != BOOL)
 def triangle(w: BurnWriter, node: Node) -> Code:
     diagonal = w.ints.signed(node.attrs["diagonal"])
     return code(f"{{}}.{node.op}({{}})", w.use(node.operands[0]), diagonal)
@@ -125,6 +141,14 @@ def _burn_can_pad(node: Node) -> bool:
     widths = [(width, size) for pair, size in zip(pads, x.shape, strict=True) for width in pair]
     is_narrow = all(w == 0 or (isinstance(w, int) and dims.at_least(w, n) != 1) for w, n in widths)
     return x.dtype in FLOATS and (mode == "edge" or (mode == "reflect" and is_narrow))
+
+
+@EMITTERS.guards("pad")
+def reflection_of_nothing(node: Node) -> Replacement:
+    """Burn wants something to reflect on every axis, padded or not."""
+    axes = zip(node.output.shape, node.attrs["pads"], strict=True)
+    others = (size for size, pair in axes if pair == (0, 0))
+    return filled_unless(is_filled(*others), node) if node.attrs["mode"] == "reflect" else None
 
 
 @EMITTERS.emits("pad", when=_burn_can_pad)

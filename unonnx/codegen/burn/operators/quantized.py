@@ -3,7 +3,10 @@
 from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.ir.emptiness import is_filled
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.empty_axes import filled_unless
+from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code
 
 EMITTERS = Emitters[BurnWriter]()
@@ -16,6 +19,12 @@ EMITTERS.rows(
         "dynamic_quantize": "dynamic_quantize({})",
     }
 )
+
+
+@EMITTERS.guards("quantize", "dequantize", "fake_quantize")
+def without_scales(node: Node) -> Replacement:
+    """The support functions can't add axes to an empty scale."""
+    return filled_unless(is_filled(*node.operands[1].shape), node)
 
 
 @EMITTERS.emits("dequantize")

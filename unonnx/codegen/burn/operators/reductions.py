@@ -1,11 +1,12 @@
 """Operators that combine elements along axes."""
 
-from unonnx.codegen.burn.operators.layout import may_be_empty
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
-from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64
+from unonnx.codegen.ir.emptiness import is_filled, may_be_empty
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.passes.empty_axes import filled_unless
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code, joined
 
@@ -20,6 +21,11 @@ def keep_axes(node: Node) -> Replacement:
     (x,), (axes, keep) = node.operands, node.attrs.values()
     if keep and x.dtype != BOOL:
         return None
+    if x.dtype == BOOL and node.op in ("reduce_max", "reduce_min"):
+        # Counted, since an empty axis has no maximum.
+        is_any = node.op == "reduce_max"
+        counts = ops.reduce("sum", ops.cast(x if is_any else ~x, INT32), axes, keep)
+        return counts > 0 if is_any else ops.equal(counts, 0)
     x = ops.cast(x, INT32) if x.dtype == BOOL else x
     kept = (
         ops.reduce(node.op, x, axes) if node.op in _REDUCTIONS else ops.arg_reduce(node.op, x, axes)
@@ -32,6 +38,11 @@ def reduce(w: BurnWriter, node: Node) -> Code:
     name, axes = node.op.removeprefix("reduce_"), list(node.attrs["axes"])
     method = f"{name}_dim({axes[0]})" if len(axes) == 1 else f"{name}_dims(&{axes})"
     return code(f"{{}}.{method}", w.use(node.operands[0]))
+
+
+@EMITTERS.emits("divide_by_count")
+def divide_by_count(w: BurnWriter, node: Node) -> Code:
+    return code("{} / {}", w.use(node.operands[0]), code("{} as f64", w.size(node.attrs["count"])))
 
 
 @EMITTERS.emits("argmax", "argmin")
@@ -48,7 +59,7 @@ def cumulative(w: BurnWriter, node: Node) -> Code:
 @EMITTERS.emits("softmax", "log_softmax")
 def softmax(w: BurnWriter, node: Node) -> Code:
     (x,), axis = node.operands, node.attrs["axis"]
-    if dims.may_be_empty(x.shape[axis]):
+    if may_be_empty(x.shape[axis]):
         return code(f"unless_empty(activation::{node.op}, {{}}, {axis})", w.use(x))
     return code(f"activation::{node.op}({{}}, {axis})", w.use(x))
 
@@ -61,29 +72,20 @@ def narrow_integer_matmul(node: Node) -> Replacement:
     return ops.cast(ops.matmul(*(ops.cast(value, INT64) for value in node.operands)), dtype)
 
 
-@EMITTERS.lowers("linear")
-def linear_on_rows(node: Node) -> Replacement:
-    """A matrix with no rows is fine, but a batch of no matrices crashes."""
-    x, weight, bias = node.inputs
-    assert x and weight
-    if not any(map(dims.may_be_empty, x.shape[:-2])):
-        return None
-    rows = ops.reshape(x, [dims.product(x.shape[:-1]), x.shape[-1]])
-    return ops.reshape(ops.linear(rows, weight, bias, **node.attrs), node.output.shape)
-
-
 @EMITTERS.emits("matmul")
 def matmul(w: BurnWriter, node: Node) -> Code:
-    may_lack_batches = any(map(dims.may_be_empty, node.output.shape[:-2]))
+    """An empty batch is misread only where it meets a batch of 1."""
+    a, b = ((1,) * (node.output.rank - x.rank) + x.shape[:-2] for x in node.operands)
+    may_lack_batches = any(m != n and may_be_empty(m, n) for m, n in zip(a, b, strict=True))
     template = "matmul_or_empty({}, {})" if may_lack_batches else "{}.matmul({})"
     return code(template, *(w.aligned(value, node.output) for value in node.operands))
 
 
-def _burn_can_contract(node: Node) -> bool:
-    is_empty = any(may_be_empty(x) for x in node.operands)
-    return node.output.dtype in FLOATS and not is_empty
+@EMITTERS.guards("einsum")
+def einsum_of_nothing(node: Node) -> Replacement:
+    return filled_unless(is_filled(*(size for x in node.operands for size in x.shape)), node)
 
 
-@EMITTERS.emits("einsum", when=_burn_can_contract)
+@EMITTERS.emits("einsum", when=lambda node: node.output.dtype in FLOATS)
 def einsum(w: BurnWriter, node: Node) -> Code:
     return code('einsum!("{}", {})', node.attrs["equation"], joined(map(w.use, node.operands)))

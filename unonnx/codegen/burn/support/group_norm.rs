@@ -6,7 +6,7 @@ fn group_norm<const D: usize>(
     epsilon: f64,
 ) -> Tensor<D> {
     let shape = x.dims();
-    let rows = x.reshape([shape[0] as i64, groups as i64, -1]);
+    let rows = x.reshape([shape[0], groups, shape[1..].iter().product::<usize>() / groups]);
     let (variance, mean) = rows.clone().var_mean_bias(2);
     let normed = ((rows - mean) / (variance + epsilon).sqrt()).reshape(shape);
     let mut per_channel = [1; D];

@@ -12,7 +12,7 @@ fn integer_matmul<const D: usize, const A: usize, const B: usize>(
         let end = length.min(start + 256);
         let left = a.clone().slice_dim(D - 1, start..end);
         let right = b.clone().slice_dim(D - 2, start..end);
-        left.matmul(right).cast(IntDType::I32)
+        matmul_or_empty(left, right).cast(IntDType::I32)
     };
     let later = (256..length).step_by(256);
     later.fold(part(0), |sums, start| sums + part(start))

@@ -5,5 +5,6 @@ fn matmul_or_empty<const D: usize, K: Numeric>(a: Tensor<D, K>, b: Tensor<D, K>)
         let is_right = axis == D - 1 || (axis < D - 2 && left[axis] == 1);
         if is_right { right[axis] } else { left[axis] }
     });
-    if shape.contains(&0) { Tensor::empty(shape, (&a.device(), a.dtype())) } else { a.matmul(b) }
+    let options = (&a.device(), a.dtype());
+    if shape.contains(&0) { Tensor::empty(shape, options) } else { a.matmul(b) }
 }

@@ -3,5 +3,6 @@ fn reshape_exactly<const D: usize, const N: usize, K: Basic>(
     x: Tensor<D, K>,
     shape: [usize; N],
 ) -> Tensor<N, K> {
-    if shape.contains(&0) { Tensor::empty(shape, (&x.device(), x.dtype())) } else { x.reshape(shape) }
+    let options = (&x.device(), x.dtype());
+    if shape.contains(&0) { Tensor::empty(shape, options) } else { x.reshape(shape) }
 }

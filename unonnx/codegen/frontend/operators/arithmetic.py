@@ -7,8 +7,9 @@ import numpy as np
 from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, SIGNED
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, SIGNED
 from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.ir.ranges import is_nonnegative, range_of
 
 operator = Translations()
 
@@ -35,7 +36,6 @@ _UNARY = {
     "Not": "not",
     "Reciprocal": "reciprocal",
     "Round": "round",
-    "Sign": "sign",
     "Sin": "sin",
     "Sinh": "sinh",
     "Sqrt": "sqrt",
@@ -81,7 +81,15 @@ def identity(x: Item) -> Item:
 
 @operator("Mean")
 def mean(first: Value, *rest: Value) -> Value:
-    return _variadic("add", first, *rest) / (1 + len(rest))
+    total = _variadic("add", *map(ops.widened, (first, *rest)))
+    return ops.cast(total / (1 + len(rest)), first.dtype)
+
+
+@operator("Sign")
+def sign(x: Value) -> Value:
+    """The targets' own sign of NaN is 0, as onnxruntime's is for 16-bit floats alone."""
+    signs = ops.unary("sign", x)
+    return ops.where(ops.unary("is_nan", x), x, signs) if x.dtype in (FLOAT32, FLOAT64) else signs
 
 
 @operator("Mod")
@@ -94,7 +102,7 @@ def power(base: Value, exponent: Value) -> Value:
     if base.dtype in INTEGERS and exponent.dtype in FLOATS:
         result = ops.binary("pow", ops.cast(base, FLOAT64), ops.cast(exponent, FLOAT64))
         return ops.cast(result, base.dtype)
-    if base.dtype in FLOATS or ops.is_nonnegative(exponent):
+    if base.dtype in FLOATS or is_nonnegative(exponent):
         return ops.binary("pow", base, ops.cast(exponent, base.dtype))
     # A negative power of an integer is a fraction, and so zero, unless the base is 1 or -1.
     result = ops.binary("pow", base, ops.cast(ops.unary("abs", exponent), base.dtype))
@@ -138,7 +146,13 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Value:
-    return ops.clip(x, low or min, high or max)
+    least, most = low or min, high or max
+    if x.dtype in (FLOAT32, FLOAT64) and (least is None or most is None):
+        # An omitted bound is the greatest finite number, which matters only to an infinity.
+        found, limit = range_of(x), float(np.finfo(x.dtype).max)
+        least = -limit if least is None and found.low == -np.inf else least
+        most = limit if most is None and found.high == np.inf else most
+    return ops.clip(x, least, most)
 
 
 # `saturate` and `round_mode` concern the float8 types alone.

@@ -8,7 +8,8 @@ from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import host_array
-from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS, HALVES, INT64
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 
 operator = Translations()
@@ -39,6 +40,13 @@ def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
     return ops.full(ops.read_ints(shape, 0, dims.MAX_SIZE), fill.constant.load().item(), fill.dtype)
 
 
+def _count_of_floats(start: Value, limit: Value, delta: Value) -> Dim:
+    """In a narrow type, a quotient just above a whole number would lose the last element."""
+    is_exact = start.scalar == 0 and delta.scalar == 1
+    start, limit, delta = (x if is_exact else ops.cast(x, FLOAT64) for x in (start, limit, delta))
+    return ops.read_int(ops.cast(ops.unary("ceil", (limit - start) / delta), INT64))
+
+
 @operator("Range")
 def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     dtype = start.dtype
@@ -49,9 +57,10 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
         if first is not None:
             return ops.cast(ops.arange(first, dims.maximum(ops.read_int(limit), first)), dtype)
     if dtype in FLOATS:
+        start, limit, delta = (ops.reshape(x, []) for x in (start, limit, delta))
+        count = _count_of_floats(start, limit, delta)
         working = dtype_of(stash_type) if dtype in HALVES else dtype
-        start, limit, delta = (ops.cast(ops.reshape(x, []), working) for x in (start, limit, delta))
-        count = ops.read_int(ops.cast(ops.unary("ceil", (limit - start) / delta), INT64))
+        start, delta = ops.cast(start, working), ops.cast(delta, working)
     else:
         start, limit, delta = (ops.reshape(x, []) for x in (start, limit, delta))
         count = -((ops.read_int(start) - ops.read_int(limit)) // ops.read_int(delta))

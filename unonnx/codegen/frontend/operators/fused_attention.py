@@ -7,7 +7,7 @@ from unonnx.codegen.frontend.operators.quantized_layers import matmul_integer_to
 from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import INT64
+from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.naming import named
 from unonnx.codegen.ir.ops import heads
@@ -28,7 +28,7 @@ def _seen_keys(mask: Value, batch: Dim, count: Dim) -> Value:
     if mask.rank != 1:
         raise Unsupported(f"a mask of rank {mask.rank} is not supported")
     bounds, size = ops.cast(mask, INT64), mask.size
-    if size == batch or dims.same_label(size, batch):
+    if size == batch:
         return heads.leading(bounds, count)
     ops.require(dims.one_of(size, [batch, 2 * batch]), "a mask needs one or two numbers a sample")
     padded = ops.pad(bounds, [(0, dims.maximum(2 * batch - size, 0))])
@@ -49,7 +49,7 @@ def _attend(
     query, key, value = parts
     length = query.shape[2]
     if is_causal:  # Otherwise onnxruntime's results follow no rule.
-        is_defined = dims.either(_alike(key.shape[2], length), dims.equal(length, 1))
+        is_defined = dims.either(dims.equal(key.shape[2], length), dims.equal(length, 1))
         ops.require(is_defined, "causal attention needs one query, or as many as new keys")
     if past:
         key, value = ops.concat([past[0], key], 2), ops.concat([past[1], value], 2)
@@ -185,6 +185,16 @@ def _updated_cache(past: Value | None, new: Value, starts: Value, capacity: Dim)
         return ops.scatter_along(kept, rows, new, 2, "none")
 
 
+def _cache_like(past: Value | None, new: Value) -> Value | None:
+    return past and ops.with_shape(past, ops.with_size(new.shape, 2, *past.shape[2:3]))
+
+
+def _given_positions(ids: Value, length: Dim, is_prompt: Dim) -> Value:
+    """In a first prompt only the very first id counts, and all samples count up from it."""
+    counted = ops.slice(ops.slice(ids, 0, 0, 1), 1, 0, 1) + ops.arange(0, length)
+    return ops.where(ops.from_sizes(is_prompt, BOOL), counted, ops.slice(ids, 1, 0, length))
+
+
 @operator("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(
     query: Value,
@@ -231,19 +241,25 @@ def group_query_attention(
         sizes = [width * count for count in (num_heads, kv_num_heads, kv_num_heads)]
         query, key, value = ops.split(query, 2, sizes)
     length = query.shape[1]
-    ops.require(_alike(key.shape[1], length), "its keys and queries must be equally many")
+    ops.require(dims.equal(key.shape[1], length), "its keys and queries must be equally many")
     query = heads.split_heads(query, num_heads)
     key, value = (heads.split_heads(x, kv_num_heads) for x in (key, value))
     if q_norm_weight and k_norm_weight:
         query = ops.rms_norm(query, q_norm_weight, 1, qk_norm_epsilon)
         key = ops.rms_norm(key, k_norm_weight, 1, qk_norm_epsilon)
     total = ops.read_int(total_length, 0, dims.MAX_SIZE)
-    ends = named(ops.cast(ops.flatten(last_positions), INT64) + 1, "ends")
+    ops.not_empty(query.shape[0], total)
+    past_key, past_value = _cache_like(past_key, key), _cache_like(past_value, value)
+    last_positions = ops.with_shape(ops.flatten(last_positions), query.shape[:1])
+    ends = named(ops.cast(last_positions, INT64) + 1, "ends")
     starts = named(ops.maximum(ends - length, 0), "starts")  # A prompt may be padded at its end.
     if do_rotary:
         if not (cos and sin):
             raise Invalid("it has no tables to rotate by")
-        positions = position_ids or ops.unsqueeze(starts, 1) + ops.arange(0, length)
+        if position_ids:
+            positions = _given_positions(position_ids, length, dims.equal(total, length))
+        else:
+            positions = ops.unsqueeze(starts, 1) + ops.arange(0, length)
         cos, sin = (heads.angles_at(table, positions) for table in (cos, sin))
         query, key = (heads.rotate(x, cos, sin, bool(rotary_interleaved)) for x in (query, key))
     capacity = dims.maximum(total, past_key.shape[2]) if past_key else total
@@ -260,7 +276,3 @@ def group_query_attention(
     used = (ops.slice(cache, 2, 0, total) for cache in (key, value))
     result, _ = heads.attend(query, next(used), next(used), mask, scoring, None)
     return heads.merge_heads(result), key, value
-
-
-def _alike(a: Dim, b: Dim) -> Dim:
-    return 1 if dims.same_label(a, b) else dims.equal(a, b)

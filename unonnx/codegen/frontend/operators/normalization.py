@@ -27,13 +27,17 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> tuple[Value, ...]:
-    stored = [ops.cast(ops.flatten(value), x.dtype) for value in (scale, bias, mean, variance)]
-    rows = x
+    # Half-precision data may come with wider statistics, which the narrow type can't hold.
+    given = (scale, bias, mean, variance)
+    dtype = max((value.dtype for value in (x, *given)), key=lambda dtype: dtype.itemsize)
+    stored = [ops.cast(ops.flatten(value), dtype) for value in given]
+    rows = ops.cast(x, dtype)
     if x.rank == 1 or (not spatial and scale.rank > 1):  # Every element of a sample is a channel.
-        rows = ops.reshape(x, [x.shape[0], dims.product(x.shape[1:])])
+        rows = ops.reshape(rows, [x.shape[0], dims.product(x.shape[1:])])
     if not training_mode:
         scale, bias, mean, variance = stored
-        return (ops.reshape(ops.batch_norm(rows, scale, bias, mean, variance, epsilon), x.shape),)
+        result = ops.batch_norm(rows, scale, bias, mean, variance, epsilon)
+        return (ops.cast(ops.reshape(result, x.shape), x.dtype),)
     axes = [0, *range(2, rows.rank)]
     batch_mean = ops.reduce("mean", rows, axes)
     centred = rows - batch_mean
@@ -44,7 +48,7 @@ def batch_normalization(
         old * momentum + ops.cast(ops.flatten(new), old.dtype) * (1 - momentum)
         for old, new in ((mean, batch_mean), (variance, batch_variance))
     )
-    return ops.reshape(result, x.shape), *running
+    return ops.cast(ops.reshape(result, x.shape), x.dtype), *running
 
 
 def _fitted(weight: Value | None, x: Value, count: int) -> Value | None:

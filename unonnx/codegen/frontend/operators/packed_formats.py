@@ -154,7 +154,7 @@ def dequantize_packed(
     if shape[-1] % elements:
         raise Invalid(f"its last size must be a multiple of {elements}")
     packed = quantized.held(ops.reshape(x, [size // elements, length]), "packed")
-    blocks = quantized.widen(packed, INT32)
+    blocks = ops.convert(packed, INT32)
     with ops.function(f"decode_{format.removeprefix('gguf:')}"):
         decoded = decode(blocks)
     return ops.cast(ops.reshape(decoded, shape), dtype)

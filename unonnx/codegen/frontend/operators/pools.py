@@ -16,7 +16,7 @@ from unonnx.codegen.ir.ops.windows import full_pads, overhang, plain, search_win
 operator = Translations()
 
 
-def _pool_window(
+def pool_window(
     x: Value,
     kernel: Sequence[int],
     strides: Ints,
@@ -28,6 +28,7 @@ def _pool_window(
     window, extra = window_of(x, kernel, strides, dilations, pads, auto_pad)
     if any(max(pair) >= span for pair, span in zip(window.pads, window.spans, strict=True)):
         raise Invalid("its pads must be smaller than its kernel")
+    ops.not_empty(*x.shape[1:])
     return window._replace(ceil_mode=bool(ceil_mode) and not auto_pad.startswith("SAME")), extra
 
 
@@ -52,7 +53,7 @@ def max_pool(
     storage_order: int = 0,
     strides: Ints = None,
 ) -> tuple[Value, ...]:
-    window, extra = _pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window, extra = pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     greatest = ops.max_pool(ops.pad(x, extra, value=lowest(x.dtype)), window)
     if not any(outputs[1:]):
         return (greatest,)
@@ -76,15 +77,19 @@ def average_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    window, extra = _pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window, extra = pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     beyond = zip(overhang(x.shape[2:], window), window.dilations, strict=True)
     if count_include_pad and any(pair != (0, 0) and dilation > 1 for pair, dilation in beyond):
         raise Unsupported(
             "with dilations, ceil_mode and count_include_pad together, onnxruntime and the "
             "standard's own test divide the last window by different counts"
         )
-    mean = ops.avg_pool(ops.pad(x, extra), window, bool(count_include_pad))
-    if not extra or count_include_pad:
+    return window_means(x, window, extra, bool(count_include_pad))
+
+
+def window_means(x: Value, window: ops.Window, extra: Pads, count_pads: bool) -> Value:
+    mean = ops.avg_pool(ops.pad(x, extra), window, count_pads)
+    if not extra or count_pads:
         return mean
     inside = ops.pad(ops.full([1, 1, *x.shape[2:]], 1, x.dtype), extra)
     return mean / ops.avg_pool(inside, window, True)
@@ -118,7 +123,7 @@ def lp_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    window, extra = _pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window, extra = pool_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     powers = ops.pad(_power(widened(x), p), extra)
     if window.ceil_mode:  # Every window must be a whole one for its mean to give its sum.
         powers, window = ops.pad(powers, full_pads(x.shape[2:], window)), plain(window)
@@ -128,16 +133,19 @@ def lp_pool(
 
 @operator("GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
+    ops.not_empty(*x.shape[1:])
     return ops.reduce("mean", x, range(2, x.rank))
 
 
 @operator("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
+    ops.not_empty(*x.shape[1:])
     return ops.reduce("reduce_max", x, range(2, x.rank))
 
 
 @operator("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: float = 2) -> Value:
+    ops.not_empty(*x.shape[1:])
     return ops.cast(lp_norm(widened(x), p, range(2, x.rank)), x.dtype)
 
 

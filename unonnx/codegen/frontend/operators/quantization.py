@@ -61,12 +61,12 @@ def from_codes(codes: Value, scale: Value, zero_point: Value | None, role: str =
     zero_point = zero_point and quantized.held(zero_point, f"{prefix}zero_point")
     dtype = scale.dtype
     if dtype.itemsize < FLOAT32.itemsize and codes.dtype.itemsize > 1:  # A half can't hold them.
-        scale = quantized.widen(scale, FLOAT32)
+        scale = ops.convert(scale, FLOAT32)
     if zero_point and zero_point.dtype in FLOATS:
-        codes = quantized.widen(codes, scale.dtype) - ops.cast(zero_point, scale.dtype)
+        codes = ops.convert(codes, scale.dtype) - ops.cast(zero_point, scale.dtype)
         zero_point = None
     elif codes.dtype in FLOATS and codes.dtype != scale.dtype:
-        codes = quantized.widen(codes, scale.dtype)
+        codes = ops.convert(codes, scale.dtype)
     return ops.cast(quantized.dequantize(codes, scale, zero_point), dtype)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from unonnx.codegen.frontend.operators.activations import normalise
-from unonnx.codegen.frontend.operators.pools import average_pool
+from unonnx.codegen.frontend.operators.pools import pool_window, window_means
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT, from_codes, per_axis, to_codes
 from unonnx.codegen.frontend.operators.windows import Ints, window_of
 from unonnx.codegen.frontend.registry import Translations
@@ -13,6 +13,7 @@ from unonnx.codegen.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.quantized import held
+from unonnx.codegen.ir.ops.windows import full_pads, plain
 
 operator = Translations()
 
@@ -308,16 +309,17 @@ def qlinear_average_pool(
     strides: Ints = None,
 ) -> Value:
     channels = -1 if channels_last else 1
-    pooled = average_pool(
-        ops.move_axis(_real(x, scale, zero), channels, 1),
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
-    return _coded(ops.move_axis(pooled, 1, channels), y_scale, y_zero, x)
+    real = ops.move_axis(_real(x, scale, zero), channels, 1)
+    window, extra = pool_window(real, kernel_shape, strides, None, pads, auto_pad, ceil_mode)
+    if count_include_pad and window.ceil_mode:
+        # Unlike AveragePool, it also counts what a last window reaches beyond the padding.
+        real, window = ops.pad(real, full_pads(real.shape[2:], window)), plain(window)
+    pooled = window_means(real, window, extra, bool(count_include_pad))
+    # Means of codes are often ties, and onnxruntime adds the zero point before it rounds them.
+    steps = ops.move_axis(pooled, 1, channels) / held(ops.reshape(y_scale, []), "output_scale")
+    if y_zero:
+        steps = steps + ops.convert(held(ops.reshape(y_zero, []), "output_zero_point"), FLOAT32)
+    return quantized.saturate(steps, ops.constant(0, x.dtype))
 
 
 @operator("QLinearConcat", domain=MICROSOFT)

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from unonnx.codegen.frontend.branching import RankDepends, decided
 from unonnx.codegen.frontend.registry import Translations, fixed, ints
+from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dims import Dim, Shape
+from unonnx.codegen.ir.emptiness import empties, is_filled, may_be_empty, zero_factors
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 
 operator = Translations()
@@ -20,13 +23,27 @@ def size(x: Value) -> Value:
     return ops.from_sizes(x.size)
 
 
+def _unless_zero(size: Dim, own: Dim, trials: Trials) -> Dim:
+    """A zero stands for the axis's `own` size, also a zero that comes about only in the run."""
+    if isinstance(size, int):
+        return size or own
+    for factor in sorted(zero_factors(size) - zero_factors(own), key=dims.age):
+        trials.try_at_zero(factor)
+    if dims.is_nonnegative(size) and empties(size, (own,)):
+        return size
+    return dims.select(dims.equal(size, 0), own, size)
+
+
 @operator("Reshape")
-def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(x: Value, shape: Value, *, trials: Trials, allowzero: int = 0) -> Value:
     sizes = ops.read_ints(shape, -1, dims.MAX_SIZE)
-    for axis, size in enumerate(sizes[: 0 if allowzero else x.rank]):
-        # A size that was computed from other sizes is zero only if the tensor is empty.
-        if size == 0 or any(symbol.low < 0 for symbol in dims.symbols(size)):
-            sizes[axis] = dims.select(dims.equal(size, 0), x.shape[axis], size)
+    for size in sizes:
+        if dims.symbols(size).isdisjoint(dims.symbols(x.size)):  # Read from a far-away tensor.
+            trials.try_apart(size, x.size)
+    if not allowzero:
+        ops.not_empty(*filter(dims.is_nonnegative, sizes[x.rank :]))
+        for axis, (size, own) in enumerate(zip(sizes, x.shape, strict=False)):
+            sizes[axis] = _unless_zero(size, own, trials)
     unsure = [any(symbol.low < 0 for symbol in dims.symbols(size)) for size in sizes]
     if any(unsure) and -1 not in sizes:
         given = dims.product(
@@ -57,30 +74,38 @@ def _listed(axes: Sequence[Dim], rank: int) -> list[Dim]:
 def squeeze(x: Value, operand: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
     listed = ints(operand, axes)
     if not listed:
-        return ops.squeeze(x, *_unit_axes(x))
+        return _without_unit_axes(x)
     if (known := fixed(listed)) is not None:
         return ops.squeeze(x, *known)
-    dropped = _listed(listed, x.rank)
+    return ops.reshape(x, _sizes_left(x.shape, _listed(listed, x.rank), len(listed)))
+
+
+def _sizes_left(shape: Shape, dropped: Sequence[Dim], count: int) -> Shape:
+    """`dropped` holds a condition for each axis, and `count` of them are true."""
     sizes: list[Dim] = []
-    for position in range(x.rank - len(listed)):
-        size: Dim = 1
-        for axis in range(position, position + len(listed) + 1):
-            lands_here = dims.both(
-                1 - dropped[axis], dims.equal(axis - sum(dropped[:axis]), position)
-            )
-            size = dims.select(lands_here, x.shape[axis], size)
+    for position in range(len(shape) - count):
+        size = shape[position + count]
+        for axis in reversed(range(position, position + count)):
+            lands_here = dims.equal(axis - sum(dropped[:axis]), position)
+            size = dims.select(dims.both(1 - dropped[axis], lands_here), shape[axis], size)
         sizes.append(size)
-    return ops.reshape(x, sizes)
+    return tuple(sizes)
 
 
-def _unit_axes(x: Value) -> list[int]:
-    """The rank must be fixed, so a dynamic axis is kept, and checked not to be 1 in the run."""
-    for size in x.shape:
-        if not isinstance(size, int):
-            ops.require(
-                1 - dims.equal(size, 1), "Squeeze without axes met a dynamic axis of size 1"
-            )
-    return [axis for axis, size in enumerate(x.shape) if size == 1]
+def _without_unit_axes(x: Value) -> Value:
+    """The rank follows from how many dynamic axes are 1, so each count gets a path of its own."""
+    shape = tuple(size for size in x.shape if size != 1)
+    is_unit = [dims.equal(size, 1) for size in shape]
+    total, most = sum(is_unit), sum(flag != 0 for flag in is_unit)
+    if not most:
+        return ops.reshape(x, shape)
+    for count in range(most):
+        is_reached = decided(dims.equal(total, count))
+        if not isinstance(is_reached, int):
+            raise RankDepends(is_reached, "a Squeeze without axes meets no dynamic axis of size 1")
+        if is_reached:
+            return ops.squeeze_all(x, _sizes_left(shape, is_unit, count))
+    return ops.squeeze_all(x, tuple(n for n, flag in zip(shape, is_unit, strict=True) if flag == 0))
 
 
 @operator("Unsqueeze")
@@ -113,7 +138,33 @@ def tile(x: Value, repeats: Value) -> Value:
 
 @operator("Concat")
 def concat(*xs: Value, axis: int) -> Value:
-    return ops.concat(xs, axis)
+    return ops.concat(_fitted_if_empty(xs, axis), axis)
+
+
+def _fitted_if_empty(xs: Sequence[Value], axis: int) -> Sequence[Value]:
+    """In onnxruntime an operand of length 0, such as a first cache, may have any other sizes."""
+    if len({x.rank for x in xs}) > 1:
+        return xs
+    axis = ops.axis_of(axis, xs[0].rank)
+    xs = [x for x in xs if x.shape[axis] != 0] or xs[:1]
+    across = [ops.with_size(x.shape, axis) for x in xs]
+    pairs = [pair for sizes in across[1:] for pair in zip(across[0], sizes, strict=True)]
+    # Where the file names two axes alike, or fixes both, it says that they fit.
+    is_promised = all(a == b or dims.same_label(a, b) or fixed([a, b]) for a, b in pairs)
+    if is_promised or not may_be_empty(*(x.shape[axis] for x in xs)):
+        return xs
+    sizes = list(across[0])
+    for x, own in reversed(list(zip(xs, across, strict=True))):
+        is_there = is_filled(x.shape[axis])
+        sizes = [dims.select(is_there, new, old) for new, old in zip(own, sizes, strict=True)]
+    for at, column in enumerate(zip(*across, strict=True)):
+        sizes[at] = next((size for size in column if isinstance(size, int)), sizes[at])
+    return [
+        ops.reshape(x, [*sizes[:axis], x.shape[axis], *sizes[axis:]])
+        if may_be_empty(x.shape[axis])
+        else x
+        for x in xs
+    ]
 
 
 @operator("Split")

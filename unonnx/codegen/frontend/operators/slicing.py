@@ -18,6 +18,9 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
     if step == 0:
         raise Invalid("its step is zero")
     size = x.shape[axis]
+    if dims.less(step, 0) != 0:  # onnxruntime reads these two as "to the end" backwards as well.
+        is_far = dims.both(dims.less(step, 0), dims.one_of(end, (2**31 - 1, 2**63 - 1)))
+        end = dims.select(is_far, -_FAR, end)
     # "To the end" is often the least or greatest int64, which arithmetic would overflow.
     start, end = (dims.wrap(dims.clamp(n, -_FAR, _FAR), size) for n in (start, end))
 
@@ -121,7 +124,7 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     x, axis = (ops.flatten(x), 0) if axis is None else (x, ops.axis_of(axis, x.rank))
     condition = ops.flatten(condition)
     length, size = condition.size, x.shape[axis]
-    if not dims.same_label(length, size):
+    if length != size:
         condition = ops.slice(condition, 0, 0, dims.minimum(length, size))
     return ops.take(x, ops.squeeze(ops.nonzero(condition), 1), axis)
 

@@ -4,6 +4,7 @@
 from unonnx.codegen.ir.builder import constant as constant
 from unonnx.codegen.ir.builder import from_sizes as from_sizes
 from unonnx.codegen.ir.builder import function as function
+from unonnx.codegen.ir.builder import not_empty as not_empty
 from unonnx.codegen.ir.ops.control import *
 from unonnx.codegen.ir.ops.elementwise import *
 from unonnx.codegen.ir.ops.indexing import *

@@ -10,7 +10,7 @@ from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import add_node, building, from_sizes, host_array
 from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import DType
-from unonnx.codegen.ir.graph import Block, Invalid, Unsupported, Value
+from unonnx.codegen.ir.graph import Block, Invalid, Node, Unsupported, Value
 from unonnx.codegen.ir.ops.indexing import read_int
 from unonnx.codegen.ir.ops.layout import axis_of, full, with_size
 
@@ -57,20 +57,30 @@ def branch(condition: Dim, then: Branch, otherwise: Branch) -> list[Value]:
     return join_branches(condition, first, second, boundary)
 
 
-def join_branches(condition: Dim, then: Block, otherwise: Block, boundary: Atom) -> list[Value]:
-    """The outputs of one of two blocks, which were both traced after `boundary`."""
+def join_branches(
+    condition: Dim, then: Block, otherwise: Block, boundary: Atom, usual: Block | None = None
+) -> list[Value]:
+    """The outputs of one of two blocks, which were both traced after `boundary`.
+
+    Results that nothing reads but the model's caller may differ in rank. They are then described
+    as the `usual` block has them.
+    """
     if len(then.outputs) != len(otherwise.outputs):
         raise Invalid("its branches give different numbers of results")
     pairs = list(zip(then.outputs, otherwise.outputs, strict=True))
     then.outputs, otherwise.outputs = [], []
     results, chosen = [], []
     for a, b in pairs:
-        _check_alike(a, b)
+        shapes = [a.shape, b.shape]
+        if usual and a.rank != b.rank and a.dtype == b.dtype:
+            shapes = [a.shape if usual is then else b.shape] * 2
+        else:
+            _check_alike(a, b)
         result = a if a is b else _select_sizes(condition, a, b, boundary)
         if result is None:
-            sizes = zip(a.shape, b.shape, strict=True)
             shape = (
-                m if m == n and _is_outer(m, boundary) else dims.unknown_size() for m, n in sizes
+                m if m == n and _is_outer(m, boundary) else dims.unknown_size()
+                for m, n in zip(*shapes, strict=True)
             )
             result = _like(a, tuple(shape))
             then.outputs.append(a)
@@ -79,6 +89,12 @@ def join_branches(condition: Dim, then: Block, otherwise: Block, boundary: Atom)
         results.append(result)
     add_node("if", [], chosen, [then, otherwise], condition=condition)
     return results
+
+
+def varies_in_rank(node: Node) -> bool:
+    """For an "if" node."""
+    then, otherwise = node.blocks
+    return any(a.rank != b.rank for a, b in zip(then.outputs, otherwise.outputs, strict=True))
 
 
 def _select_sizes(condition: Dim, a: Value, b: Value, boundary: Atom) -> Value | None:
@@ -239,7 +255,7 @@ def _element_shape(items: Value) -> Shape:
     steady = items.producer is not None and items.producer.op == "loop"
     return tuple(
         size
-        if isinstance(size, int) or (steady and not dims.may_be_empty(size))
+        if isinstance(size, int) or (steady and not dims.follows_data(size))
         else dims.unknown_size()
         for size in items.shape
     )
@@ -260,7 +276,7 @@ def make_list(items: Sequence[Value], dtype: DType, rank: int) -> Value:
 
 def empty_list(like: Value) -> Value:
     """For elements like `like`, which may come from any block."""
-    shape = (dims.unknown_size() if dims.may_be_empty(size) else size for size in like.shape)
+    shape = (dims.unknown_size() if dims.follows_data(size) else size for size in like.shape)
     return add_node("make_list", [], [Value(like.dtype, tuple(shape), is_list=True)]).output
 
 

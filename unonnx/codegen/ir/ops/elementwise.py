@@ -215,6 +215,11 @@ def cast(x: Value, dtype: DType) -> Value:
     return emit("cast", [x], dtype, x.shape, fold=lambda a: a.astype(dtype), host=host)
 
 
+def convert(x: Value, dtype: DType) -> Value:
+    """A cast that happens at run time even if `x` is stored, which then stays small."""
+    return emit("cast", [x], dtype, x.shape)
+
+
 def widened(x: Value) -> Value:
     """16-bit floats as float32, for steps whose rounding would add up."""
     return cast(x, FLOAT32) if x.dtype in HALVES else x

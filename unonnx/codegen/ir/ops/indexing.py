@@ -7,36 +7,11 @@ import numpy as np
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit, from_sizes, host_array
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import BOOL, INT64, UNSIGNED, Array
+from unonnx.codegen.ir.dtypes import BOOL, INT64, Array
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, cast, same_type, where
 from unonnx.codegen.ir.ops.layout import axis_of, index, reshape, with_size
-
-_KEEP_SIGN = {"reshape", "transpose", "expand", "tile", "concat", "slice", "index", "flip"}
-_KEEP_SIGN |= {"split", "add", "mul", "div", "min", "max", "cumsum", "sum"}
-
-
-def is_nonnegative(x: Value, depth: int = 12) -> bool:
-    """Whether the way that an integer tensor was made shows that no element is negative."""
-    if x.dtype == BOOL or x.dtype in UNSIGNED:
-        return True
-    if x.constant:
-        return bool((x.constant.load() >= 0).all())
-    if x.sizes is not None:
-        return all(map(dims.is_nonnegative, x.sizes.flat))
-    node = x.producer
-    if node is None or depth == 0:
-        return False
-    if node.op == "arange":
-        return dims.is_nonnegative(node.attrs["start"])
-    if node.op == "clip":
-        return node.attrs["low"] is not None and node.attrs["low"] >= 0
-    if node.op in ("take", "take_along", "mod", "where"):
-        data = node.operands[1:] if node.op in ("mod", "where") else node.operands[:1]
-        return all(is_nonnegative(value, depth - 1) for value in data)
-    if node.op in _KEEP_SIGN or (node.op == "cast" and x.dtype == INT64):
-        return all(is_nonnegative(value, depth - 1) for value in node.operands)
-    return node.op in ("argmax", "argmin", "nonzero", "argsort", "wrap_indices")
+from unonnx.codegen.ir.ranges import is_nonnegative
 
 
 def wrap_indices(indices: Value, size: Dim) -> Value:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import emit
+from unonnx.codegen.ir.builder import emit, not_empty
 from unonnx.codegen.ir.dims import Dim, Shape
 from unonnx.codegen.ir.graph import Invalid, Value
-from unonnx.codegen.ir.ops.elementwise import same_type
+from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, same_type
 from unonnx.codegen.ir.ops.layout import merge_sizes
 
 # For each, the name that a layer gets when the model gives it none. All but the first operand
@@ -96,6 +96,7 @@ def conv(x: Value, weight: Value, bias: Value | None, window: Window, groups: in
     _check_types(x, weight, bias)
     sizes = window.output_sizes(x.shape[2:])
     merge_sizes(x.shape[1], weight.shape[1] * groups)
+    not_empty(*sizes)
     shape = (x.shape[0], weight.shape[0], *sizes)
     return emit("conv", [x, weight, bias], x.dtype, shape, window=window, groups=groups)
 
@@ -117,6 +118,7 @@ def conv_transpose(
     sizes = [
         (size - 1) * stride + span - 2 * pad + extra for size, stride, span, pad, extra in axes
     ]
+    not_empty(*sizes)
     return emit(
         "conv_transpose",
         [x, weight, bias],
@@ -177,8 +179,11 @@ def attention(
     """softmax(query @ key.T * scale + mask) @ value, on [batch, heads, length, width].
 
     A bool mask says which keys are seen. A query that sees none gives zeros. `scale` None is
-    1 / sqrt(width).
+    1 / sqrt(width). All four broadcast over the batch and the heads, and the mask over the queries.
     """
     _check_types(query, key, value)
-    shape = (*query.shape[:-1], value.shape[-1])
+    merge_sizes(key.shape[2], value.shape[2])
+    leading = [query.shape[:3], *((*x.shape[:2], 1) for x in (key, value))]
+    rows = broadcast_shapes(*leading, mask.shape[:-1] if mask else ())
+    shape = (*rows, value.shape[-1])
     return emit("attention", [query, key, value, mask], query.dtype, shape, scale=scale)

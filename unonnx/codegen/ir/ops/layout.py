@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import add_node, emit, host_array
+from unonnx.codegen.ir.builder import add_node, emit, host_array, not_empty
 from unonnx.codegen.ir.dims import Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import INT64, DType
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Invalid, Value, formulas
 from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, same_type
 
@@ -31,6 +32,8 @@ def merge_sizes(a: Dim, b: Dim) -> Dim:
     merged = dims.merge(a, b)
     if merged is None:
         raise Invalid(f"sizes {a} and {b} must be equal")
+    if a != b and not (may_be_empty(a) and may_be_empty(b)):
+        not_empty(a, b)
     return merged
 
 
@@ -46,37 +49,30 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     if target.count(-1) > 1:
         raise Invalid("the new shape has more than one -1")
     inferred = target.index(-1) if -1 in target else None
-    _use_own_sizes(x, target)
-    if inferred is not None:
+    if inferred is None:
+        _use_own_size(x, target)
+    else:
         others = dims.product(with_size(tuple(target), inferred))
         if others == 0:
             raise Invalid("-1 is ambiguous beside a size of zero")
+        not_empty(*with_size(tuple(target), inferred))
         target[inferred] = x.size // others
     result = tuple(target)
-    total = dims.product(result)
-    if isinstance(total, int) and isinstance(x.size, int) and total != x.size:
+    if dims.merge(dims.product(result), x.size) is None:
         raise Invalid(f"{list(x.shape)} can't be reshaped to {list(shape)}")
     if result == x.shape:
         return x
     return _moved("reshape", [x], result, lambda a: a.reshape(result), shape=result)
 
 
-def _use_own_sizes(x: Value, target: list[Dim]) -> None:
-    """Exporters read sizes from far-away tensors. Say them in terms of `x` where that is equal."""
+def _use_own_size(x: Value, target: list[Dim]) -> None:
+    """Exporters read sizes from far-away tensors. Say one in terms of `x` where that is equal."""
     own = dims.symbols(x.size)
     foreign = [axis for axis, size in enumerate(target) if not dims.symbols(size) <= own]
-    if len(foreign) == 1 and -1 not in target:
-        size = dims.exact_quotient(x.size, dims.product(with_size(tuple(target), foreign[0])))
+    if len(foreign) == 1 and not may_be_empty(*(others := with_size(tuple(target), foreign[0]))):
+        size = dims.exact_quotient(x.size, dims.product(others))
         if size is not None:
             target[foreign[0]] = size
-        return
-    renamed = list(target)
-    for axis in foreign:
-        twins = [symbol.dim for symbol in own if dims.same_label(symbol.dim, target[axis])]
-        if len(twins) == 1:
-            renamed[axis] = twins[0]
-    if dims.exact_quotient(x.size, dims.product(renamed)) is not None:
-        target[:] = renamed
 
 
 def flatten(x: Value) -> Value:
@@ -99,6 +95,19 @@ def squeeze(x: Value, *axes: int) -> Value:
         merge_sizes(x.shape[axis], 1)
     result = tuple(size for axis, size in enumerate(x.shape) if axis not in dropped)
     return _moved("reshape", [x], result, lambda a: a.reshape(result), shape=result) if axes else x
+
+
+def with_shape(x: Value, shape: Shape) -> Value:
+    """`x` itself, under the formulas that an operator's other operands have for its sizes."""
+    if x.rank != len(shape):
+        raise Invalid(f"an operand has rank {x.rank}, not {len(shape)}")
+    merged = tuple(map(merge_sizes, x.shape, shape))
+    return x if merged == x.shape else emit("same", [x], x.dtype, merged)
+
+
+def squeeze_all(x: Value, shape: Shape) -> Value:
+    """`x` without its axes of size 1, where the caller knows that this leaves `shape`."""
+    return emit("squeeze_all", [x], x.dtype, shape)
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -143,6 +152,11 @@ def expand(x: Value, shape: Sequence[Dim]) -> Value:
     return _moved("expand", [x], result, lambda a: np.broadcast_to(a, result), shape=result)  # type: ignore[arg-type]
 
 
+def stretch(x: Value, shape: Shape) -> Value:
+    """As `expand`, where the caller knows that `shape` is the result's."""
+    return x if shape == x.shape else emit("expand", [x], x.dtype, shape, shape=shape)
+
+
 def tile(x: Value, repeats: Sequence[Dim]) -> Value:
     counts: Any = tuple(repeats)
     if len(counts) != x.rank:
@@ -163,11 +177,16 @@ def concat(xs: Sequence[Value], axis: int) -> Value:
     parts = [x for x in parts if x.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
         return parts[0]
+    shape = _joined_shape(parts, axis)
+    return _moved("concat", parts, shape, lambda *a: np.concatenate(a, axis), axis=axis)
+
+
+def _joined_shape(parts: Sequence[Value], axis: int) -> Shape:
     shape = parts[0].shape
     for x in parts[1:]:
         pairs = enumerate(zip(shape, x.shape, strict=True))
         shape = tuple(a + b if at == axis else merge_sizes(a, b) for at, (a, b) in pairs)
-    return _moved("concat", parts, shape, lambda *a: np.concatenate(a, axis), axis=axis)
+    return shape
 
 
 def stack(xs: Sequence[Value], axis: int) -> Value:
@@ -202,6 +221,7 @@ def index(x: Value, axis: int, position: Dim) -> Value:
     size = x.shape[axis]
     if isinstance(size, int) and isinstance(position, int) and not -size <= position < size:
         raise Invalid(f"index {position} is out of range for size {size}")
+    not_empty(size)
     where: Any = (builtins.slice(None),) * axis + (position,)
     shape = with_size(x.shape, axis)
     return _moved("index", [x], shape, lambda a: a[where], axis=axis, position=position)
@@ -233,6 +253,10 @@ def pad(
     widths: Any = ((0, 0),) * (x.rank - len(pads)) + tuple(pads)
     if all(pair == (0, 0) for pair in widths):
         return x
+    if mode != "constant":
+        not_empty(
+            *(n for n, pair in zip(x.shape, widths, strict=True) if not may_be_empty(sum(pair)))
+        )
     shape = tuple(size + a + b for size, (a, b) in zip(x.shape, widths, strict=True))
     options: Any = {"constant_values": value} if mode == "constant" else {"mode": mode}
     fold = None if any(True for _ in formulas(widths)) else lambda a: np.pad(a, widths, **options)
@@ -252,6 +276,11 @@ def full(shape: Sequence[Dim], value: float, dtype: DType) -> Value:
     )
 
 
+def made_full(shape: Shape, value: float, dtype: DType) -> Value:
+    """As `full`, but made in each run: folding would put it in the weights file."""
+    return emit("full", [], dtype, shape, shape=shape, value=value)
+
+
 def arange(start: Dim, stop: Dim) -> Value:
     """The int64 numbers from `start` up to `stop`, for start <= stop."""
     fixed = not isinstance(start, Formula) and not isinstance(stop, Formula)
@@ -262,3 +291,8 @@ def arange(start: Dim, stop: Dim) -> Value:
 def random(kind: str, shape: Sequence[Dim], dtype: DType, first: float, second: float) -> Value:
     """Draw from "uniform" (low, high) or "normal" (mean, deviation)."""
     return emit("random", [], dtype, shape, kind=kind, shape=tuple(shape), moments=(first, second))
+
+
+def copy(x: Value) -> Value:
+    """The same elements, in memory of their own."""
+    return emit("copy", [x], x.dtype, x.shape)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit
-from unonnx.codegen.ir.dtypes import FLOAT32, INT32, UINT8, DType
+from unonnx.codegen.ir.dtypes import FLOAT32, INT32, UINT8
 from unonnx.codegen.ir.graph import Value
 
 # A name that an author chose, as against one that an exporter numbered.
@@ -31,11 +31,6 @@ def table(value: Value) -> Value:
     if value.is_stored and value.constant:
         value.constant.is_weight = False
     return value
-
-
-def widen(codes: Value, dtype: DType) -> Value:
-    """A cast that happens at run time even if `codes` is stored."""
-    return emit("cast", [codes], dtype, codes.shape)
 
 
 def quantize(x: Value, scale: Value, zero_point: Value) -> Value:
@@ -97,5 +92,6 @@ def integer_conv(
     """The exact int32 convolution of integers less their zero points."""
     ops.merge_sizes(x.shape[1], weight.shape[1] * groups)
     shape = (x.shape[0], weight.shape[0], *window.output_sizes(x.shape[2:]))
+    ops.not_empty(*shape[2:])
     inputs = [x, x_zero_point, weight, weight_zero_point]
     return emit("integer_conv", inputs, INT32, shape, window=window, groups=groups)

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import Fold, emit
-from unonnx.codegen.ir.dtypes import BOOL, INT64, Array, highest, lowest
+from unonnx.codegen.ir.builder import Fold, emit, not_empty
+from unonnx.codegen.ir.dtypes import BOOL, INT64, Array, DType, highest, lowest
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops.elementwise import broadcast_shapes, same_type
 from unonnx.codegen.ir.ops.layout import (
     axis_of,
     full,
     merge_sizes,
-    pad,
     squeeze,
     unsqueeze,
     with_size,
@@ -37,9 +37,7 @@ def reduce(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
         return x
     shape = [1 if at in over else n for at, n in enumerate(x.shape) if keep or at not in over]
     if x.size == 0:
-        identities = {"reduce_max": lowest(x.dtype), "reduce_min": highest(x.dtype), "prod": 1}
-        identities["logsumexp"] = -np.inf
-        return full(shape, identities.get(op, 0), x.dtype)
+        return full(shape, of_nothing(op, x.dtype), x.dtype)
 
     def fold(a: Array) -> Array:
         return np.asarray(_REDUCERS[op](a, axis=over, keepdims=keep))
@@ -54,21 +52,23 @@ def reduce(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
     return emit(op, [x], x.dtype, shape, fold=fold, host=on_host, axes=over, keep=keep)
 
 
-def extreme(op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
-    """As `reduce` with "reduce_max" or "reduce_min", over axes that may turn out to be empty."""
-    over = {axis_of(axis, x.rank) for axis in axes}
-    pads = [
-        (0, int(axis in over and dims.may_be_empty(size) and dims.bounds(size)[0] <= 0))
-        for axis, size in enumerate(x.shape)
-    ]
-    identity = lowest(x.dtype) if op == "reduce_max" else highest(x.dtype)
-    return reduce(op, x if x.size == 0 else pad(x, pads, value=identity), axes, keep)
+def of_nothing(op: str, dtype: DType) -> float:
+    """What a reduction gives for no elements. For a mean, that is onnxruntime's choice."""
+    extremes = {"reduce_max": lowest(dtype), "reduce_min": highest(dtype)}
+    return {**extremes, "prod": 1, "logsumexp": -np.inf}.get(op, 0)
+
+
+def divide_by_count(x: Value, count: dims.Dim) -> Value:
+    """A float tensor over a host integer."""
+    return emit("divide_by_count", [x], x.dtype, x.shape, count=count)
 
 
 def arg_reduce(op: str, x: Value, axis: int, keep: bool = True) -> Value:
     """`op` is "argmax" or "argmin". Ties give the first position."""
     axis = axis_of(axis, x.rank)
     shape = with_size(x.shape, axis, *[1] * keep)
+    if not may_be_empty(*shape):
+        not_empty(x.shape[axis])
     fold = np.argmax if op == "argmax" else np.argmin
     return emit(op, [x], INT64, shape, fold=lambda a: fold(a, axis), axis=axis, keep=keep)
 

@@ -3,7 +3,6 @@
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INT32, lowest
 from unonnx.codegen.ir.graph import Node, Unsupported, Value
-from unonnx.codegen.ir.ops import quantized
 
 
 def norm(node: Node) -> Value:
@@ -88,7 +87,7 @@ def embedding(node: Node) -> Value:
 def integer_conv(node: Node) -> Value:
     """Float64 holds the sums exactly. Rounding undoes the noise of Winograd and FFT kernels."""
     x, x_zero_point, weight, weight_zero_point = (
-        quantized.widen(value, FLOAT64) for value in node.operands
+        ops.convert(value, FLOAT64) for value in node.operands
     )
     sums = ops.conv(x - x_zero_point, weight - weight_zero_point, None, **node.attrs)
     return ops.cast(ops.unary("round", sums), INT32)

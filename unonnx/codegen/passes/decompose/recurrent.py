@@ -5,8 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.builder import emit
+from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.naming import layer_named, named
@@ -137,9 +136,8 @@ def _run(cell: Cell, given: Operands, direction: int, mask: Value | None) -> lis
             ops.split(own(peepholes), 0, [width] * 3) if peepholes else [],
         )
         projected = _linear(cell, "from_input", x, own_matrix(input_weight), biases[0])
-        # Made for each run: folding would put them in the weights file.
         shape = (x.shape[1 - time], width)
-        starts = starts or [emit("full", [], x.dtype, shape, shape=shape, value=0) for _ in names]
+        starts = starts or [ops.made_full(shape, 0, x.dtype) for _ in names]
 
         def step(number: Dim, states: list[Value]) -> list[Value]:
             updated = _STEPS[cell.kind](way, ops.index(projected, time, number), *states)
@@ -151,10 +149,7 @@ def _run(cell: Cell, given: Operands, direction: int, mask: Value | None) -> lis
 
         *finals, outputs = ops.loop(x.shape[time], starts, step)
         finals = list(map(named, finals, names))
-        if dims.may_be_empty(x.shape[time]):
-            (y,) = ops.stack_steps([outputs], [time])
-        else:
-            y = ops.list_stack(outputs, time, x.shape[time], finals[0].shape)
+        y = ops.list_stack(outputs, time, x.shape[time], finals[0].shape)
     return [ops.flip(y, time) if is_reversed else y, *finals]
 
 

@@ -5,6 +5,7 @@ import math
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
 
 
@@ -49,7 +50,9 @@ def scatter_rows(node: Node) -> Value:
 def log_sum_exp(node: Node) -> Value:
     (x,), (axes, keep) = node.operands, node.attrs.values()
     with ops.function("log_sum_exp"):
-        top = ops.extreme("reduce_max", x, axes)
+        # One more element, which adds nothing to the sum, gives an empty axis a maximum.
+        pads = [(0, int(at in axes and may_be_empty(size))) for at, size in enumerate(x.shape)]
+        top = ops.reduce("reduce_max", ops.pad(x, pads, value=-math.inf), axes)
         top = ops.where(ops.unary("is_inf", top), 0, top)
         total = ops.unary("log", ops.reduce("sum", ops.unary("exp", x - top), axes)) + top
         return total if keep else ops.squeeze(total, *axes)

@@ -1,17 +1,30 @@
 """Scaled dot-product attention."""
 
 import math
+from typing import NamedTuple
 
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS
+from unonnx.codegen.ir.emptiness import empties, is_filled
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.naming import named
+from unonnx.codegen.ir.ranges import range_of_first_column
 from unonnx.codegen.passes.fusion.matching import either_order, is_close, number, scaled
+from unonnx.codegen.passes.fusion.nan_flow import spoils_values_too
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, used_once
 from unonnx.codegen.passes.tidy import uniform
 
 
-def _softmax_input(weights: Value) -> Value | None:
-    """Looks through the step that turns the NaN of a fully masked row into zeros."""
+class _Scores(NamedTuple):
+    product: Node
+    scale: float
+    mask: Value | None = None
+    # The scores that stay, if the graph replaces the others instead of adding to them.
+    kept: Value | None = None
+
+
+def _softmax_input(weights: Value) -> tuple[Value, bool] | None:
+    """The scores, and whether a step turns the NaN of a fully masked row into zeros."""
     if not used_once(weights):
         return None
     if guard := made_by(weights, "where"):
@@ -19,10 +32,12 @@ def _softmax_input(weights: Value) -> Value | None:
         is_nan = made_by(condition, "is_nan")
         if not is_nan or is_nan.operands[0] is not weights or uniform(zero) != 0:
             return None
+        if guard.output.shape != weights.shape:
+            return None
     softmax = made_by(weights, "softmax")
     if not softmax or softmax.attrs["axis"] != weights.rank - 1:
         return None
-    return softmax.operands[0]
+    return softmax.operands[0], guard is not None
 
 
 def _product(scores: Value) -> tuple[Node, float] | None:
@@ -31,23 +46,22 @@ def _product(scores: Value) -> tuple[Node, float] | None:
     return (node, scale) if node and used_once(product) and used_once(scores) else None
 
 
-def _split_mask(scores: Value) -> tuple[Node, float, Value | None] | None:
-    """The product of queries and keys, its scale, and the mask."""
+def _split_mask(scores: Value) -> _Scores | None:
     if plain := _product(scores):
-        return *plain, None
+        return _Scores(*plain)
     for inner, mask in either_order(made_by(scores, "add")):
         if found := _product(inner):
-            return *found, mask
+            return _Scores(*found, mask)
     if choice := made_by(scores, "where"):
         condition, a, b = choice.operands
         for kept, fill, seen in ((a, b, True), (b, a, False)):
             found = _product(kept)
-            if found and fill.rank <= kept.rank and fill.scalar == -math.inf:
-                return *found, condition if seen else ~condition
-            # A fill so low that adding a score to it changes nothing.
-            if found and (number(fill, kept) or 0) < -1e30:
-                zero = ops.constant(0, fill.dtype)
-                return *found, ops.where(condition, *((zero, fill) if seen else (fill, zero)))
+            is_infinite = fill.rank <= kept.rank and fill.scalar == -math.inf
+            # Or a fill so low that adding a score to it changes nothing.
+            if found and (is_infinite or (number(fill, kept) or 0) < -1e30):
+                stays, zero = condition if seen else ~condition, ops.constant(0, fill.dtype)
+                bias = ops.where(condition, *((zero, fill) if seen else (fill, zero)))
+                return _Scores(*found, stays if is_infinite else bias, stays)
     return None
 
 
@@ -71,25 +85,60 @@ def _fits(operand: Value, query: Value) -> bool:
 
 def attention(node: Node) -> Replacement:
     weights, value = node.operands
-    scores = _softmax_input(weights) if value.dtype in FLOATS else None
-    parts = scores and _split_mask(scores)
-    if not scores or not parts:
+    softmax = _softmax_input(weights) if value.dtype in FLOATS else None
+    parts = softmax and _split_mask(softmax[0])
+    if not softmax or not parts:
         return None
-    product, scale, mask = parts
-    (query, query_scale), (keys, key_scale) = map(_unscaled, product.operands)
+    (scores, is_guarded), mask = softmax, parts.mask
+    (query, query_scale), (keys, key_scale) = map(_unscaled, parts.product.operands)
     if query.rank not in (3, 4) or not _fits(keys, query) or not _fits(value, query):
         return None
-    sizes = zip(product.output.shape, scores.shape, strict=False)
+    sizes = zip(parts.product.output.shape, scores.shape, strict=False)
     if scores.rank != query.rank or any(a == 1 != b for a, b in sizes):
         return None  # The mask widens the scores.
     key = _swapped(keys)
-    scale *= query_scale * key_scale
-    width = query.shape[-1]
+    if parts.kept and not spoils_values_too(keys, value):
+        kept = ops.with_rank(parts.kept, key.rank)
+        if kept.shape[-2] != 1:
+            return None
+        key = ops.where(ops.swap_axes(kept, -1, -2), key, 0)  # A hidden key's NaN has no effect.
+    clears_nan = is_guarded and _may_meet_nan(query, keys, value)
+    scale, width = parts.scale * query_scale * key_scale, query.shape[-1]
     is_usual = isinstance(width, int) and width > 0 and is_close(scale, width**-0.5, query)
-    if query.rank == 4:
-        return ops.attention(query, key, value, mask, None if is_usual else scale)
-    query, key, value = (ops.unsqueeze(x, 0) for x in (query, key, value))
-    return ops.squeeze(ops.attention(query, key, value, mask, None if is_usual else scale), 0)
+    query, key, value = (ops.with_rank(x, 4) for x in (query, key, value))
+    result = ops.attention(query, key, value, mask, None if is_usual else scale)
+    if clears_nan:  # The guard gives such a row weights of zero.
+        unweighted = ops.reduce("sum", value * 0, [2])
+        result = ops.where(ops.unary("is_nan", result), unweighted, result)
+    result = ops.squeeze(result, *[0] * (4 - scores.rank))
+    return result if mask is None or is_guarded else _nan_if_blind(result, mask)
+
+
+def _may_meet_nan(query: Value, keys: Value, value: Value) -> bool:
+    """Between layers, the guard is only how an exporter spells PyTorch's own attention."""
+    if _is_projected(query):
+        return False
+    return not (spoils_values_too(query, value) and spoils_values_too(keys, value))
+
+
+def _is_projected(value: Value, depth: int = 10) -> bool:
+    node = value.producer
+    if node is None or depth == 0:
+        return False
+    return node.op in ops.LAYERS or any(_is_projected(x, depth - 1) for x in node.operands[:2])
+
+
+def _nan_if_blind(result: Value, mask: Value) -> Value:
+    """A bare softmax is NaN for a query that sees no key, where the targets give zeros."""
+    first = range_of_first_column(mask)
+    if first.low > (0 if mask.dtype == BOOL else -math.inf):
+        return result
+    mask = ops.with_rank(mask, max(mask.rank, 1))
+    is_hidden = ~mask if mask.dtype == BOOL else ops.equal(mask, -math.inf)
+    is_blind = ops.reduce("reduce_min", is_hidden, [-1])
+    if not empties(count := mask.shape[-1], result.shape):  # With no keys, the result is zeros.
+        is_blind &= ops.from_sizes(is_filled(count), BOOL)
+    return ops.where(named(is_blind, "is_blind"), math.nan, result)
 
 
 def _swapped(keys: Value) -> Value:
@@ -120,7 +169,9 @@ def plainer_mask(node: Node) -> Replacement:
         plainer = choice.operands[0]
     else:
         return None
-    return ops.attention(query, key, value, plainer, **node.attrs)
+    result = ops.attention(query, key, value, plainer, **node.attrs)
+    # A mask that widens the result has to stay as large as it is.
+    return result if result.shape == node.output.shape else None
 
 
 RULES: Rules = {"matmul": [attention], "attention": [plainer_mask]}

@@ -57,18 +57,28 @@ def linear_on_rows(node: Node) -> Replacement:
     return ops.reshape(result, shape)
 
 
+def linear_on_vector(node: Node) -> Replacement:
+    """A vector as a matrix of one row, a linear layer, and a vector again."""
+    layer = made_by(node.operands[0], "linear")
+    row = layer and used_once(layer.output) and made_by(layer.operands[0], "reshape")
+    if not layer or not row or not row.operands[0].rank == node.output.rank == 1:
+        return None
+    if row.output.shape != (1, *row.operands[0].shape):
+        return None
+    cursor().origin = layer.origin
+    return ops.linear(row.operands[0], layer.operands[1], layer.inputs[2], **layer.attrs)
+
+
 def table_lookup(node: Node) -> Replacement:
     table, indices = node.operands
     if not table.is_weight or table.rank != 2 or node.attrs["axis"] != 0:
         return None
-    # The module that this table came from took no negative index, so none has to be handled.
-    wrapped = table.constant and table.constant.is_from_module and made_by(indices, "wrap_indices")
-    return ops.embedding(wrapped.operands[0] if wrapped else indices, table)
+    return ops.embedding(indices, table)
 
 
 RULES: Rules = {
     "matmul": [matmul_with_weight],
     "add": [added_bias],
-    "reshape": [linear_on_rows],
+    "reshape": [linear_on_rows, linear_on_vector],
     "take": [table_lookup],
 }

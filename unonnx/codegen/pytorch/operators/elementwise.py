@@ -103,9 +103,9 @@ def extreme(w: TorchWriter, node: Node) -> Code:
 @EMITTERS.emits("clip")
 def clip(w: TorchWriter, node: Node) -> Code:
     (x,) = node.operands
-    low, high = (None if n is None else literal(n, x.dtype) for n in node.attrs.values())
-    if (low, high) == ("0.0", "6.0"):
+    if x.dtype in FLOATS and tuple(node.attrs.values()) == (0, 6):
         return call("F.relu6", w.use(x))
+    low, high = (None if n is None else w.number(n, x.dtype) for n in node.attrs.values())
     method = code("{}.clamp", w.use(x))
     return call(method, low, high) if low and high else call(method, min=low, max=high)
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.tensors import Stored, stored_size
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOATS, HALVES, INT64
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
@@ -15,7 +16,7 @@ from unonnx.codegen.source.code import Argument, Code, Unless, code
 EMITTERS = Emitters[TorchWriter]()
 
 
-def _apply(
+def _add(
     w: TorchWriter,
     node: Node,
     layer: str,
@@ -23,13 +24,18 @@ def _apply(
     tensors: dict[str, Stored] | None = None,
     **keywords: Argument | None,
 ) -> Code:
-    """Add the layer, and call it on the node's first operand."""
+    """Add the layer, and give the expression for it."""
     if tensors is None:
         pairs = zip(("weight", "bias"), node.inputs[1:], strict=False)
         tensors = {name: Stored(value) for name, value in pairs if value}
     dtype = stored_dtype(node.output.dtype) if tensors else None
     build = call(layer, *arguments, **keywords, dtype=dtype)
-    return code("{}({})", w.layer(node, layer, build, tensors), w.use(node.operands[0]))
+    return w.layer(node, layer, build, tensors)
+
+
+def _apply(w: TorchWriter, node: Node, layer: str, *arguments: Any, **keywords: Any) -> Code:
+    """Add the layer, and call it on the node's first operand."""
+    return code("{}({})", _add(w, node, layer, *arguments, **keywords), w.use(node.operands[0]))
 
 
 def _functional(
@@ -195,14 +201,23 @@ def trailing_norm(w: TorchWriter, node: Node) -> Code:
     return _apply(w, node, "nn.LayerNorm", shape, eps=eps, bias=_no_bias(node))
 
 
+def _may_be_one(size: dims.Dim) -> bool:
+    is_multiple = all(factor > 1 for _, factor in dims.terms(size))
+    return not is_multiple and dims.equal(size, 1) != 0
+
+
 @EMITTERS.emits("group_norm")
 def group_norm(w: TorchWriter, node: Node) -> Code:
     (x, *weights), groups = node.operands, w.size(node.attrs["groups"], "groups")
+    # F.group_norm and the layer refuse a single element for each group of a single sample.
+    may_be_single = _may_be_one(x.size // node.attrs["groups"])
     if not w.owns(node):
-        return call("F.group_norm", w.use(x), groups, *map(w.use, weights), eps=_epsilon(node))
-    return _apply(
-        w, node, "nn.GroupNorm", groups, stored_size(weights[0], 0, "channels"), eps=_epsilon(node)
-    )
+        function = "torch.group_norm" if may_be_single else "F.group_norm"
+        return call(function, w.use(x), groups, *map(w.use, weights), eps=_epsilon(node))
+    channels = stored_size(weights[0], 0, "channels")
+    layer = _add(w, node, "nn.GroupNorm", groups, channels, eps=_epsilon(node))
+    is_odd = may_be_single or may_be_empty(*x.shape[1:])
+    return code("group_norm({}, {})" if is_odd else "{}({})", layer, w.use(x))
 
 
 @EMITTERS.lowers("attention")

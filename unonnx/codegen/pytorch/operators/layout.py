@@ -1,9 +1,12 @@
 """Operators that make tensors or rearrange them."""
 
 from unonnx.codegen.emit.emitters import Emitters
-from unonnx.codegen.ir import dims
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.dtypes import FLOATS, INT64
+from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, literal, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Argument, Code, bracketed, code, joined
@@ -36,9 +39,40 @@ def reshape(w: TorchWriter, node: Node) -> Code:
         bounds = merged if merged[1] < x.rank - 1 else merged[: int(merged[0] > 0)]
         return code("{}.flatten({})", w.use(x), joined(bounds))
     far = [size for size in shape if not w.ints.is_at_hand(size)]
-    is_inferred = len(far) == 1 and not any(dims.may_be_empty(n) for n in shape if n != far[0])
+    is_inferred = len(far) == 1 and not may_be_empty(*(n for n in shape if n != far[0]))
     sizes = [-1 if is_inferred and size in far else w.size(size) for size in shape]
     return code("{}.reshape({})", w.use(x), joined(sizes or ["()"]))
+
+
+EMITTERS.rows({"squeeze_all": "{}.squeeze()", "copy": "{}.clone()", "same": "{}"})
+
+
+@EMITTERS.lowers("if")
+def of_any_rank(node: Node) -> Replacement:
+    """Branches that differ only in the ranks of their tensors are the same code."""
+    then, otherwise = node.blocks
+    if not ops.varies_in_rank(node) or len(then.nodes) != len(otherwise.nodes):
+        return None
+    twins: dict[Value | None, Value | None] = {}
+    for a, b in zip(then.nodes, otherwise.nodes, strict=True):
+        if not (_ignores_rank(a) and (a.op, a.attrs) == (b.op, b.attrs)):
+            return None
+        if [twins.get(value, value) for value in a.inputs] != b.inputs:
+            return None
+        twins.update(zip(a.outputs, b.outputs, strict=True))
+    if [twins.get(value, value) for value in then.outputs] != otherwise.outputs:
+        return None
+    ranks = [value.rank for value in node.outputs]
+    kept = then if [value.rank for value in then.outputs] == ranks else otherwise
+    cursor().block.nodes += kept.nodes
+    return kept.outputs
+
+
+def _ignores_rank(node: Node) -> bool:
+    # A stored [1] is written as a number, which wouldn't add its axis to a scalar.
+    if node.op in ops.BINARY:
+        return not any(x.is_free and x.size == 1 and x.rank for x in node.operands)
+    return node.op in (*ops.UNARY, "squeeze_all", "linear", "cast", "clip")
 
 
 @EMITTERS.emits("transpose")
@@ -77,7 +111,7 @@ def concat(w: TorchWriter, node: Node) -> Code:
 def split(w: TorchWriter, node: Node) -> Code:
     (x,), sizes = node.operands, node.attrs["sizes"]
     axis = axis_text(node.attrs["axis"], x) or None
-    if len(set(sizes)) == 1 and not dims.may_be_empty(sizes[0]):
+    if len(set(sizes)) == 1 and not may_be_empty(sizes[0]):
         return call(code("{}.chunk", w.use(x)), len(sizes), dim=axis)
     return call(code("{}.split", w.use(x)), bracketed(map(w.size, sizes)), dim=axis)
 
@@ -134,14 +168,21 @@ def _torch_can_pad(node: Node) -> bool:
     (x,), mode = node.operands, node.attrs["mode"]
     if mode == "constant":  # The fill passes through a double.
         return x.dtype in FLOATS or abs(node.attrs["value"]) < 2**53
-    widths = zip(node.attrs["pads"], x.shape, strict=True)
-    is_narrow = all(
-        isinstance(width, int) and dims.at_least(width, size) != 1
-        for pair, size in widths
-        for width in pair
-        if width != 0
+    axes = list(zip(x.shape, node.attrs["pads"], strict=True))
+    fits = all(_can_repeat(mode, width, size) for size, pair in axes for width in pair)
+    is_plain = x.dtype in FLOATS and not may_be_empty(
+        *(n for n, pair in axes[1:] if pair == (0, 0))
     )
-    return x.dtype in FLOATS and is_narrow and _padded_axes(node) <= min(3, x.rank - 1)
+    return is_plain and fits and _padded_axes(node) <= min(3, x.rank - 1)
+
+
+def _can_repeat(mode: str, width: dims.Dim, size: dims.Dim) -> bool:
+    """Torch goes round an axis once at most. For reflecting, so does onnxruntime."""
+    if not isinstance(width, int):
+        return False
+    if mode == "wrap":
+        return dims.at_least(size, width) == 1
+    return width == 0 or dims.at_least(width, size) != 1
 
 
 @EMITTERS.emits("pad", when=_torch_can_pad)

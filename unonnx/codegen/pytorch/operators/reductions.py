@@ -44,6 +44,11 @@ def reduce(w: TorchWriter, node: Node) -> Code:
     return call(method, dim=dim, keepdim="True" if keep else None, dtype=_kept_dtype(node))
 
 
+@EMITTERS.emits("divide_by_count")
+def divide_by_count(w: TorchWriter, node: Node) -> Code:
+    return code("{} / {}", w.use(node.operands[0]), w.size(node.attrs["count"]))
+
+
 @EMITTERS.emits("argmax", "argmin")
 def arg_reduce(w: TorchWriter, node: Node) -> Code:
     (x,), (axis, keep) = node.operands, node.attrs.values()

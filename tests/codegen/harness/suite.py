@@ -15,8 +15,9 @@ SNAPSHOTS = Path(__file__).parents[1] / "snapshots"
 _GROUPS = 6
 
 
-def _group(suite):
-    return f"suites-{zlib.crc32(suite.__module__.encode()) % _GROUPS}"
+def _group(item):
+    """Its module may put a test in a group too."""
+    return tuple(sorted(mark.args[0] for mark in item.iter_markers("xdist_group")))
 
 
 class Builds:
@@ -40,7 +41,7 @@ class Builds:
             bundles = [
                 self.bundles(item.cls, "burn").folders.get(item.callspec.params["case"].name)
                 for item in self._items
-                if "burn_program" in item.fixturenames and _group(item.cls) == group
+                if "burn_program" in item.fixturenames and _group(item) == group
             ]
             folder = self._folders.mktemp("program")
             self._programs[group] = burn.Batch(filter(None, bundles), folder)
@@ -63,7 +64,7 @@ class Suite:
             metafunc.parametrize("case", self.cases, ids=lambda case: case.name)
 
     def __init_subclass__(cls):
-        pytest.mark.xdist_group(_group(cls))(cls)
+        pytest.mark.xdist_group(f"suites-{zlib.crc32(cls.__module__.encode()) % _GROUPS}")(cls)
         if cls.snapshot:
             cls.test_pytorch_snapshot = lambda self, for_pytorch: self._snapshot(
                 for_pytorch, "pytorch"
@@ -79,8 +80,8 @@ class Suite:
         return builds.bundles(type(self), "burn")
 
     @pytest.fixture
-    def burn_program(self, builds):
-        return builds.burn_program(_group(type(self)))
+    def burn_program(self, builds, request):
+        return builds.burn_program(_group(request.node))
 
     def test_pytorch(self, case, for_pytorch):
         case.verify(for_pytorch.run(case))

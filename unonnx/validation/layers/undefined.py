@@ -19,7 +19,11 @@ _ORDERING = frozenset(
     {"ArgMax", "ArgMin", "Clip", "GlobalMaxPool", "Hardmax", "Max", "MaxPool", "Min"}
     | {"NonMaxSuppression", "ReduceMax", "ReduceMin", "Relu", "TopK", "Unique"}
 )
-_QUANTIZING = frozenset({"DynamicQuantizeLinear", "QuantizeLinear"})
+# Their kernels clamp what isn't finite, or spread it by the order of their sums.
+_FINITE_ONLY = frozenset(
+    {"DFT", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "GRU", "LSTM", "QuantizeLinear"}
+    | {"RNN", "STFT"}
+)
 _POOLS = frozenset({"AveragePool", "LpPool", "MaxPool", "QLinearAveragePool"})
 _NORMS = frozenset(
     {"GroupNormalization", "InstanceNormalization", "LayerNormalization"}
@@ -56,8 +60,8 @@ def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> st
     if edge in ("large", "nonfinite", "selection", "branch"):
         if operator in _ORDERING and any(np.isnan(operand).any() for operand in operands):
             return "compares NaN, which the standard leaves open"
-        if operator in _QUANTIZING and not np.isfinite(value(node.input[0])).all():
-            return "quantises NaN or Inf, which the standard leaves open"
+        if operator in _FINITE_ONLY and not np.isfinite(value(node.input[0])).all():
+            return "takes NaN or Inf, which the standard leaves open"
         if operator == "Cast" and (dtype := helper.tensor_dtype_to_np_dtype(settings["to"])):
             is_lossy = dtype.kind in "iu" and not _fits(value(node.input[0]), np.iinfo(dtype))
             return "casts a float that the integer type can't hold" if is_lossy else None
@@ -74,6 +78,10 @@ def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> st
             return "joins an empty operand whose other axes don't fit" if is_unfilled else None
     if operator in _POOLS and _window_is_too_large(node, value(node.input[0])):
         return "has a window larger than its input, where onnxruntime departs from the standard"
+    if operator == "Attention" and not node.domain and settings.get("is_causal"):
+        queries, keys = (value(name).shape[-2] for name in node.input[:2])
+        if queries == 1 < keys:
+            return "has one causal query for several new keys, which onnxruntime doesn't mask"
     if operator in _NORMS and _normalised_count(operator, settings, value(node.input[0])) == 1:
         return "normalises a single element, which leaves only its rounding"
     return None
@@ -88,8 +96,8 @@ def _fits(values: Array, limits: "np.iinfo[np.integer]") -> bool:
 
 def _window_is_too_large(node: onnx.NodeProto, x: Array) -> bool:
     settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    if settings.get("auto_pad", b"").startswith(b"SAME"):
-        return False
+    if not x.size or settings.get("auto_pad", b"").startswith(b"SAME"):
+        return 0 in x.shape[2:]
     rank = len(kernel := settings["kernel_shape"])
     pads, dilations = settings.get("pads", [0] * 2 * rank), settings.get("dilations", [1] * rank)
     sizes = x.shape[1:-1] if settings.get("channels_last") else x.shape[2:]

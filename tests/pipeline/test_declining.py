@@ -5,6 +5,7 @@ import pytest
 
 import unonnx
 from tests.pipeline.models import DOUBLE, edit, save_model, save_torch_bundle
+from tests.support import require_program
 from unonnx.codegen import UNSUPPORTED_INPUT
 from unonnx.options import Options
 from unonnx.pipeline.bundle import blank_report
@@ -71,6 +72,16 @@ def test_an_edit_that_declines_more_earns_no_match(run, bundle, test):
     assert run().verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(("test", "verdict"), [("len(x) > 1", "match"), ("True", "inconclusive")])
+def test_the_compilers_own_bundle_needs_some_set_that_it_takes(
+    run, bundle, converted, test, verdict
+):
+    edit(bundle, "len(x) == 1", test)
+    converted.files = bundle_digests(bundle, {})
+    report = run()
+    assert (report.verdict, NEEDS in report.reason) == (verdict, True)
+
+
 def test_a_harmless_edit_keeps_the_match(run, bundle):
     edit(bundle, "2 * x", "x + x")
     assert run().verdict == "match"
@@ -92,3 +103,15 @@ def test_validating_again_keeps_the_conditions(tmp_path, bundle, converted):
 def test_without_the_conversions_report_a_decline_proves_nothing(run, converted):
     converted.operators_before, converted.conditions = None, []
     assert run().verdict == "inconclusive"
+
+
+def test_a_crate_declines_a_rank_that_burn_cannot_have(tmp_path, helpers):
+    require_program("cargo")
+    model = save_model(tmp_path, "g (float[n, 3] x) => (y) { s = Squeeze(x)  y = Neg(s) }")
+    report = validate(
+        model, tmp_path / "out", unonnx.generate(model, tmp_path / "out", "burn"), helpers
+    )
+    assert report.verdict == "match", report.reason
+    (declined,) = (run for run in report.input_sets if run.declined)
+    assert (declined.name, declined.declined) == ("n = 1", report.conditions[0].needs)
+    assert declined.declined in report.reason

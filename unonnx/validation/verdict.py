@@ -93,10 +93,9 @@ def _remedy(report: Report, run: InputSetResult) -> Action | None:
 
 def _too_much_declined(report: Report, is_as_generated: bool) -> Decision | None:
     declined = [run for run in report.input_sets if run.declined is not None]
-    ordinary = [run for run in report.input_sets if run.edge is None]
-    own = [run for run in ordinary if run.seed is None] or ordinary
-    if all(run.declined is not None for run in own):
-        reason = " ".join(["No ordinary input set could be run.", *_declines(declined)])
+    own = [run for run in report.input_sets if run.seed is None]
+    if not proving_runs(own or report.input_sets):
+        reason = " ".join(["Nothing was proved.", *_declines(declined)])
         return Decision("inconclusive", reason, "give_supported_inputs")
     is_known = report.operators_before is not None
     if not is_as_generated and any(run.edge is None or not is_known for run in declined):

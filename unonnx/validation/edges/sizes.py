@@ -13,6 +13,7 @@ from unonnx.validation.signature import Signature
 # How many inputs get an edge to themselves. A decoder has dozens of caches that are all alike.
 _MAX_INPUTS = 4
 _LINEAR_SEARCH = 16
+_SHORT = 3
 
 
 class Axes:
@@ -50,11 +51,17 @@ class Axes:
         pairs = ((name, enumerate(keys)) for name, keys in self._keys.items())
         return [(name, at) for name, keys in pairs for at, each in keys if each == key]
 
-    def with_places(self, places: list[tuple[str, int]], size: int) -> Shapes:
-        return {
-            name: tuple(size if (name, at) in places else n for at, n in enumerate(shape))
-            for name, shape in self._base.items()
-        }
+    def with_ones(self, places: list[tuple[str, int]]) -> list[Shapes]:
+        """Shapes with 1 in these places. Short axes come first, since there are many such sets."""
+        by_size = sorted({self.sizes[key] for key in self.free if self.sizes[key] > _SHORT})
+        short = {k: _SHORT + by_size.index(n) for k in self.free if (n := self.sizes[k]) > _SHORT}
+        return [
+            {
+                name: tuple(1 if (name, at) in places else size for at, size in enumerate(shape))
+                for name, shape in shapes.items()
+            }
+            for shapes in (self.shapes(short), self._base)
+        ]
 
     def _terms(self, key: str, is_outside_masks: bool) -> list[str | int]:
         """What an axis is the sum of, as a mask's is of past and new tokens."""
@@ -84,7 +91,7 @@ def try_sizes(trials: Trials, axes: Axes) -> None:
         trials.offer("least", "every axis at its least", partial(trials.of_shapes, *smallest))
     _try_empty(trials, axes)
     for name, shapes in _broadcasts(axes, trials.signature):
-        trials.offer("broadcast", name, partial(trials.of_shapes, shapes))
+        trials.offer("broadcast", name, partial(trials.of_shapes, *shapes))
 
 
 def _least_size(trials: Trials, axes: Axes, key: str) -> int | None:
@@ -121,21 +128,24 @@ def _try_empty(trials: Trials, axes: Axes) -> None:
             trials.offer("empty", f"{input.name} empty", partial(trials.of_shapes, shapes))
 
 
-def _broadcasts(axes: Axes, signature: Signature) -> Iterator[tuple[str, Shapes]]:
+def _broadcasts(axes: Axes, signature: Signature) -> Iterator[tuple[str, list[Shapes]]]:
     """A name doesn't promise that two axes are equal: one may be 1. The names take turns."""
-    caches = {input.name for input in signature.inputs if input.usage.is_fused_cache}
-    for turn in itertools.zip_longest(*(_broadcasts_of(axes, key, caches) for key in axes.free)):
+    # Masks first, which are made to be broadcast.
+    inputs = sorted(signature.inputs, key=lambda input: not is_mask(input))
+    names = [input.name for input in inputs if not input.usage.is_fused_cache]
+    for turn in itertools.zip_longest(*(_broadcasts_of(axes, key, names) for key in axes.free)):
         yield from filter(None, turn)
 
 
-def _broadcasts_of(axes: Axes, key: str, left_out: set[str]) -> Iterator[tuple[str, Shapes]]:
-    places = [place for place in axes.places(key) if place[0] not in left_out]
+def _broadcasts_of(axes: Axes, key: str, names: list[str]) -> Iterator[tuple[str, list[Shapes]]]:
+    places = [place for place in axes.places(key) if place[0] in names]
+    places.sort(key=lambda place: names.index(place[0]))
     if len(places) < 2 or axes.sizes[key] < 2:
         return
     is_repeated = len({name for name, _ in places}) < len(places)
-    labels = {(name, at): f"{name}[{at}]" if is_repeated else name for name, at in places}
-    for place in places[:_MAX_INPUTS]:
-        yield f"{key} = 1 in {labels[place]} alone", axes.with_places([place], 1)
-    for place in places[:_MAX_INPUTS] if len(places) > 2 else ():
-        others = [other for other in places if other != place]
-        yield f"{key} = 1 except in {labels[place]}", axes.with_places(others, 1)
+    for name, at in places[:_MAX_INPUTS]:
+        label = f"{name}[{at}]" if is_repeated else name
+        yield f"{key} = 1 in {label} alone", axes.with_ones([(name, at)])
+        if len(places) > 2:
+            others = [other for other in places if other != (name, at)]
+            yield f"{key} = 1 except in {label}", axes.with_ones(others)

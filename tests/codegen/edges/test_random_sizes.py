@@ -24,5 +24,9 @@ def test_pytorch_agrees_with_onnxruntime(first, tmp_path, subtests):
             case.verify(bundles.run(case))
 
 
+# These two need a size that only a joined fork gives, and a condition that a caller has to pass.
+_TRICKY = (308, 1370)
+
+
 class TestSeededEdges(Suite):
-    cases = tuple(random_edge_case(f"seed_{n}", Random(-n - 1)) for n in range(16 * SCALE))
+    cases = tuple(random_edge_case(f"seed_{n}", Random(n)) for n in {*range(16 * SCALE), *_TRICKY})

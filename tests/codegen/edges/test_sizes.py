@@ -147,6 +147,27 @@ class TestEmptyAxes(Suite):
             (1, 2, 4),
         ),
         of_x(
+            "edge_of_no_rows",
+            """(float[N,T] x) => (y) <int64[4] by = {0,1,0,2}> { y = Pad<mode="edge">(x, by) }""",
+            (0, 3),
+            (2, 3),
+        ),
+        of_x(
+            "gathered_flags",
+            """(float[N,3] x) => (y) <int64[2] at = {2, 0}, int64[1] one = {1},
+                int64[1] end = {9}> {
+                b = Cast<to=9>(x)  g = Gather<axis=1>(b, at)  y = Slice(g, one, end) }""",
+            (1, 3),
+            (3, 3),
+        ),
+        of_x(
+            "heads_of_no_width",
+            """(float[N,3,W] x) => (y) { t = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, t)
+                w = Softmax(s)  y = MatMul(w, x) }""",
+            (2, 3, 0),
+            (2, 3, 4),
+        ),
+        of_x(
             "stacked_steps",
             """(float[N] x) => (y) <int64 two = {2}> {
                 y = Loop(two, "") <body = b (int64 i, bool go) => (bool again, s) {

@@ -72,7 +72,8 @@ def _rewrite(block: Block, rule: Rule, replaced: dict[Value, Value]) -> bool:
                 _uses.get()[new] += _uses.get()[old] - (new in node.inputs)
                 if new.producer in made:
                     # Later nodes speak of the old value's sizes, so the new one must offer them.
-                    new.name, new.shape = old.name, old.shape
+                    # A branch that takes the place of its `if` has results that no node reads.
+                    new.name, new.shape = old.name, new.shape if node.blocks else old.shape
     block.outputs = [replaced.get(value, value) for value in block.outputs]
     return changed
 

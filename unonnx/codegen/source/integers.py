@@ -157,7 +157,8 @@ class Integers:
 
     def _function(self, atom: Atom) -> tuple[Code, bool]:
         if atom.kind in _CONDITIONS:
-            return self._select(atom.dim, 1, 0)
+            one, zero = self.number(1), self.number(0)
+            return self.syntax.select(self._test(atom, True), one, zero, False), False
         if atom.kind == "select":
             return self._select(*atom.args)
         if atom.kind == "broadcast":
@@ -196,6 +197,9 @@ class Integers:
             return self.condition(1 - dim, not holds)
         if not atom or atom.kind not in _CONDITIONS or not self._is_local(dim):
             return code("{} != 0" if holds else "{} == 0", self.number(dim).code)
+        return self._test(atom, holds)
+
+    def _test(self, atom: Atom, holds: bool) -> Code:
         if atom.kind == "and":
             word = self.syntax.conjunction if holds else self.syntax.disjunction
             return infix(word, [self.condition(arg, holds) for arg in atom.args])

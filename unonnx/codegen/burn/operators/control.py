@@ -30,12 +30,10 @@ def of_one_rank(node: Node) -> Replacement:
     """A rank is part of a tensor's type, so only the branch with the results' own ranks stays."""
     if not ops.varies_in_rank(node):
         return None
-    ranks = [value.rank for value in node.outputs]
-    then, otherwise = node.blocks
-    kept = then if [value.rank for value in then.outputs] == ranks else otherwise
+    kept = ops.usual_branch(node)
     condition = ops.read_int(node.operands[0]) if node.inputs else node.attrs["condition"]
-    listed = " and ".join(dict.fromkeys(map(str, ranks)))
+    listed = " and ".join(dict.fromkeys(str(value.rank) for value in node.outputs))
     needed = f"the result has rank {listed}, as its type in Burn says"
-    ops.support_only(condition if kept is then else 1 - condition, needed)
+    ops.support_only(condition if kept is node.blocks[0] else 1 - condition, needed)
     cursor().block.nodes += kept.nodes
     return kept.outputs

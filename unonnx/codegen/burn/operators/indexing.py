@@ -5,7 +5,7 @@ from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
-from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64
+from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64, UINT8
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
@@ -14,6 +14,15 @@ from unonnx.codegen.source.code import Code, as_array, code, joined
 EMITTERS = Emitters[BurnWriter]()
 
 EMITTERS.rows({"nonzero": "{}.argwhere().cast(IntDType::I64)"})
+
+
+@EMITTERS.lowers("take", "take_along")
+def take_bools(node: Node) -> Replacement:
+    """The CPU back end marks gathered bools as bytes, which later operators refuse."""
+    x, indices = node.operands
+    if x.dtype != BOOL:
+        return None
+    return ops.cast(ops.like(node, [ops.convert(x, UINT8), indices], UINT8), BOOL)
 
 
 @EMITTERS.lowers("take")

@@ -97,6 +97,12 @@ def varies_in_rank(node: Node) -> bool:
     return any(a.rank != b.rank for a, b in zip(then.outputs, otherwise.outputs, strict=True))
 
 
+def usual_branch(node: Node) -> Block:
+    """Of an "if" that varies in rank, the branch that has the ranks of its results."""
+    ranks = [value.rank for value in node.outputs]
+    return next(block for block in node.blocks if [x.rank for x in block.outputs] == ranks)
+
+
 def _select_sizes(condition: Dim, a: Value, b: Value, boundary: Atom) -> Value | None:
     """A choice between host integers stays on the host, where later shapes can use it."""
     first, second = host_array(a), host_array(b)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
-from unonnx.codegen.ir.emptiness import empties, is_filled
+from unonnx.codegen.ir.emptiness import empties, is_filled, may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.naming import named
 from unonnx.codegen.ir.ranges import range_of_first_column
@@ -92,6 +92,8 @@ def attention(node: Node) -> Replacement:
     (scores, is_guarded), mask = softmax, parts.mask
     (query, query_scale), (keys, key_scale) = map(_unscaled, parts.product.operands)
     if query.rank not in (3, 4) or not _fits(keys, query) or not _fits(value, query):
+        return None
+    if may_be_empty(query.shape[-1]):  # Neither target's attention takes heads of no width.
         return None
     sizes = zip(parts.product.output.shape, scores.shape, strict=False)
     if scores.rank != query.rank or any(a == 1 != b for a, b in sizes):

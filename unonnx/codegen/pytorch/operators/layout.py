@@ -62,8 +62,7 @@ def of_any_rank(node: Node) -> Replacement:
         twins.update(zip(a.outputs, b.outputs, strict=True))
     if [twins.get(value, value) for value in then.outputs] != otherwise.outputs:
         return None
-    ranks = [value.rank for value in node.outputs]
-    kept = then if [value.rank for value in then.outputs] == ranks else otherwise
+    kept = ops.usual_branch(node)
     cursor().block.nodes += kept.nodes
     return kept.outputs
 
@@ -170,9 +169,9 @@ def _torch_can_pad(node: Node) -> bool:
         return x.dtype in FLOATS or abs(node.attrs["value"]) < 2**53
     axes = list(zip(x.shape, node.attrs["pads"], strict=True))
     fits = all(_can_repeat(mode, width, size) for size, pair in axes for width in pair)
-    is_plain = x.dtype in FLOATS and not may_be_empty(
-        *(n for n, pair in axes[1:] if pair == (0, 0))
-    )
+    # Only a batch may be empty, and it has channels between it and the padded axes.
+    others = axes[1:] if x.rank - _padded_axes(node) == 2 else axes
+    is_plain = x.dtype in FLOATS and not may_be_empty(*(n for n, pair in others if pair == (0, 0)))
     return is_plain and fits and _padded_axes(node) <= min(3, x.rank - 1)
 
 

@@ -2,7 +2,7 @@ name: unonnx
 
 x-s3-credentials: &s3-credentials
   AWS_ACCESS_KEY_ID: unonnx
-  AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:-unonnx}
+  AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:?choose one and put it in .env}
 
 x-unonnx: &unonnx
   init: true
@@ -14,17 +14,28 @@ x-unonnx: &unonnx
     AWS_ENDPOINT_URL: http://s3:8333
     AWS_ALLOW_HTTP: "true"
     UNONNX_STORAGE_URL: s3://unonnx
-    UNONNX_DATABASE_URL: postgresql://unonnx:${POSTGRES_PASSWORD:-unonnx}@postgres/unonnx
+    UNONNX_DATABASE_URL: postgresql://unonnx:${POSTGRES_PASSWORD:?choose one and put it in .env}@postgres/unonnx
     UNONNX_BROKER_URL: redis://redis:6379/0
-    UNONNX_DRAIN_TIMEOUT: "110"
+    UNONNX_DRAIN_TIMEOUT: ${UNONNX_DRAIN_TIMEOUT:-100}
+    UNONNX_ROOT_PATH: ${UNONNX_ROOT_PATH:-}
+    UNONNX_SANDBOX: ${UNONNX_SANDBOX:-}
+    UNONNX_DEVICE: ${UNONNX_DEVICE:-}
+    UNONNX_LOG_FORMAT: ${UNONNX_LOG_FORMAT:-}
+    UNONNX_RETENTION_DAYS: ${UNONNX_RETENTION_DAYS:-}
+    UNONNX_WEBHOOK_NETWORKS: ${UNONNX_WEBHOOK_NETWORKS:-}
+    UNONNX_CLIENT_TIMEOUT: ${UNONNX_CLIENT_TIMEOUT:-}
+    UNONNX_DATABASE_TIMEOUT: ${UNONNX_DATABASE_TIMEOUT:-}
+    UNONNX_LEASE_TIMEOUT: ${UNONNX_LEASE_TIMEOUT:-}
     UNONNX_JOB_TIMEOUT: ${UNONNX_JOB_TIMEOUT:-}
     UNONNX_JOB_MEMORY_BYTES: ${UNONNX_JOB_MEMORY_BYTES:-}
     UNONNX_MAX_UPLOAD_BYTES: ${UNONNX_MAX_UPLOAD_BYTES:-}
     UNONNX_MAX_UNPACKED_BYTES: ${UNONNX_MAX_UNPACKED_BYTES:-}
+    UNONNX_MAX_UPLOADS_AT_ONCE: ${UNONNX_MAX_UPLOADS_AT_ONCE:-}
     UNONNX_MAX_QUEUED_PER_KEY: ${UNONNX_MAX_QUEUED_PER_KEY:-}
+    UNONNX_MAX_STORED_BYTES_PER_KEY: ${UNONNX_MAX_STORED_BYTES_PER_KEY:-}
     UNONNX_REQUESTS_PER_MINUTE: ${UNONNX_REQUESTS_PER_MINUTE:-}
-    UNONNX_RETENTION_DAYS: ${UNONNX_RETENTION_DAYS:-}
-    UNONNX_SANDBOX: ${UNONNX_SANDBOX:-}
+    UNONNX_UNAUTHORIZED_PER_MINUTE: ${UNONNX_UNAUTHORIZED_PER_MINUTE:-}
+    FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1}
   depends_on:
     postgres:
       condition: service_healthy
@@ -36,7 +47,7 @@ x-unonnx: &unonnx
 x-worker: &worker
   <<: *unonnx
   # Longer than UNONNX_DRAIN_TIMEOUT.
-  stop_grace_period: 2m
+  stop_grace_period: ${STOP_GRACE_PERIOD:-2m}
   pids_limit: 4096
 
 services:
@@ -92,7 +103,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: unonnx
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-unonnx}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose one and put it in .env}
     volumes:
       - database:/var/lib/postgresql/data
     healthcheck:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from typing import NoReturn
 
 import pytest
 
@@ -13,9 +14,10 @@ def require_program(name: str) -> str:
     would hide a test that never runs.
     """
     path = shutil.which(name)
-    if path is not None:
-        return path
-    reason = f"{name} is not on PATH"
+    return path or lacking(f"{name} is not on PATH")
+
+
+def lacking(reason: str) -> NoReturn:
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

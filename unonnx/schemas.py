@@ -43,7 +43,11 @@ class ProblemKind(Enum):
     KEY_REUSED = ("idempotency-key-reused", 422, "The Idempotency-Key belongs to another request")
     UNAUTHORIZED = ("unauthorized", 401, "A valid API key is needed")
     FOREIGN_SITE = ("foreign-site", 403, "The request comes from another site")
-    RATE_LIMITED = ("rate-limited", 429, "The key has made too many requests")
+    PROXY_NEEDS_KEY = ("proxy-needs-key", 403, "A server behind a proxy needs an API key")
+    RATE_LIMITED = ("rate-limited", 429, "There have been too many requests")
+    QUOTA_EXCEEDED = ("quota-exceeded", 413, "The key has stored too much")
+    UPLOAD_STALLED = ("upload-stalled", 408, "The upload has stalled")
+    TOO_MANY_UPLOADS = ("too-many-uploads", 503, "Too many uploads are under way")
     QUEUE_FULL = ("queue-full", 429, "The key has too many queued conversions")
     STORAGE_FULL = ("storage-full", 507, "The server has no room")
     NO_BUNDLE = ("no-bundle", 409, "The conversion has no bundle")
@@ -52,6 +56,7 @@ class ProblemKind(Enum):
     INVALID_INPUTS = ("invalid-inputs", 422, "The inputs or axis sizes don't fit the model")
     TIMED_OUT = ("timed-out", 422, "The conversion ran out of time")
     OUT_OF_MEMORY = ("out-of-memory", 422, "The conversion ran out of memory")
+    OUT_OF_DISK = ("out-of-disk", 422, "The conversion is too large for the server's disk")
     CRASHED = ("crashed", 500, "The conversion crashed")
 
     def __init__(self, slug: str, status: int, title: str) -> None:
@@ -80,6 +85,9 @@ class Conversion(BaseModel):
     options: Options
     status: Status
     stage: str | None = Field(description="What the job is doing, or was doing when it stopped.")
+    waiting_for: str | None = Field(
+        default=None, description="What a fault of the server makes a queued conversion wait for."
+    )
     verdict: Verdict | None
     reason: str | None = Field(description="Why the verdict is what it is.")
     error: Problem | None

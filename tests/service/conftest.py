@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import sys
 import uuid
 
 import pytest
@@ -10,6 +11,7 @@ from tests.service import processes
 from unonnx.app.api import create_app
 from unonnx.app.service import Service
 from unonnx.config.settings import Settings
+from unonnx.pipeline.warm import ForkServer
 from unonnx.store.blobs import bundle_key
 from unonnx.store.database import open_database
 from unonnx.store.keys import Keys
@@ -17,6 +19,7 @@ from unonnx.store.records import Bundle
 from unonnx.store.state import Store
 from unonnx.worker.archive import pack
 from unonnx.worker.embedded import EmbeddedRunner
+from unonnx.worker.job import run_job
 
 
 @pytest.fixture(autouse=True)
@@ -29,25 +32,45 @@ def no_outside_settings(monkeypatch):
 
 @pytest.fixture(scope="package")
 def postgresql_cluster():
-    with processes.postgresql() as url:
-        yield url
+    with processes.postgresql_server() as server:
+        yield server
 
 
 @pytest.fixture
 def postgresql_url(postgresql_cluster):
     name = f"test_{uuid.uuid4().hex}"
-    engine = sa.create_engine(postgresql_cluster, isolation_level="AUTOCOMMIT")
+    engine = sa.create_engine(postgresql_cluster.url, isolation_level="AUTOCOMMIT")
     with engine.connect() as connection:
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
     engine.dispose()
-    return f"{postgresql_cluster.rpartition('/')[0]}/{name}"
+    return f"{postgresql_cluster.url.rpartition('/')[0]}/{name}"
 
 
 @pytest.fixture
-def store(tmp_path):
-    store = Store.open(Settings(data_dir=tmp_path / "data", max_upload_bytes=2**24))
+def settings(tmp_path):
+    return Settings(data_dir=tmp_path / "data", max_upload_bytes=2**24)
+
+
+@pytest.fixture
+def store(settings):
+    store = Store.open(settings)
     yield store
-    store.jobs.close()
+    store.close()
+
+
+@pytest.fixture(scope="package")
+def run():
+    """Runs a job as a worker does, from one fork server for all tests."""
+    forks = ForkServer(confined=True)
+    starter = forks.fork if sys.platform == "linux" else None
+    yield lambda store, id, stopping=None: run_job(store, id, stopping, starter)
+    forks.stop()
+
+
+@pytest.fixture(scope="package")
+def s3_environment():
+    with processes.s3() as environment:
+        yield environment
 
 
 @pytest.fixture
@@ -106,5 +129,5 @@ def team_server(tmp_path_factory):
     key = Keys(engine).create("ci")
     engine.dispose()
     with processes.serve(data, webhook_networks="127.0.0.1") as server:
-        server.key = key
+        server.key, server.data = key, data
         yield server

@@ -24,8 +24,8 @@ from unonnx.worker.job import run_job
 STORED = Path(__file__).with_name("stored_data")
 
 
-def open_api(folder):
-    settings = Settings(data_dir=folder, database_url=None, storage_url=None)
+def open_api(folder, database_url=None):
+    settings = Settings(data_dir=folder, database_url=database_url, storage_url=None)
     store = Store.open(settings)
     app = create_app(Service(store, EmbeddedRunner(store), shutting_down=lambda: False))
     return store, TestClient(app, "http://127.0.0.1")
@@ -55,10 +55,11 @@ def make(folder):
     answers = {"keys": keys, "conversions": http.get("/v1/conversions").json()["items"]}
     answers["webhook_secret"] = secret
     (folder / "answers.json").write_text(json.dumps(answers, indent=2) + "\n")
-    store.jobs.close()
+    store.close()
     with closing(sqlite3.connect(folder / "unonnx.db")) as database:
         database.execute("VACUUM")
-    (folder / "unonnx.db.lock").unlink(missing_ok=True)
+    for name in ("unonnx.db.lock", "unonnx.db.reserve"):
+        (folder / name).unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

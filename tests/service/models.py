@@ -53,6 +53,17 @@ def enormous():
     """)
 
 
+def wide():
+    """A tiny file with 12 MB of output."""
+    return onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]>
+        wide (float[1] x) => (float[3000000] y) {
+            shape = Constant<value = int64[1] {3000000}>()
+            y = Expand(x, shape)
+        }
+    """)
+
+
 def save_with_external_data(folder):
     """Returns the paths of the model and of its data."""
     (folder / "weights").mkdir()

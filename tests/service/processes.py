@@ -77,7 +77,7 @@ import os, subprocess, sys
 
 def wait_at_the_gate(event, arguments):
     if event == "open" and "onnx" in sys.modules and "/model/" in str(arguments[0]):
-        wait = 'for i in $(seq 3000); do [ -e "$0" ] || break; sleep 0.2; done'
+        wait = 'for i in $(seq 12000); do [ -e "$0" ] || break; sleep 0.05; done'
         subprocess.run(["sh", "-c", wait, os.path.join(os.path.dirname(__file__), "shut")])
 
 sys.addaudithook(wait_at_the_gate)
@@ -141,8 +141,8 @@ def running(command, ready, stop=signal.SIGTERM, **popen):
 
 
 @contextmanager
-def serve(data, env=None, **settings):
-    command = [*UNONNX, "serve", "--port=0", f"--data={data}"]
+def serve(data, env=None, arguments=(), **settings):
+    command = [*UNONNX, "serve", "--port=0", f"--data={data}", *arguments]
     env = environment(**settings) | (env or {})
     with running(command, r"listening on (http://[^\s\"]+)", env=env) as process:
         process.url = process.ready[1]
@@ -154,8 +154,13 @@ def worker(data, *arguments, env=None, **settings):
     return running(command, r"ready\.", env=environment(**settings) | (env or {}))
 
 
-def redis(port):
-    options = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+def no_broker():
+    """For a server that is to run no job."""
+    return f"redis://127.0.0.1:{free_port()}/0"
+
+
+def redis(port, *more):
+    options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", *map(str, more)]
     return running([require_program("redis-server"), *options], "Ready to accept connections")
 
 
@@ -187,22 +192,66 @@ def _answers(url):
 
 
 @contextmanager
-def postgresql():
-    """Yields the URL of an empty cluster's own database."""
+def _unprivileged_folder():
+    """Yields Popen's arguments for a server that refuses to run as root."""
+    with tempfile.TemporaryDirectory() as folder:
+        how = {"cwd": folder, "env": os.environ | {"LC_ALL": "C"}}
+        if os.geteuid() == 0:
+            shutil.chown(folder, "nobody")
+            how["user"] = "nobody"
+        yield how
+
+
+@contextmanager
+def postgresql_server():
+    """An empty cluster: the `url` of its own database, its `process`, and `stopped()`."""
     # Debian keeps the server's programs off PATH.
     debian = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default="initdb")
     programs = Path(require_program(shutil.which("initdb") or str(debian))).resolve().parent
     port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        how = {"cwd": folder, "env": os.environ | {"LC_ALL": "C"}}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            shutil.chown(folder, "nobody")
-            how["user"] = "nobody"
+    with _unprivileged_folder() as how, ExitStack() as up:
         initdb = [programs / "initdb", "-D", "data", "-U", "unonnx", "-A", "trust", "-E", "UTF8"]
         made = subprocess.run([*initdb, "--no-sync"], capture_output=True, text=True, **how)
         if made.returncode:
             pytest.fail(made.stderr)
         command = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port)]
         command += ["-c", "unix_socket_directories=", "-c", "timezone=Asia/Kolkata"]
-        with running(command, "ready to accept connections", stop=signal.SIGINT, **how):
-            yield f"postgresql://unonnx@127.0.0.1:{port}/postgres"
+
+        def start():
+            started = running(command, "ready to accept connections", stop=signal.SIGINT, **how)
+            server.process = up.enter_context(started)
+
+        @contextmanager
+        def stopped():
+            up.close()
+            try:
+                yield
+            finally:
+                start()
+
+        url = f"postgresql://unonnx@127.0.0.1:{port}/postgres"
+        server = SimpleNamespace(url=url, port=port, stopped=stopped)
+        start()
+        yield server
+
+
+@contextmanager
+def postgresql():
+    with postgresql_server() as server:
+        yield server.url
+
+
+@contextmanager
+def pgbouncer(upstream_port):
+    """Yields its port. All transactions share two sessions, which they take in turn."""
+    program = require_program(shutil.which("pgbouncer") or "/usr/sbin/pgbouncer")
+    port = free_port()
+    with _unprivileged_folder() as how:
+        Path(how["cwd"], "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={upstream_port} user=unonnx\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        Path(how["cwd"], "pgbouncer.ini").chmod(0o644)
+        with running([program, "pgbouncer.ini"], "process up", stop=signal.SIGKILL, **how):
+            yield port

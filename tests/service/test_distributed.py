@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -11,24 +12,20 @@ import pytest
 import redis
 
 from tests.service import models, processes
+from tests.service.faults import frozen
 from tests.service.processes import eventually
+from tests.service.test_access import bearer
 from tests.service.test_end_to_end import events
-from tests.service.test_faults import ROUTE, connect, outcome, skip_the_wait, submit
+from tests.service.test_faults import ROUTE, connect, outcome, submit
 from unonnx.config.settings import Settings
 from unonnx.store.jobs import MAX_CRASHES
 from unonnx.store.state import Store
-from unonnx.worker.distributed import CeleryRunner
+from unonnx.worker.broker import open_celery
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc"),
     pytest.mark.xdist_group("distributed service"),
 ]
-
-
-@pytest.fixture(scope="module")
-def s3_environment():
-    with processes.s3() as environment:
-        yield environment
 
 
 @pytest.fixture
@@ -41,8 +38,11 @@ def cluster(s3_environment, postgresql_url, gate, tmp_path, monkeypatch):
         "storage_url": f"s3://unonnx/{tmp_path.name}",
         "drain_timeout": processes.PATIENCE,
         "requests_per_minute": 10**6,
+        "database_timeout": 3,
     }
     env = s3_environment | gate.env | {"TMPDIR": str(tmp_path)}
+    # Another program's, which must lead nothing astray.
+    env["CELERY_BROKER_URL"] = env["CELERY_BROKER_WRITE_URL"] = processes.no_broker()
     for name, value in s3_environment.items():
         monkeypatch.setenv(name, value)
     store = Store.open(Settings(**settings))
@@ -55,9 +55,10 @@ def cluster(s3_environment, postgresql_url, gate, tmp_path, monkeypatch):
             server = stack.enter_context(processes.serve(folder, env, **settings))
             return server, stack.enter_context(connect(server, headers=key))
 
-        def worker(*arguments):
+        def worker(*arguments, **more):
             folder = tmp_path / f"worker-{next(numbers)}"
-            started = stack.enter_context(processes.worker(folder, *arguments, env=env, **settings))
+            starting = processes.worker(folder, *arguments, env=env, **settings | more)
+            started = stack.enter_context(starting)
             stack.callback(started.kill)
             return started
 
@@ -68,7 +69,7 @@ def cluster(s3_environment, postgresql_url, gate, tmp_path, monkeypatch):
             redis=lambda: stack.enter_context(processes.redis(port)),
             bucket=obstore.store.from_url(settings["storage_url"]),
         )
-    store.jobs.close()
+    store.close()
     assert not [*tmp_path.glob("api-*"), *tmp_path.glob("worker-*")]
 
 
@@ -110,9 +111,11 @@ def test_a_job_crosses_machines_though_redis_was_down_and_its_api_is_killed(clus
     assert stored == [cluster.store.jobs.get(again).bundle.key]
 
 
-def test_each_job_runs_once_through_duplicates_an_emptied_redis_and_a_drain(cluster, gate):
+def test_each_job_runs_once_and_in_turn_through_duplicates_an_emptied_redis_and_a_drain(
+    cluster, gate
+):
     jobs, broker = cluster.store.jobs, cluster.redis()
-    _, http = cluster.api()
+    server, http = cluster.api()
     busy = cluster.worker()
     running = submit(http, "running.onnx")
     gate.holding(busy)
@@ -122,12 +125,23 @@ def test_each_job_runs_once_through_duplicates_an_emptied_redis_and_a_drain(clus
     broker.wait()
     cluster.redis()
     messages = redis.Redis.from_url(cluster.store.settings.broker_url)
-    for _ in range(2):
-        CeleryRunner(cluster.store).submit(jobs.get(running))
+    with open_celery(cluster.store.settings) as celery:
+        for _ in range(2):
+            celery.send_task("unonnx.convert", ["cpu"])
     gate.open()
     assert [outcome(http, id)["status"] for id in (running, waiting)] == ["succeeded"] * 2
     eventually(lambda: messages.llen("unonnx.cpu") == 0)
     messages.close()
+
+    gate.shut()
+    crowd = [submit(http, f"crowd-{number}.onnx") for number in range(3)]
+    gate.holding(busy)
+    with connect(server, headers=bearer(cluster.store.keys.create("other"))) as other:
+        late = submit(other, "late.onnx")
+    gate.open()
+    outcome(http, crowd[-1])
+    order = sorted([*crowd, late], key=lambda id: jobs.get(id).conversion.started_at)
+    assert order == [crowd[0], late, *crowd[1:]]
 
     gate.shut()
     draining, left = submit(http, "draining.onnx"), submit(http, "left.onnx")
@@ -138,7 +152,7 @@ def test_each_job_runs_once_through_duplicates_an_emptied_redis_and_a_drain(clus
     assert busy.wait(processes.PATIENCE) == 0
     assert outcome(http, draining)["status"] == "succeeded"
     assert [jobs.get(id).attempt for id in (running, waiting, draining, left)] == [1, 1, 1, 0]
-    assert 'unonnx_jobs_finished_total{status="succeeded",target="pytorch"} 3.0' in (
+    assert 'unonnx_jobs_finished_total{status="succeeded",target="pytorch"} 7.0' in (
         http.get("/metrics").text
     )
 
@@ -146,15 +160,30 @@ def test_each_job_runs_once_through_duplicates_an_emptied_redis_and_a_drain(clus
 def test_a_killed_workers_job_starts_again_until_its_tries_are_spent(cluster, gate):
     cluster.redis()
     _, http = cluster.api()
-    deadly = submit(http, "deadly.onnx")
+    deadly, jobs = submit(http, "deadly.onnx"), cluster.store.jobs
     for attempt in range(1, MAX_CRASHES + 1):
-        worker = cluster.worker()
-        tree = gate.holding(worker)
-        assert cluster.store.jobs.get(deadly).attempt == attempt
+        worker = cluster.worker(lease_timeout=2)
+        # That a killed worker's children die needs showing only once.
+        tree = gate.holding(worker) if attempt == 1 else []
+        eventually(lambda attempt=attempt: jobs.get(deadly).attempt == attempt)
         worker.kill()
         eventually(lambda tree=tree: processes.all_dead(tree))
-        # The first time, the lease runs out by itself.
-        if attempt > 1:
-            skip_the_wait(cluster.store)
     error = outcome(http, deadly)["error"]
     assert error["type"] == "urn:unonnx:crashed" and "worker was killed" in error["detail"]
+
+
+def test_frozen_servers_hold_up_neither_requests_nor_a_stop(cluster, postgresql_cluster):
+    broker, (api, http) = cluster.redis(), cluster.api()
+    worker = cluster.worker("--queue=burn", "--concurrency=4", database_timeout=1)
+    assert f"may use {cluster.store.settings.job_memory_bytes // 4} bytes" in worker.log()
+    with frozen(broker):
+        id = submit(http)
+        assert http.get("/readyz").json()["detail"] == "Unavailable: queue."
+        with frozen(postgresql_cluster.process):
+            worker.terminate()
+            with ThreadPoolExecutor(60) as crowd:
+                answers = list(crowd.map(http.get, [ROUTE, "/readyz", "/healthz"] * 20))
+            assert [answer.status_code for answer in answers] == [503, 503, 200] * 20
+            api.terminate()
+            assert [process.wait(processes.PATIENCE) for process in (worker, api)] == [0, 0]
+    assert cluster.store.jobs.get(id).conversion.status == "queued"

@@ -18,7 +18,6 @@ import unonnx
 from tests.service import models, processes
 from tests.support import require_program
 from unonnx.processes import cargo
-from unonnx.store.database import open_database
 from unonnx.store.jobs import Jobs
 
 pytestmark = pytest.mark.xdist_group("embedded service")
@@ -120,9 +119,12 @@ def test_the_client_raises_the_blockers_and_writes_nothing(server, tmp_path):
 def test_a_dead_workers_job_is_run_again_and_damage_is_noticed(http, store, model, tmp_path):
     form = {"files": {"model": model.read_bytes()}, "data": {"options": '{"validate": false}'}}
     id = http.post("/v1/conversions", **form).json()["id"]
-    Jobs(open_database(store.settings), lease=timedelta(0)).claim(id)
+    Jobs(store.engine, lease=timedelta(0)).claim(id)
 
-    with processes.serve(store.settings.data_dir) as server, unonnx.Client(server.url) as client:
+    with (
+        processes.serve(store.settings.data_dir, lease_timeout=2) as server,
+        unonnx.Client(server.url) as client,
+    ):
         assert client.wait(id, processes.PATIENCE).status == "succeeded"
 
         bundle = store.jobs.get(id).bundle
@@ -135,8 +137,7 @@ def test_a_dead_workers_job_is_run_again_and_damage_is_noticed(http, store, mode
 
 
 def test_a_shutdown_ends_open_streams_cleanly(model, tmp_path):
-    no_broker = f"redis://127.0.0.1:{processes.free_port()}/0"
-    with processes.serve(tmp_path / "data", broker_url=no_broker) as server:
+    with processes.serve(tmp_path / "data", broker_url=processes.no_broker()) as server:
         with unonnx.Client(server.url) as client:
             id = client.submit(model).id
             with pytest.raises(TimeoutError, match="still queued"):

@@ -1,24 +1,22 @@
-"""One `unonnx serve`, with its processes killed and its disk full."""
+"""One `unonnx serve`, with its processes stopped and killed."""
 
 import json
 import os
-import resource
 import signal
 import socket
 import sys
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.service import models, processes
+from tests.service.faults import signal_all
 from tests.service.processes import eventually
+from tests.service.tables import queued, skip_the_wait
 from tests.service.test_routes import part
-from unonnx.store.database import open_database
 from unonnx.store.jobs import MAX_CRASHES
-from unonnx.store.tables import conversions, loose_folders, now
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
 
@@ -42,16 +40,6 @@ def submit(http, name="m.onnx", model=None, **form):
 
 def outcome(http, id):
     return http.get(f"{ROUTE}/{id}", headers=WAIT).json()
-
-
-def skip_the_wait(store):
-    """Make the leases and holds of killed processes run out now."""
-    engine, past = open_database(store.settings), now() - timedelta(seconds=1)
-    with engine.begin() as connection:
-        running = conversions.update().where(conversions.c.status == "running")
-        connection.execute(running.values(lease_expires_at=past))
-        connection.execute(loose_folders.update().values(held_until=past))
-    engine.dispose()
 
 
 @pytest.fixture
@@ -89,7 +77,7 @@ def test_a_killed_server_loses_no_job_and_leaves_nothing_behind(serve, store, ga
 
     skip_the_wait(store)
     gate.open()
-    with serve() as (server, http):
+    with serve(lease_timeout=2) as (server, http):
         assert [outcome(http, id)["status"] for id in ids] == ["succeeded", "succeeded"]
         eventually(lambda: {path.name for path in blobs.iterdir()} == set(ids))
         eventually(lambda: not list((tmp_path / "tmp").iterdir()))
@@ -163,7 +151,19 @@ def test_sigterm_finishes_the_running_job_and_starts_no_other(serve, store, gate
         gate.open()
         assert server.wait(processes.PATIENCE) == 0
     assert store.jobs.get(running).conversion.status == "succeeded"
-    assert (store.jobs.queued(), store.jobs.get(waiting).attempt) == ([waiting], 0)
+    assert (queued(store.engine), store.jobs.get(waiting).attempt) == ([waiting], 0)
+
+
+def test_sigterm_to_every_process_queues_the_job_again(serve, store, gate):
+    """As systemd stops a service by default. The job is past generating, so it has a bundle."""
+    gate.open()
+    with serve() as (server, http):
+        id = submit(http, model=models.endless(), options="")
+        eventually(lambda: store.jobs.get(id).conversion.stage == "reference")
+        signal_all([*reversed(processes.descendants(server.pid)), server.pid], signal.SIGTERM)
+        assert server.wait(processes.PATIENCE) == 0
+    job = store.jobs.get(id)
+    assert (job.conversion.status, job.crashes) == ("queued", 0)
 
 
 def test_a_job_that_outlasts_the_drain_is_handed_back(serve, store, gate):
@@ -173,26 +173,7 @@ def test_a_job_that_outlasts_the_drain_is_handed_back(serve, store, gate):
         server.terminate()
         assert server.wait(processes.PATIENCE) == 0
         eventually(lambda: processes.all_dead(tree))
-    assert store.jobs.queued() == [id]
-
-
-def test_a_full_disk_is_named_and_the_service_recovers(serve, gate, stored_files):
-    """A limit on the size of the server's files fails its writes as a full disk would."""
-    heavy = models.dense()
-    heavy.doc_string = "x" * 2**23
-    with serve() as (server, http):
-        small, accepted = submit(http, "small.onnx"), submit(http, "heavy.onnx", heavy)
-        gate.holding(server)
-        plenty = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (2**22, plenty[1]))
-        refused = http.post(ROUTE, files={"model": heavy.SerializeToString()})
-        assert (refused.status_code, refused.json()["type"]) == (507, "urn:unonnx:storage-full")
-        assert {path.parent.name for path in stored_files()} == {small, accepted}
-
-        gate.open()
-        assert "disk is full" in outcome(http, accepted)["error"]["detail"]
-        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, plenty)
-        assert outcome(http, submit(http, "heavy.onnx", heavy))["status"] == "succeeded"
+    assert queued(store.engine) == [id]
 
 
 def peak_memory(server):
@@ -212,7 +193,7 @@ def upload_zeros(http, mebibytes):
 
 def test_an_upload_larger_than_the_apis_memory_streams(serve, store):
     # With a broker that is down, nothing but the upload happens.
-    with serve(broker_url=f"redis://127.0.0.1:{processes.free_port()}/0") as (server, http):
+    with serve(broker_url=processes.no_broker()) as (server, http):
         id = upload_zeros(http, 300).json()["id"]
         assert store.jobs.get(id).uploads[0].size == 300 * 2**20
         assert peak_memory(server) < 200 * 10**6

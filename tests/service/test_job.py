@@ -6,12 +6,14 @@ import sys
 import zipfile
 
 import pytest
+import sqlalchemy as sa
 
 from tests.service import models
+from tests.service.tables import queued
 from unonnx.store.blobs import StorageError
 from unonnx.store.jobs import MAX_CRASHES
 from unonnx.worker.archive import pack
-from unonnx.worker.job import run_job
+from unonnx.worker.stopping import Stopping
 
 
 def submit(http, content=None, *parts):
@@ -36,9 +38,9 @@ def at_stage(monkeypatch, store, stage, action):
     monkeypatch.setattr(store.jobs, "heartbeat", act_first)
 
 
-def test_a_refused_model_lists_every_blocker(http, store, stored_files):
+def test_a_refused_model_lists_every_blocker(http, store, run, stored_files):
     id = submit(http, models.unsupported().SerializeToString())
-    run_job(store, id)
+    run(store, id)
     conversion = show(http, id)
     assert (conversion["status"], conversion["files"]) == ("failed", [])
     assert conversion["error"]["type"] == "urn:unonnx:model-refused"
@@ -49,15 +51,15 @@ def test_a_refused_model_lists_every_blocker(http, store, stored_files):
     assert len(stored_files()) == 1
 
 
-def test_a_bad_inputs_file_is_named_as_the_user_knows_it(http, store):
+def test_a_bad_inputs_file_is_named_as_the_user_knows_it(http, store, run):
     id = submit(http, None, ("inputs", ("broken.npz", b"not an archive")))
-    run_job(store, id)
+    run(store, id)
     error = show(http, id)["error"]
     assert error["type"] == "urn:unonnx:invalid-inputs"
     assert "broken.npz" in error["detail"] and "/broken.npz" not in error["detail"]
 
 
-def test_supplied_functions_reach_the_job_and_tell_requests_apart(http, store):
+def test_supplied_functions_reach_the_job_and_tell_requests_apart(http, store, run):
     def converted(operator):
         header = '<domain: "com.example", opset_import: ["" : 21]>'
         text = "".join(
@@ -66,7 +68,7 @@ def test_supplied_functions_reach_the_job_and_tell_requests_apart(http, store):
         )
         parts = ("functions", ("f.onnxtxt", text)), ("options", (None, '{"validate": false}'))
         id = submit(http, models.unsupported().SerializeToString(), *parts)
-        run_job(store, id)
+        run(store, id)
         return http.get(f"/v1/conversions/{id}/files/model.py").text
 
     assert "tanh" in converted("Tanh")
@@ -84,67 +86,93 @@ def with_settings(store, **settings):
     return dataclasses.replace(store, settings=store.settings.model_copy(update=settings))
 
 
-def test_an_endless_loop_runs_out_of_time(http, store):
+def test_an_endless_loop_runs_out_of_time(http, store, run):
     id = submit(http, models.endless().SerializeToString(), ("target", (None, "pytorch")))
-    run_job(with_settings(store, job_timeout=10), id)
+    run(with_settings(store, job_timeout=1.5), id)
     assert show(http, id)["error"]["type"] == "urn:unonnx:timed-out"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory limit needs Linux")
-def test_a_model_that_needs_100_gb_ends_at_the_first_attempt(http, store):
+def test_a_model_that_needs_100_gb_ends_at_the_first_attempt(http, store, run):
     id = submit(http, models.enormous().SerializeToString(), ("target", (None, "pytorch")))
-    run_job(with_settings(store, job_memory_bytes=4 * 2**30), id)
+    run(with_settings(store, job_memory_bytes=4 * 2**30), id)
     job = store.jobs.get(id)
     assert job.conversion.finished and job.attempt == 1
     ending = job.conversion.error.detail if job.conversion.error else job.conversion.reason
     assert re.search("memory|allocate", ending, re.IGNORECASE), ending
 
 
-def test_a_job_waits_while_the_storage_is_down(http, store, monkeypatch):
+def test_a_job_waits_while_the_storage_is_down(http, store, run, monkeypatch):
     def fail(*arguments):
         raise StorageError("connection refused")
 
     id = submit(http)
-    monkeypatch.setattr("unonnx.worker.job._STORAGE_PAUSE_SECONDS", 0)
     for method in ("download", "check"):
         monkeypatch.setattr(store.blobs, method, fail)
     for _ in range(MAX_CRASHES + 1):
-        run_job(store, id)
-    assert (store.jobs.queued(), store.jobs.get(id).attempt) == ([id], MAX_CRASHES + 1)
+        run(store, id)
+    assert (queued(store.engine), store.jobs.get(id).attempt) == ([id], MAX_CRASHES + 1)
+    assert "storage" in show(http, id)["waiting_for"]
+
+
+def test_a_finished_bundle_outlasts_faults_of_the_storage_and_a_lost_commit(
+    http, store, run, monkeypatch
+):
+    upload, succeed = store.blobs.upload, store.jobs.succeed
+
+    def refuse_once(*arguments):
+        monkeypatch.setattr(store.blobs, "upload", upload)
+        raise StorageError("connection refused")
+
+    def lose_the_answer_once(*arguments):
+        monkeypatch.setattr(store.jobs, "succeed", succeed)
+        succeed(*arguments)
+        raise sa.exc.OperationalError("COMMIT", None, ConnectionResetError())
+
+    id = submit(http)
+    monkeypatch.setattr("unonnx.worker.attempt._DELIVERY_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(store.blobs, "upload", refuse_once)
+    monkeypatch.setattr(store.jobs, "succeed", lose_the_answer_once)
+    run(store, id)
+    assert store.jobs.get(id).attempt == 1
+    assert "class Model" in http.get(f"/v1/conversions/{id}/files/model.py").text
 
 
 @pytest.mark.parametrize("stage", ["generate", "store"])
-def test_a_canceled_job_leaves_no_bundle(http, store, stored_files, monkeypatch, stage):
+def test_a_canceled_job_leaves_no_bundle(http, store, run, stored_files, monkeypatch, stage):
     id = submit(http)
     at_stage(monkeypatch, store, stage, store.jobs.cancel)
-    run_job(store, id)
+    run(store, id)
     assert (show(http, id)["status"], show(http, id)["files"]) == ("canceled", [])
     assert [path.name for path in stored_files()] == ["upload-0"]
 
 
-def test_a_job_deleted_at_the_last_moment_leaves_nothing(http, store, stored_files, monkeypatch):
+def test_a_job_deleted_at_the_last_moment_leaves_nothing(
+    http, store, run, stored_files, monkeypatch
+):
     id = submit(http)
     at_stage(monkeypatch, store, "store", lambda id: http.delete(f"/v1/conversions/{id}"))
-    run_job(store, id)
+    run(store, id)
     assert (store.jobs.get(id), stored_files()) == (None, [])
 
 
-def test_a_shutdown_puts_the_job_back(http, store):
-    id = submit(http)
-    run_job(store, id, shutting_down=lambda: True)
-    assert (store.jobs.queued(), store.jobs.get(id).attempt) == ([id], 1)
+def test_a_shutdown_puts_the_job_back(http, store, run):
+    id, stopping = submit(http), Stopping()
+    stopping.begin(0)
+    run(store, id, stopping)
+    assert (queued(store.engine), store.jobs.get(id).attempt) == ([id], 1)
 
 
-def test_a_crash_is_tried_again_and_a_duplicate_delivery_is_not(http, store, stored_files):
+def test_a_crash_is_tried_again_and_a_duplicate_delivery_is_not(http, store, run, stored_files):
     id = submit(http)
     [upload] = stored_files()
     hidden = upload.rename(upload.with_name("hidden"))
-    run_job(store, id)
+    run(store, id)
     assert show(http, id)["status"] == "queued"
 
     hidden.rename(upload)
-    run_job(store, id)
-    run_job(store, id)
+    run(store, id)
+    run(store, id)
     assert (show(http, id)["status"], show(http, id)["verdict"]) == ("succeeded", "not_run")
     assert store.jobs.get(id).attempt == 2
 

@@ -11,15 +11,17 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.service.tables import queued
 from unonnx.config.settings import Settings
 from unonnx.errors import Blocker, UsageError
 from unonnx.schemas import ProblemKind
+from unonnx.store.backlog import Backlog, QueueFull, QuotaExceeded
 from unonnx.store.database import open_database
-from unonnx.store.jobs import MAX_CRASHES, IdempotencyKeyReused, Jobs, QueueFull
+from unonnx.store.jobs import MAX_CRASHES, IdempotencyKeyReused, Jobs
 from unonnx.store.keys import Keys
 from unonnx.store.loose import LooseFolders, UploadAbandoned
-from unonnx.store.records import Bundle, Submission, UploadedFile
-from unonnx.store.tables import metadata
+from unonnx.store.records import Bundle, Limits, Submission, UploadedFile
+from unonnx.store.tables import metadata, now
 from unonnx.store.webhooks import LEASE, Webhooks
 
 UPLOADS = [UploadedFile(role="model", name="m.onnx", key="k", size=1, sha256="0" * 64)]
@@ -41,7 +43,7 @@ def engine(settings):
 
 @pytest.fixture
 def jobs(engine):
-    return Jobs(engine)
+    return Jobs(engine, lease=timedelta(seconds=30))
 
 
 @pytest.fixture
@@ -68,9 +70,9 @@ def test_migrations_give_the_declared_tables(engine):
 
 def test_opening_again_keeps_the_jobs(settings, jobs):
     id = create(jobs)
-    again = Jobs(open_database(settings))
-    assert again.queued() == [id]
-    again.close()
+    again = open_database(settings)
+    assert queued(again) == [id]
+    again.dispose()
 
 
 def test_a_database_from_a_later_version_is_refused(settings, engine):
@@ -87,20 +89,43 @@ def test_one_of_many_claims_wins(jobs):
 
 def test_one_of_many_submissions_with_a_key_is_queued(jobs):
     ids = at_once(lambda: create(jobs, "key"))
-    assert list(set(ids)) == jobs.queued()
+    assert list(set(ids)) == queued(jobs._engine)
     with pytest.raises(IdempotencyKeyReused):
         create(jobs, "key", target="burn")
 
 
-def test_simultaneous_submissions_keep_to_the_cap(engine, jobs):
+@pytest.mark.parametrize(
+    ("limits", "refusal"), [(Limits(2, 99), QueueFull), (Limits(99, 2), QuotaExceeded)]
+)
+def test_simultaneous_submissions_keep_to_the_limits(engine, jobs, limits, refusal):
     owner = Keys(engine).identify(Keys(engine).create("busy"))
 
     def try_to_queue():
-        with suppress(QueueFull):
-            return create(jobs, owner=owner, max_queued=2)
+        with suppress(refusal):
+            return create(jobs, owner=owner, limits=limits)
 
-    assert sorted(filter(None, at_once(try_to_queue))) == sorted(jobs.queued())
-    assert len(jobs.queued()) == 2
+    assert sorted(filter(None, at_once(try_to_queue))) == sorted(queued(engine))
+    assert len(queued(engine)) == 2
+
+
+def test_keys_take_turns_even_if_one_deletes_its_past(engine, jobs):
+    for owner in "aaaabbc":
+        create(jobs, owner=owner)
+    order = ""
+    while id := Backlog(engine).next_in_turn():
+        order += jobs.claim(id).owner
+        jobs.delete(id)
+    assert order == "abcabaa"
+
+
+def test_a_job_that_was_put_off_lets_others_pass(engine, jobs, monkeypatch):
+    backlog, first, second = Backlog(engine), create(jobs), create(jobs)
+    jobs.put_off(jobs.claim(first), "room", timedelta(hours=1))
+    assert (backlog.next_in_turn(), backlog.due()) == (second, {"cpu": 1})
+    assert [jobs.get(first).conversion.waiting_for] == backlog.waiting_for() == ["room"]
+    monkeypatch.setattr("unonnx.store.backlog.now", lambda: now() + timedelta(hours=1))
+    assert backlog.next_in_turn() == first
+    assert jobs.claim(first).conversion.waiting_for is None
 
 
 def test_simultaneous_requests_share_one_allowance(engine, monkeypatch):
@@ -140,7 +165,7 @@ def test_a_job_that_many_try_to_end_is_counted_once(jobs):
 def test_a_worker_given_up_for_dead_can_write_nothing(jobs, dead_worker):
     id = create(jobs)
     stale = dead_worker.claim(id)
-    assert jobs.recover_expired()
+    assert jobs.recover_expired(now())
     fresh = jobs.claim(id)
 
     assert not jobs.heartbeat(stale, "generate")
@@ -155,7 +180,7 @@ def test_a_worker_given_up_for_dead_can_write_nothing(jobs, dead_worker):
 def test_a_heartbeat_renews_the_lease(jobs, dead_worker):
     job = dead_worker.claim(create(jobs))
     assert jobs.heartbeat(job, "generate")
-    assert not jobs.recover_expired()
+    assert not jobs.recover_expired(now())
     assert jobs.get(job.id).conversion.stage == "generate"
 
 
@@ -163,7 +188,7 @@ def test_a_job_that_keeps_killing_its_worker_fails(jobs, dead_worker):
     id = create(jobs)
     for _ in range(MAX_CRASHES):
         assert dead_worker.claim(id)
-        jobs.recover_expired()
+        jobs.recover_expired(now())
     conversion = jobs.get(id).conversion
     assert (conversion.status, conversion.error.type) == ("failed", "urn:unonnx:crashed")
     assert jobs.claim(id) is None
@@ -174,7 +199,7 @@ def test_handing_a_job_back_is_not_a_crash(jobs):
     for _ in range(MAX_CRASHES):
         jobs.hand_back(jobs.claim(id))
     jobs.record_crash(jobs.claim(id))
-    assert jobs.queued() == [id]
+    assert queued(jobs._engine) == [id]
 
 
 def test_the_first_final_state_stands(jobs):
@@ -218,5 +243,5 @@ def test_a_webhook_has_one_sender_until_its_lease_runs_out(engine, jobs, monkeyp
     (second,) = outbox.claim_due(5)
     outbox.record(second, "delivered", "Done.")
     outbox.record(first, "pending", "Too late.", datetime.now(UTC))
-    outbox.forget_orphans()
+    outbox.forget_orphans(9)
     assert (outbox.delivery(id).status, outbox.claim_due(5)) == ("delivered", [])

@@ -1,11 +1,13 @@
 """Reuse, queues, retention and metrics."""
 
-import dataclasses
 from datetime import timedelta
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.service.processes import eventually
+from tests.service.test_access import bearer
+from tests.service.test_job import with_settings
 from tests.service.test_routes import MODEL, ROUTE, field, submit
 from unonnx.store.tables import now
 from unonnx.worker.housekeeping import tidy
@@ -60,7 +62,7 @@ def test_a_result_whose_bundle_is_lost_is_not_reused(http, store, finish):
 )
 def test_a_job_goes_to_the_queue_that_can_run_it(http, store, target, options, queue):
     id = submit(http, MODEL, field("target", target), field("options", options)).json()["id"]
-    assert store.jobs.queued(queue=queue) == [id]
+    assert store.backlog.next_in_turn(queue) == id
 
 
 def test_retention_removes_only_old_finished_conversions(
@@ -74,11 +76,33 @@ def test_retention_removes_only_old_finished_conversions(
     tidy(store)
     assert len(store.jobs.newest(9)) == 3
 
-    tidy(
-        dataclasses.replace(store, settings=store.settings.model_copy(update={"retention_days": 2}))
-    )
+    tidy(with_settings(store, retention_days=2))
     assert {job.id for job in store.jobs.newest(9)} == {waiting, recent}
     assert {path.parent.name for path in stored_files()} == {waiting, recent}
+
+
+def test_retention_goes_in_batches_and_can_stop_between_them(
+    http, store, stored_files, monkeypatch
+):
+    monkeypatch.setattr("unonnx.worker.housekeeping.BATCH", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr("unonnx.store.jobs.now", lambda: now() - timedelta(days=3))
+        for _ in range(5):
+            store.jobs.cancel(submit(http).json()["id"])
+    expiring = with_settings(store, retention_days=2)
+    tidy(expiring, should_stop=lambda: len(store.jobs.newest(9)) < 5)
+    assert len(store.jobs.newest(9)) == 3
+    tidy(expiring)
+    assert store.jobs.newest(9) == stored_files() == []
+
+
+def test_the_embedded_runner_lets_keys_take_turns(http, store, monkeypatch):
+    ann, bob = (bearer(store.keys.create(name)) for name in ("ann", "bob"))
+    ids, ran = [submit(http, **key).json()["id"] for key in (ann, ann, ann, bob)], []
+    monkeypatch.setattr("unonnx.worker.attempt.Attempt.run", lambda self: ran.append(self.job.id))
+    with http:
+        eventually(lambda: len(ran) == 4)
+    assert ran == [ids[0], ids[3], ids[1], ids[2]]
 
 
 def test_metrics_count_queues_verdicts_and_stage_times(http, finish):

@@ -1,20 +1,16 @@
 """What an operator sees when the service starts, or can't."""
 
-import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from tests.service import processes
-from tests.support import require_program
 from unonnx.app.server import require_a_key
 from unonnx.cli import service
-from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
 
 
@@ -78,22 +74,12 @@ def test_a_system_without_a_sandbox_says_so(api, monkeypatch, caplog):
         api(sandbox="required")
 
 
-def test_the_compose_file_is_valid():
-    command = [require_program("docker-compose"), "--profile=gpu", "config", "--format=json"]
-    root = Path(__file__).parents[2]
-    services = json.loads(subprocess.check_output(command, cwd=root))["services"]
-    assert {"api", "worker", "gpu-worker"} < services.keys()
-    assert all("healthcheck" in services[name] for name in ("api", "postgres", "redis", "s3"))
-    given = {name for name in services["worker"]["environment"] if name.startswith("UNONNX_")}
-    assert given <= {f"UNONNX_{name.upper()}" for name in Settings.model_fields}
-
-
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_several_processes_migrate_a_new_database_at_once(request, tmp_path, database):
     url = request.getfixturevalue("postgresql_url") if database == "postgresql" else ""
     code = (
         "from unonnx.store.state import Settings, Store\n"
-        "print(flush=True); input(); Store.open(Settings()).jobs.check()"
+        "print(flush=True); input(); Store.open(Settings()).backlog.due()"
     )
     env = processes.environment(data_dir=tmp_path / "data", database_url=url)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}

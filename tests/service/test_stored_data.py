@@ -5,12 +5,15 @@ import json
 import shutil
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 
 from tests.service.make_stored_data import STORED, open_api
 from tests.service.test_access import bearer
 from tests.service.test_routes import ROUTE
 from unonnx.report import Report
-from unonnx.worker.job import run_job
+from unonnx.store.tables import metadata
 
 
 def as_far_as(now, then):
@@ -22,11 +25,38 @@ def as_far_as(now, then):
     return now
 
 
+def moved_to_postgresql(folder, url):
+    """The rows of a data folder, under the schema that its version gave PostgreSQL."""
+    source, target = sa.create_engine(f"sqlite:///{folder}/unonnx.db"), sa.create_engine(url)
+    with source.connect() as old, target.begin() as new:
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", "unonnx.store:migrations")
+        command.upgrade(config, old.exec_driver_sql("SELECT * FROM alembic_version").scalar())
+        new.exec_driver_sql("SET LOCAL timezone = 'UTC'")
+        (tables := sa.MetaData()).reflect(old)
+        for table in tables.tables.values():
+            for row in (
+                old.execute(table.select()).mappings() if table.name in metadata.tables else ()
+            ):
+                given = {name: value for name, value in row.items() if value is not None}
+                new.execute(table.insert().values(given))
+    source.dispose()
+    target.dispose()
+    (folder / "unonnx.db").unlink()
+    return url
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 @pytest.mark.parametrize("version", sorted(path.name for path in STORED.iterdir()))
-def test_an_earlier_versions_data_opens(version, tmp_path):
+def test_an_earlier_versions_data_opens(request, version, database, run, tmp_path):
     folder = shutil.copytree(STORED / version, tmp_path / "data")
-    answers = json.loads((folder / "answers.json").read_text())
-    store, http = open_api(folder)
+    answers, url = json.loads((folder / "answers.json").read_text()), None
+    if database == "postgresql":
+        url = moved_to_postgresql(folder, request.getfixturevalue("postgresql_url"))
+    store, http = open_api(folder, url)
+    stored = sum(path.stat().st_size for path in folder.glob("blobs/conversions/*/*"))
+    owner = store.keys.identify(answers["keys"]["active"])
+    assert store.backlog.usage(owner).stored_bytes == stored
     assert http.get(ROUTE, headers=bearer(answers["keys"]["revoked"])).status_code == 401
     http.headers.update(bearer(answers["keys"]["active"]))
     then = answers["conversions"]
@@ -49,6 +79,6 @@ def test_an_earlier_versions_data_opens(version, tmp_path):
     (message,) = store.webhooks.claim_due(10)
     assert json.loads(message.body)["data"]["id"] == by_name["canceled.onnx"]["id"]
 
-    run_job(store, queued["id"])
+    run(store, store.backlog.next_in_turn())
     assert http.get(f"{ROUTE}/{queued['id']}").json()["status"] == "succeeded"
-    store.jobs.close()
+    store.close()

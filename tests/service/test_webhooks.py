@@ -171,7 +171,7 @@ def test_retries_outlive_the_process_follow_no_redirect_and_end(http, store, rec
         with monkeypatch.context() as later:
             later.setattr("unonnx.store.webhooks.now", lambda due=due: due)
             send_due(restarted)
-    restarted.jobs.close()
+    restarted.close()
     assert (delivery()["status"], delivery()["attempts"]) == ("failed", 10)
     assert "500" in delivery()["last_result"]
     assert pauses[2] > timedelta(hours=1) > pauses[3] and pauses[-1] > timedelta(hours=23)

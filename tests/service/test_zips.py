@@ -8,7 +8,6 @@ import pytest
 from tests.service import models
 from tests.service.test_job import show, submit
 from unonnx.errors import ConversionError
-from unonnx.worker.job import run_job
 from unonnx.worker.unzip import unzip
 
 
@@ -33,17 +32,18 @@ def unpack(tmp_path, archive):
     return model.name, {str(path.relative_to(model.parent)): path.read_bytes() for path in files}
 
 
-def test_a_zip_from_a_mac_converts_with_its_external_data(http, store, tmp_path):
+def test_a_zip_from_a_mac_converts_with_its_external_data(http, store, run, tmp_path):
     model, data = models.save_with_external_data(tmp_path)
     files = {
         "My Model/": b"",
         "My Model/DENSE.ONNX": model.read_bytes(),
         "My Model/weights/w.bin": data.read_bytes(),
         "My Model/.DS_Store": b"\0",
+        "My Model/Icon\r": b"",
         "__MACOSX/My Model/._DENSE.ONNX": b"\0",
     }
     id = submit(http, zipped(files))
-    run_job(store, id)
+    run(store, id)
     assert show(http, id)["status"] == "succeeded", show(http, id)
     weights = http.get(f"/v1/conversions/{id}/files/weights.safetensors").content
     assert models.WEIGHT.T.tobytes() in weights or models.WEIGHT.tobytes() in weights

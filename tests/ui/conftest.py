@@ -36,7 +36,7 @@ def _store(folder):
     try:
         yield store
     finally:
-        store.jobs.close()
+        store.close()
 
 
 @pytest.fixture(scope="package")

@@ -8,7 +8,8 @@ from fastapi import Depends, FastAPI
 from fastapi.concurrency import run_in_threadpool
 
 from unonnx.app import conversions, downloads, metrics, operators, probes, webhooks
-from unonnx.app.access import refuse_foreign_sites
+from unonnx.app.access import limit_open_routes, refuse_strangers_without_keys
+from unonnx.app.prefix import BelowPrefix
 from unonnx.app.problems import PROBLEM_RESPONSES, add_problem_handlers
 from unonnx.app.service import Service
 from unonnx.app.ui import add_ui
@@ -30,13 +31,16 @@ def create_app(service: Service) -> FastAPI:
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
-        dependencies=[Depends(refuse_foreign_sites)],
+        dependencies=[Depends(refuse_strangers_without_keys)],
         responses=PROBLEM_RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
     add_problem_handlers(app)
-    for routes in (conversions, downloads, webhooks, operators, probes, metrics):
+    app.add_middleware(BelowPrefix, service.store.settings.root_path)
+    for routes in (conversions, downloads, webhooks, probes):
         app.include_router(routes.router)
+    for routes in (operators, metrics):
+        app.include_router(routes.router, dependencies=[Depends(limit_open_routes)])
     add_ui(app)
     return app

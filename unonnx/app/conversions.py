@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -14,9 +15,11 @@ from unonnx.app.problems import ProblemError
 from unonnx.app.service import TheService
 from unonnx.app.submission import FORM_SCHEMA
 from unonnx.app.waiting import Waiter
+from unonnx.app.watcher import Deleted
 from unonnx.config.logs import about
 from unonnx.schemas import Conversion, ConversionPage, ProblemKind, Status
 from unonnx.store.blobs import StorageError
+from unonnx.store.database import UNAVAILABLE, cause_of, is_full
 
 log = logging.getLogger(__name__)
 
@@ -85,17 +88,22 @@ async def get_conversion(job: TheJob, waiter: Waiter) -> Conversion:
 @router.get("/{id}/events", response_class=EventSourceResponse)
 async def follow_conversion(job: TheJob, service: TheService) -> AsyncIterator[Conversion]:
     """Send the conversion now and whenever it changes, until it has finished."""
-    sent = None
-    async for conversion in service.follow(job.conversion):
-        if conversion != sent:
-            yield conversion
-            sent = conversion
+    with suppress(Deleted):
+        async with aclosing(service.watcher.follow(job.conversion)) as changes:
+            async for conversion in changes:
+                yield conversion
 
 
 @router.post("/{id}/cancel")
 def cancel_conversion(job: TheJob, service: TheService) -> Conversion:
     """Stop a conversion that is queued or running."""
-    service.store.jobs.cancel(job.id)
+    try:
+        service.store.jobs.cancel(job.id)
+    except UNAVAILABLE as error:
+        if not is_full(error):
+            raise
+        # SQLite has its reserve by now.
+        service.store.jobs.cancel(job.id)
     conversion = find_job(job.id, service, job.owner).conversion
     if conversion.status != "canceled":
         detail = f"It can't be canceled, because it has {conversion.status}."
@@ -107,13 +115,12 @@ def cancel_conversion(job: TheJob, service: TheService) -> Conversion:
 @router.delete("/{id}", status_code=204, response_class=Response)
 def delete_conversion(job: TheJob, service: TheService) -> None:
     """Remove a conversion with its upload and its bundle. If it is running, it stops."""
-    # The row goes first, so that no conversion ever lists files that are gone.
-    service.store.jobs.delete(job.id)
+    service.store.delete_conversion(job.id)
     about(log, job.id).info("deleted")
     try:
         service.store.remove_folder(job.id)
-    except StorageError as error:
-        about(log, job.id).warning("its files will be removed later: %s", error)
+    except (StorageError, *UNAVAILABLE) as error:
+        about(log, job.id).warning("the rest is left to housekeeping: %s", cause_of(error))
 
 
 def _cursor(last: Conversion) -> str:

@@ -2,95 +2,114 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from contextlib import suppress
 
-import sqlalchemy as sa
 from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
-from unonnx.app.multipart import read_parts
+from unonnx.app.admission import admit, limits_of, over_quota, queue_full
+from unonnx.app.multipart import BodyLimit, body_of, read_parts
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import Service
 from unonnx.app.submission import receive
 from unonnx.config.logs import about
 from unonnx.schemas import Conversion, ProblemKind
+from unonnx.store.backlog import QueueFull, QuotaExceeded
 from unonnx.store.blobs import StorageError, bundle_key
-from unonnx.store.jobs import IdempotencyKeyReused, QueueFull
+from unonnx.store.database import UNAVAILABLE, is_full
+from unonnx.store.jobs import IdempotencyKeyReused
 from unonnx.store.loose import HOLD, UploadAbandoned
-from unonnx.store.records import NO_KEY, Job, Submission
+from unonnx.store.records import Job, Submission
 from unonnx.store.state import Store
 
 log = logging.getLogger(__name__)
 
-_QUEUE_RETRY_SECONDS = 10
+# A whole upload is worth waiting out a restart of the database for. In its timeouts.
+_RECORDING_PATIENCE = 6
+_RECORDING_PAUSE_SECONDS = 0.5
 
 
 async def take_in(
     request: Request, service: Service, owner: str, idempotency_key: str | None
 ) -> Conversion:
-    store = service.store
-    await run_in_threadpool(_check_room, store, owner, idempotency_key)
-    id = uuid.uuid4().hex
-    await run_in_threadpool(store.loose.hold, id)
-    holding = asyncio.create_task(_keep_holding(store, id))
-    try:
+    store, id = service.store, uuid.uuid4().hex
+    length = int(request.headers.get("content-length", 0))
+    async with service.upload_slots.taken_by(owner):
+        limit = await run_in_threadpool(admit, store, owner, idempotency_key, length)
+        await run_in_threadpool(store.loose.hold, id)
+        holding = asyncio.create_task(_keep_holding(store, id))
         try:
-            parts = read_parts(request, store.settings.max_upload_bytes)
-            submission = await receive(parts, store.blobs, id, store.settings.webhook_networks)
-        except BaseException:
-            await run_in_threadpool(_discard, store, id)
-            raise
-        job = await run_in_threadpool(_record, service, id, submission, owner, idempotency_key)
-    finally:
-        holding.cancel()
+            submission = await _receive(request, store, id, limit)
+            job = await _record_patiently(service, id, submission, owner, idempotency_key)
+        finally:
+            holding.cancel()
     return job.conversion
 
 
-def _max_queued(store: Store, owner: str) -> int | None:
-    return None if owner == NO_KEY else store.settings.max_queued_per_key
-
-
-def _check_room(store: Store, owner: str, idempotency_key: str | None) -> None:
-    """Spare the client an upload that would be refused. A repeated request needs no room."""
-    limit = _max_queued(store, owner)
-    is_full = limit is not None and store.jobs.queued_by(owner) >= limit
-    if is_full and store.jobs.with_idempotency_key(owner, idempotency_key) is None:
-        raise _queue_full(store)
+async def _receive(request: Request, store: Store, id: str, limit: BodyLimit) -> Submission:
+    body = body_of(request, limit, store.settings.client_timeout)
+    parts = read_parts(request.headers.get("content-type"), body)
+    try:
+        return await receive(parts, store.blobs, id, store.settings.webhook_networks)
+    except BaseException:
+        await run_in_threadpool(_discard, store, id)
+        raise
 
 
 async def _keep_holding(store: Store, id: str) -> None:
     while True:
         await asyncio.sleep(HOLD.total_seconds() / 6)
-        with suppress(sa.exc.SQLAlchemyError):
+        with suppress(*UNAVAILABLE):
             await run_in_threadpool(store.loose.renew, id)
+
+
+async def _record_patiently(
+    service: Service, id: str, submission: Submission, owner: str, idempotency_key: str | None
+) -> Job:
+    deadline = time.monotonic() + _RECORDING_PATIENCE * service.store.settings.database_timeout
+    while True:
+        try:
+            return await run_in_threadpool(_record, service, id, submission, owner, idempotency_key)
+        except UNAVAILABLE as error:
+            # The row may exist all the same, so the files are left to their hold.
+            if is_full(error) or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_RECORDING_PAUSE_SECONDS)
 
 
 def _record(
     service: Service, id: str, submission: Submission, owner: str, idempotency_key: str | None
 ) -> Job:
     store = service.store
-    earlier = _copy_earlier_result(store, id, submission, owner)
-    # After a database error the row may exist all the same, so the files are left to their hold.
     try:
-        limit = _max_queued(store, owner)
-        job = store.jobs.create(
-            id, submission, owner, idempotency_key, max_queued=limit, reusing=earlier
-        )
-    except (IdempotencyKeyReused, QueueFull, UploadAbandoned) as refusal:
+        # An earlier try may have been committed without word of it coming back.
+        job = store.jobs.get(id) or _create(store, id, submission, owner, idempotency_key)
+    except (IdempotencyKeyReused, QueueFull, QuotaExceeded, UploadAbandoned) as refusal:
+        if isinstance(refusal, UploadAbandoned) and (committed_late := store.jobs.get(id)):
+            return committed_late
         _discard(store, id)
-        raise _explain(store, refusal) from None
+        raise _explain(store, owner, refusal) from None
     if job.id != id:
         _discard(store, id)
-    elif earlier is not None:
-        about(log, id).info("reused the result of %s", earlier.id)
+    elif job.conversion.reused_from is not None:
+        about(log, id).info("reused the result of %s", job.conversion.reused_from)
         with suppress(StorageError):
             for file in submission.uploads:
                 store.blobs.delete(file.key)
     else:
         about(log, id).info("queued in %s", job.queue)
-        service.runner.submit(job)
+        service.runner.wake()
     return job
+
+
+def _create(
+    store: Store, id: str, submission: Submission, owner: str, idempotency_key: str | None
+) -> Job:
+    earlier = _copy_earlier_result(store, id, submission, owner)
+    limits = limits_of(store.settings, owner)
+    return store.jobs.create(id, submission, owner, idempotency_key, limits=limits, reusing=earlier)
 
 
 def _copy_earlier_result(store: Store, id: str, submission: Submission, owner: str) -> Job | None:
@@ -109,21 +128,16 @@ def _copy_earlier_result(store: Store, id: str, submission: Submission, owner: s
 
 def _discard(store: Store, id: str) -> None:
     # Failing that, housekeeping removes the folder once its hold has run out.
-    with suppress(StorageError, sa.exc.SQLAlchemyError):
+    with suppress(StorageError, *UNAVAILABLE):
         store.remove_folder(id)
 
 
-def _explain(store: Store, refusal: Exception) -> Exception:
+def _explain(store: Store, owner: str, refusal: Exception) -> Exception:
     if isinstance(refusal, QueueFull):
-        return _queue_full(store)
+        return queue_full(store.settings)
+    if isinstance(refusal, QuotaExceeded):
+        return over_quota(store.settings, store.backlog.usage(owner).stored_bytes)
     if isinstance(refusal, IdempotencyKeyReused):
         detail = "This key was first sent with other files or fields."
         return ProblemError(ProblemKind.KEY_REUSED.problem(detail))
     return HTTPException(503, "The server stalled during the upload. Send it again.")
-
-
-def _queue_full(store: Store) -> ProblemError:
-    limit = store.settings.max_queued_per_key
-    detail = f"A key may have {limit} waiting, the server's UNONNX_MAX_QUEUED_PER_KEY."
-    retry = {"Retry-After": str(_QUEUE_RETRY_SECONDS)}
-    return ProblemError(ProblemKind.QUEUE_FULL.problem(detail), retry)

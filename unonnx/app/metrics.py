@@ -49,7 +49,7 @@ class _Metrics(Collector):
         yield _stage_times(totals)
 
     def _gauges(self) -> Iterator[Metric]:
-        jobs, workers = self.store.jobs.unfinished(), self.store.workers.present()
+        jobs, workers = self.store.backlog.unfinished(), self.store.workers.present()
         depth = GaugeMetricFamily("unonnx_queue_depth", "Jobs that wait.", labels=["queue"])
         running = GaugeMetricFamily("unonnx_jobs_running", "Jobs that run.", labels=["queue"])
         serving = GaugeMetricFamily("unonnx_workers", "Workers that take jobs.", labels=["queue"])

@@ -3,6 +3,7 @@
 Starlette's own parser spools the whole body to the local disk before a route sees any of it.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -24,12 +25,23 @@ class Part:
     chunks: AsyncIterator[bytes]
 
 
+@dataclass(frozen=True)
+class BodyLimit:
+    # Starlette's `max_body_size` would answer in plain text, not with a problem document.
+    max_bytes: int
+    refusal: ProblemError
+
+    def check(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise self.refusal
+
+
 # A part is its headers, then any number of chunks, then None.
 _Event = dict[bytes, bytes] | bytes | None
 
 
-async def read_parts(request: Request, max_bytes: int) -> AsyncIterator[Part]:
-    events = _events(request, max_bytes)
+async def read_parts(content_type: str | None, body: AsyncIterator[bytes]) -> AsyncIterator[Part]:
+    events = _events(content_type, body)
 
     async def chunks() -> AsyncIterator[bytes]:
         while isinstance(event := await anext(events), bytes):
@@ -47,13 +59,13 @@ async def read_parts(request: Request, max_bytes: int) -> AsyncIterator[Part]:
         yield Part(field, filename, chunks())
 
 
-async def _events(request: Request, max_bytes: int) -> AsyncIterator[_Event]:
-    media_type, parameters = parse_options_header(request.headers.get("content-type"))
+async def _events(content_type: str | None, body: AsyncIterator[bytes]) -> AsyncIterator[_Event]:
+    media_type, parameters = parse_options_header(content_type)
     if media_type != b"multipart/form-data" or not parameters.get(b"boundary"):
         raise HTTPException(415, "Send multipart/form-data, as `curl -F model=@model.onnx` does.")
     try:
         parser = _Parser(parameters[b"boundary"])
-        async for chunk in _limited_body(request, max_bytes):
+        async for chunk in body:
             for event in parser.feed(chunk):
                 yield event
     except FormParserError as error:
@@ -62,18 +74,21 @@ async def _events(request: Request, max_bytes: int) -> AsyncIterator[_Event]:
         raise HTTPException(400, "The multipart body is cut short: it has no closing boundary.")
 
 
-async def _limited_body(request: Request, max_bytes: int) -> AsyncIterator[bytes]:
-    # Starlette's `max_body_size` would answer in plain text, not with a problem document.
-    too_large = ProblemKind.UPLOAD_TOO_LARGE.problem(
-        f"The request is over {max_bytes} bytes, the server's UNONNX_MAX_UPLOAD_BYTES."
-    )
-    if int(request.headers.get("content-length", 0)) > max_bytes:
-        raise ProblemError(too_large)
-    received = 0
-    async for chunk in request.stream():
+async def body_of(request: Request, limit: BodyLimit, idle_seconds: float) -> AsyncIterator[bytes]:
+    chunks, received = request.stream(), 0
+    while True:
+        try:
+            async with asyncio.timeout(idle_seconds):
+                chunk = await anext(chunks, None)
+        except TimeoutError:
+            problem = ProblemKind.UPLOAD_STALLED.problem(
+                f"Nothing came for {idle_seconds:g} seconds, the server's UNONNX_CLIENT_TIMEOUT."
+            )
+            raise ProblemError(problem, {"Connection": "close"}) from None
+        if chunk is None:
+            return
         received += len(chunk)
-        if received > max_bytes:
-            raise ProblemError(too_large)
+        limit.check(received)
         yield chunk
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from http import HTTPMethod
 from typing import Any
 
-import sqlalchemy as sa
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -14,10 +13,10 @@ from starlette.routing import Match
 
 from unonnx.schemas import Problem, ProblemKind
 from unonnx.store.blobs import StorageError, StorageFull
+from unonnx.store.database import UNAVAILABLE, cause_of, is_full
 
 log = logging.getLogger(__name__)
 
-_DISK_FULL = "53100"
 MEDIA_TYPE = "application/problem+json"
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -63,13 +62,15 @@ def add_problem_handlers(app: FastAPI) -> None:
     async def disconnected(request: Request, error: ClientDisconnect) -> Response:
         return _respond(Problem.of_status(400, "The connection closed during the upload."))
 
-    @app.exception_handler(sa.exc.OperationalError)
-    async def database_down(request: Request, error: sa.exc.OperationalError) -> Response:
-        log.error("the database is unavailable: %s", error.orig)
-        if "is full" in str(error.orig) or getattr(error.orig, "sqlstate", None) == _DISK_FULL:
+    async def database_down(request: Request, error: Exception) -> Response:
+        log.error("the database is unavailable: %s", cause_of(error))
+        if is_full(error):
             return _respond(ProblemKind.STORAGE_FULL.problem("The database's disk is full."))
         problem = Problem.of_status(503, "The database is unavailable.")
         return _respond(problem, {"Retry-After": "5"})
+
+    for kind in UNAVAILABLE:
+        app.add_exception_handler(kind, database_down)
 
     @app.exception_handler(StorageError)
     async def storage_failed(request: Request, error: StorageError) -> Response:

@@ -14,14 +14,51 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Manage the service's API keys.")
 
+# No client waits on these commands, and adopting may change every row.
+_PATIENCE_SECONDS = 120
+
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whose key it is, or what it is for.")]
 
 
 @app.command()
-def create(name: Name, data: DataOption = None) -> None:
+def create(
+    name: Name,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Give it the conversions that were made without a key.")
+    ] = False,
+    data: DataOption = None,
+) -> None:
     """Make a key and print it, this once. From then on, the service asks for a key."""
     with _open_keys(data) as keys:
-        print(keys.create(name))
+        ownerless = keys.count_ownerless()
+        print(keys.create(name, adopt))
+    if adopt:
+        typer.echo(f"Conversions adopted: {ownerless}.", err=True)
+    elif ownerless:
+        typer.echo(
+            f"No key sees the conversions that were made without one ({ownerless}). "
+            "`unonnx keys create OTHER --adopt` makes a key that does.",
+            err=True,
+        )
+
+
+@app.command()
+def rotate(
+    name: Name,
+    revoked: Annotated[
+        bool, typer.Option("--revoked", help="Bring the key back if it has been revoked.")
+    ] = False,
+    webhook_secret: Annotated[
+        bool,
+        typer.Option(
+            "--webhook-secret", help="Replace its webhook secret too, as you should after a leak."
+        ),
+    ] = False,
+    data: DataOption = None,
+) -> None:
+    """Replace a key's secret and print the new one, this once. It keeps its conversions."""
+    with _open_keys(data) as keys:
+        print(keys.rotate(name, revoked=revoked, webhook_secret=webhook_secret))
 
 
 @app.command("list")
@@ -51,7 +88,7 @@ def _open_keys(data: Path | None) -> Iterator["Keys"]:
     from unonnx.store.keys import Keys
 
     with start_up_errors():
-        engine = open_database(load_settings(data))
+        engine = open_database(load_settings(data_dir=data, database_timeout=_PATIENCE_SECONDS))
         try:
             yield Keys(engine)
         finally:

@@ -31,21 +31,36 @@ def serve(
     host: Annotated[str, typer.Option(help="Address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8000,
     data: DataOption = None,
+    root_path: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="The path that a proxy serves it below. Default: UNONNX_ROOT_PATH."
+        ),
+    ] = None,
 ) -> None:
     """Serve the REST API. It runs the jobs too, unless UNONNX_BROKER_URL is set."""
-    from unonnx.app.server import run_server
+    from unonnx.app.server import GRACE_SECONDS, run_server
     from unonnx.config.logs import start_logging
     from unonnx.config.settings import load_settings
+    from unonnx.store.privacy import private_files
     from unonnx.store.state import Store
-    from unonnx.worker.distributed import CeleryRunner
     from unonnx.worker.embedded import EmbeddedRunner
+    from unonnx.worker.runner import Runner
+    from unonnx.worker.stopping import Stopping
 
-    with start_up_errors():
-        settings = load_settings(data)
+    with start_up_errors(), private_files():
+        settings = load_settings(data_dir=data, root_path=root_path)
         start_logging(settings)
-        store = Store.open(settings)
-        runner = CeleryRunner(store) if settings.broker_url else EmbeddedRunner(store)
-        run_server(store, runner, host, port)
+        store, stopping = Store.open(settings), Stopping()
+        runner: Runner
+        if settings.broker_url:
+            from unonnx.worker.distributed import CeleryRunner
+
+            runner = CeleryRunner(store)
+        else:
+            runner = EmbeddedRunner(store, stopping)
+        stopping.exit_if_stuck_for(GRACE_SECONDS + settings.database_timeout)
+        run_server(store, runner, stopping.begin, host, port)
 
 
 def worker(
@@ -59,12 +74,13 @@ def worker(
     """Run a Celery worker that takes jobs from UNONNX_BROKER_URL."""
     from unonnx.config.logs import start_logging
     from unonnx.config.settings import load_settings
+    from unonnx.store.privacy import private_files
     from unonnx.store.records import QUEUES
     from unonnx.store.state import Store
     from unonnx.worker.distributed import default_queues, run_worker
 
-    with start_up_errors():
-        settings = load_settings(data)
+    with start_up_errors(), private_files():
+        settings = load_settings(data_dir=data).shared_by(concurrency)
         if settings.broker_url is None:
             raise UsageError(
                 "A worker needs UNONNX_BROKER_URL, such as redis://localhost:6379/0. "

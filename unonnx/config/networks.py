@@ -24,7 +24,7 @@ class Networks:
     @classmethod
     def parse(cls, text: str) -> Self:
         """From `public`, `none`, addresses and networks, separated by commas."""
-        names = {name.strip() for name in text.split(",")}
+        names = {name.strip().lower() for name in text.split(",")}
         return cls("public" in names, tuple(map(ip_network, names - {"public", "none", ""})))
 
     def __bool__(self) -> bool:

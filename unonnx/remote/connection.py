@@ -29,7 +29,7 @@ _PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 15, 15, 30, 30)
 _RETRIES_AT_FIRST_CONTACT = 3
 _LONGEST_PAUSE = 60
 _PASSING_STATUSES = (408, 429, 502, 503, 504)
-_BUSY = (ProblemKind.RATE_LIMITED.uri, ProblemKind.QUEUE_FULL.uri)
+_BUSY = (ProblemKind.RATE_LIMITED.uri, ProblemKind.QUEUE_FULL.uri, ProblemKind.TOO_MANY_UPLOADS.uri)
 
 
 class PassingFault(ServerError):

@@ -4,8 +4,11 @@ from unonnx.errors import Blocker, ConversionError, UsageError
 from unonnx.schemas import Conversion, Problem, ProblemKind
 
 _OVER_A_LIMIT = {
-    kind.uri
-    for kind in (ProblemKind.UPLOAD_TOO_LARGE, ProblemKind.TIMED_OUT, ProblemKind.OUT_OF_MEMORY)
+    ProblemKind.UPLOAD_TOO_LARGE.uri,
+    ProblemKind.QUOTA_EXCEEDED.uri,
+    ProblemKind.TIMED_OUT.uri,
+    ProblemKind.OUT_OF_MEMORY.uri,
+    ProblemKind.OUT_OF_DISK.uri,
 }
 
 

@@ -1,25 +1,39 @@
 """Uploads and bundles, in a folder or an object store. No key holds a name that a user chose."""
 
 import asyncio
-import errno
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import obstore.exceptions
 from obstore.store import LocalStore, ObjectStore, from_url
 
 from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
+from unonnx.store.disks import NO_ROOM, Disk
+from unonnx.store.privacy import make_private_folder
 
-# A request to S3 has 30 seconds, body included, so a slow reader must get a request per piece.
+# A request to S3 has 30 seconds, body included, so a worker fetches a file piece by piece.
 _READ_BYTES = 4 * 2**20
+# A download is one request, which a DELETE doesn't cut short, and takes as long as its reader does.
+_DOWNLOAD_TIMEOUTS = {"timeout": timedelta(days=7), "read_timeout": timedelta(seconds=30)}
+# Given any option for its client, obstore no longer takes these from the AWS_* variables.
+_CLIENT_OPTIONS = (
+    "allow_http",
+    "allow_invalid_certificates",
+    "connect_timeout",
+    "proxy_ca_certificate",
+    "proxy_excludes",
+    "proxy_url",
+)
+_STREAM_BYTES = 2**19
 # Each part on its way to the store holds 5 MiB.
 _PARTS_IN_FLIGHT = 4
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class StorageError(Exception):
@@ -49,6 +63,17 @@ class Blobs:
     def __init__(self, settings: Settings) -> None:
         self._store = _open_store(settings)
         self._root = self._store.prefix if isinstance(self._store, LocalStore) else None
+        self._for_downloads = (
+            self._store if self._root else _open_store(settings, _download_options())
+        )
+
+    def disk(self) -> Disk | None:
+        """None for an object store."""
+        return Disk.of(self._root) if self._root else None
+
+    def require_room(self, size: int) -> None:
+        if (disk := self.disk()) and not disk.has_room(size):
+            raise StorageFull(f"{size} bytes don't fit in the {disk.free} that are free")
 
     async def write(self, key: str, chunks: AsyncIterator[bytes]) -> None:
         with _failures():
@@ -57,22 +82,32 @@ class Blobs:
 
     async def read(self, key: str, offset: int, size: int) -> AsyncIterator[bytes]:
         """Reads a first piece before it returns, so a fault shows before a response starts."""
-        pieces = _pieces(offset, size)
+        pieces = self._stream(key, offset, offset + size)
 
-        async def next_piece() -> bytes:
-            for start, end in pieces:
-                with _failures():
-                    return bytes(await self._store.get_range_async(key, start=start, end=end))
-            return b""
-
-        async def all_from(piece: bytes) -> AsyncIterator[bytes]:
-            while piece:
+        async def all_from(first: bytes) -> AsyncIterator[bytes]:
+            yield first
+            async for piece in pieces:
                 yield piece
-                piece = await next_piece()
 
-        return all_from(await next_piece())
+        return all_from(await anext(pieces, b""))
+
+    async def _stream(self, key: str, position: int, end: int) -> AsyncIterator[bytes]:
+        while (start := position) < end:
+            try:
+                with _failures():
+                    found = await self._for_downloads.get_async(
+                        key, options={"range": (start, end)}
+                    )
+                    async for piece in found.stream(_STREAM_BYTES):
+                        position += len(piece)
+                        yield bytes(piece)
+            except StorageError:
+                # An object store hangs up on a reader that pauses.
+                if position == start:
+                    raise
 
     def upload(self, key: str, source: Path) -> None:
+        self.require_room(source.stat().st_size)
         with _failures():
             self._store.put(key, source, max_concurrency=_PARTS_IN_FLIGHT)
             self._flush(key)
@@ -98,6 +133,18 @@ class Blobs:
                 unfinished.unlink(missing_ok=True)
             self._store.delete(key)
 
+    def delete_bundles_before(self, conversion_id: str, attempt: int) -> None:
+        """What earlier attempts have stored, or begun to, without getting to record it."""
+        folder = _folder(conversion_id)
+        with _failures():
+            if self._root:
+                found = [path.name.partition("#")[0] for path in self._root.glob(f"{folder}/*")]
+            else:
+                found = [Path(blob["path"]).name for blob in self._store.list(folder).collect()]
+        earlier = {bundle_key(conversion_id, number) for number in range(1, attempt)}
+        for key in earlier & {f"{folder}/{name}" for name in found}:
+            self.delete(key)
+
     def delete_conversion(self, conversion_id: str) -> None:
         folder = _folder(conversion_id)
         with _failures(), suppress(FileNotFoundError):
@@ -110,6 +157,7 @@ class Blobs:
     def check(self) -> None:
         try:
             with _failures():
+                self.require_room(0)
                 self._store.put("readyz", b"ok")
         except FileNotFoundError as error:
             raise StorageError(f"the bucket or folder doesn't exist: {error}") from None
@@ -143,21 +191,31 @@ def _failures() -> Iterator[None]:
         raise (StorageFull if full else StorageError)(str(error).partition("\n")[0]) from None
 
 
-def _open_store(settings: Settings) -> ObjectStore:
+def _download_options() -> dict[str, object]:
+    given = {name: os.environ.get(f"AWS_{name.upper()}") for name in _CLIENT_OPTIONS}
+    return {name: value for name, value in given.items() if value} | _DOWNLOAD_TIMEOUTS
+
+
+def _open_store(settings: Settings, options: Any = None) -> ObjectStore:
     url = settings.storage_url
     if url is None:
-        folder = settings.data_dir.absolute() / "blobs"
-        folder.mkdir(parents=True, exist_ok=True)
-        return LocalStore(folder)
-    if not url.startswith(("file:///", "s3://")):
+        return _open_folder(settings.data_dir / "blobs")
+    if url.startswith(("file:///", "file://~")):
+        return _open_folder(Path(os.path.expanduser(unquote(url.removeprefix("file://")))))
+    if not url.startswith("s3://"):
         raise UsageError("UNONNX_STORAGE_URL must be s3://BUCKET/PREFIX or file:///FOLDER")
     try:
-        if url.startswith("file:"):
-            return LocalStore.from_url(url, mkdir=True)
-        # By default a request would be tried for three minutes, with a client waiting on it.
         return from_url(
-            url, retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=40)}
+            url,
+            client_options=options,
+            # By default a request would be tried for three minutes, with a client waiting on it.
+            retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=40)},
         )
     except (ValueError, obstore.exceptions.BaseError) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(f"UNONNX_STORAGE_URL can't be used: {cause}") from None
+
+
+def _open_folder(folder: Path) -> LocalStore:
+    make_private_folder(folder, ("conversions", "readyz*"))
+    return LocalStore(folder.absolute())

@@ -1,24 +1,51 @@
 """Connect to SQLite or PostgreSQL and bring the schema up to date."""
 
-from pathlib import Path
+import os
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from filelock import FileLock
 
 from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
+from unonnx.store import sqlite
+from unonnx.store.privacy import make_private_folder
 
-_MIGRATION_LOCK = int.from_bytes(b"unonnx")
+# What a database raises that is down, frozen, locked, full or read-only, all of which may pass.
+UNAVAILABLE = (
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.InternalError,
+    sa.exc.TimeoutError,
+)
+_POSTGRESQL_DISK_FULL = "53100"
+# Its writers take turns, and one may be waiting for a disk that a large upload keeps busy.
+_SQLITE_PATIENCE = 6
+
+
+def cause_of(error: Exception) -> BaseException:
+    """Without the statement and its parameters, which may hold secrets."""
+    return getattr(error, "orig", None) or error
+
+
+def is_full(error: Exception) -> bool:
+    cause = cause_of(error)
+    return sqlite.is_full(cause) or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL
 
 
 def open_database(settings: Settings) -> sa.Engine:
     """Several processes may call this at once: they migrate one after another."""
     url = _database_url(settings)
+    if settings.database_url is None or settings.storage_url is None:
+        make_private_folder(settings.data_dir, ("unonnx.db*", "blobs"))
     try:
-        return _open_sqlite(url) if url.get_backend_name() == "sqlite" else _open_postgresql(url)
+        if url.get_backend_name() == "sqlite":
+            return sqlite.open_engine(url, _SQLITE_PATIENCE * settings.database_timeout, _migrate)
+        # Imported late, since its driver takes a fifth of a second.
+        from unonnx.store import postgresql
+
+        return postgresql.open_engine(url, settings.database_timeout, _migrate)
     except sa.exc.DBAPIError as error:
         raise ConnectionError(f"can't open the database: {error.orig}") from None
     except CommandError as error:
@@ -35,29 +62,8 @@ def _database_url(settings: Settings) -> sa.URL:
     if url.get_backend_name() in ("postgresql", "postgres"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return url.set(drivername="sqlite")
+        return url.set(drivername="sqlite", database=os.path.expanduser(str(url.database)))
     raise UsageError("UNONNX_DATABASE_URL must be postgresql://HOST/NAME or sqlite:///FILE")
-
-
-def _open_sqlite(url: sa.URL) -> sa.Engine:
-    Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    engine = sa.create_engine(url, connect_args={"timeout": 30})
-    with FileLock(f"{url.database}.lock"), engine.begin() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-        # The driver would otherwise commit each DDL statement by itself.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        _migrate(connection)
-    return engine
-
-
-def _open_postgresql(url: sa.URL) -> sa.Engine:
-    if "connect_timeout" not in url.query:
-        url = url.update_query_dict({"connect_timeout": "10"})
-    engine = sa.create_engine(url, pool_pre_ping=True)
-    with engine.begin() as connection:
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        _migrate(connection)
-    return engine
 
 
 def _migrate(connection: sa.Connection) -> None:

@@ -4,8 +4,7 @@ Every change of state is a conditional UPDATE. So when two workers race, or a wo
 given up for dead comes back, one write counts and the other changes nothing.
 """
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from typing import Any
@@ -14,17 +13,19 @@ import sqlalchemy as sa
 
 from unonnx.report import Verdict
 from unonnx.schemas import UNFINISHED, Conversion, Problem, ProblemKind, Status
-from unonnx.store import loose, totals, webhooks
-from unonnx.store.records import NO_KEY, Bundle, Job, Queue, Submission
-from unonnx.store.tables import api_keys, conversions, now
+from unonnx.store import backlog, loose, totals, turns, webhooks
+from unonnx.store.records import NO_KEY, Bundle, Job, Limits, Submission
+from unonnx.store.tables import api_keys, conversions, now, unlocked
 
-LEASE = timedelta(seconds=30)
 MAX_CRASHES = 3
 
 _VERSION = version("unonnx")
 _row = conversions.c
 _Condition = sa.ColumnElement[bool]
 _Amounts = dict[totals.Series, float]
+# Nothing that a conversion shows changes without one of these.
+_PROGRESS = ("status", "stage", "started_at", "waiting_for")
+_NOT_WAITING = {"waiting_for": None, "not_before": None}
 _NEWEST_FIRST = conversions.select().order_by(_row.created_at.desc(), _row.id.desc())
 
 
@@ -32,12 +33,8 @@ class IdempotencyKeyReused(Exception):
     """The key was first sent with other files, options or another webhook."""
 
 
-class QueueFull(Exception):
-    """The owner has as many queued jobs as it may."""
-
-
 class Jobs:
-    def __init__(self, engine: sa.Engine, lease: timedelta = LEASE) -> None:
+    def __init__(self, engine: sa.Engine, lease: timedelta) -> None:
         self._engine = engine
         self._lease = lease
 
@@ -48,7 +45,7 @@ class Jobs:
         owner: str = NO_KEY,
         idempotency_key: str | None = None,
         *,
-        max_queued: int | None = None,
+        limits: Limits | None = None,
         reusing: Job | None = None,
     ) -> Job:
         """Add a job for a held folder, or return the earlier one that has this idempotency key.
@@ -68,6 +65,7 @@ class Jobs:
             "status": "queued",
             "attempt": 0,
             "crashes": 0,
+            "stored_bytes": submission.size,
             "created_at": now(),
         } | (_result_of(reusing) if reusing else {})
         try:
@@ -83,8 +81,8 @@ class Jobs:
                 if reusing:
                     webhooks.announce(connection, stored)
                     totals.add(connection, {("reused", submission.target): 1})
-                elif max_queued is not None and _queued_by(connection, owner) > max_queued:
-                    raise QueueFull
+                if limits is not None:
+                    backlog.enforce(connection, owner, limits, queues_one=not reusing)
             return _job(dict(stored))
         except sa.exc.IntegrityError:
             if (earlier := self.with_idempotency_key(owner, idempotency_key)) is None:
@@ -97,6 +95,16 @@ class Jobs:
 
     def get(self, id: str) -> Job | None:
         return self._newest(_row.id == id)
+
+    def changed(self, known: Sequence[Conversion]) -> dict[str, Conversion | None]:
+        """Those that have moved on, by id. None stands for one that was deleted."""
+        columns = (_row.id, *(_row[name] for name in _PROGRESS))
+        query = sa.select(*columns).where(_row.id.in_([conversion.id for conversion in known]))
+        with self._engine.connect() as connection:
+            progress = {id: rest for id, *rest in connection.execute(query)}
+        ids = [c.id for c in known if progress.get(c.id) != [getattr(c, n) for n in _PROGRESS]]
+        jobs = self._fetch(conversions.select().where(_row.id.in_(ids))) if ids else []
+        return dict.fromkeys(ids) | {job.id: job.conversion for job in jobs}
 
     def with_idempotency_key(self, owner: str, key: str | None) -> Job | None:
         if key is None:
@@ -128,23 +136,6 @@ class Jobs:
             query = query.where(_row.status == status)
         return self._fetch(query)
 
-    def queued(self, limit: int | None = None, queue: Queue | None = None) -> list[str]:
-        """The ids of the jobs that wait, oldest first."""
-        query = sa.select(_row.id).where(_row.status == "queued").order_by(_row.created_at)
-        if queue is not None:
-            query = query.where(_row.queue == queue)
-        with self._engine.connect() as connection:
-            return list(connection.scalars(query.limit(limit)))
-
-    def queued_by(self, owner: str) -> int:
-        with self._engine.connect() as connection:
-            return _queued_by(connection, owner)
-
-    def unfinished(self) -> Counter[tuple[Status, Queue]]:
-        query = sa.select(_row.status, _row.queue).where(_row.status.in_(UNFINISHED))
-        with self._engine.connect() as connection:
-            return Counter((status, queue) for status, queue in connection.execute(query))
-
     def read_totals(self) -> _Amounts:
         with self._engine.connect() as connection:
             return totals.read(connection)
@@ -156,22 +147,28 @@ class Jobs:
     def delete(self, id: str) -> None:
         self._delete(_row.id == id)
 
-    def delete_finished_before(self, instant: datetime) -> list[str]:
-        return self._delete(_row.finished_at < instant)
+    def delete_finished_before(self, instant: datetime, limit: int) -> list[str]:
+        return self._delete(unlocked(_row.id, _row.finished_at < instant, limit))
 
     def claim(self, id: str) -> Job | None:
         """Start a new attempt. None if the job is taken, finished or gone."""
         update = (
             conversions.update()
-            .where(_row.id == id, _row.status == "queued")
+            .where(unlocked(_row.id, (_row.id == id) & (_row.status == "queued")))
             .values(
                 status="running",
                 attempt=_row.attempt + 1,
                 started_at=now(),
                 lease_expires_at=now() + self._lease,
+                **_NOT_WAITING,
             )
         )
-        return next(iter(self._fetch(update.returning(conversions))), None)
+        with self._engine.begin() as connection:
+            row = connection.execute(update.returning(conversions)).mappings().first()
+            if row is None:
+                return None
+            turns.take(connection, row["owner"])
+        return _job(dict(row))
 
     def heartbeat(self, job: Job, stage: str | None) -> bool:
         """Renew the lease. False, here and below, means that the attempt has lost the job."""
@@ -187,7 +184,12 @@ class Jobs:
     ) -> bool:
         target = job.conversion.target
         amounts = totals.of_stages(target, timings or {}) | {("verdicts", target, verdict): 1}
-        result = {"bundle": bundle.model_dump(), "verdict": verdict, "reason": reason}
+        result = {
+            "bundle": bundle.model_dump(),
+            "verdict": verdict,
+            "reason": reason,
+            "stored_bytes": _row.stored_bytes + bundle.size,
+        }
         return self._finish(
             _held_by(job), "succeeded", amounts, stage=None, version=_VERSION, **result
         )
@@ -199,37 +201,33 @@ class Jobs:
         """Queue the job again, through no fault of its own."""
         return self._requeue(_held_by(job))
 
-    def record_crash(self, job: Job, cause: str = "The server's log has the cause.") -> bool:
-        return bool(self._retry_or_give_up(_held_by(job), cause))
+    def put_off(self, job: Job, waiting_for: str, pause: timedelta) -> bool:
+        """Queue the job again for later, because of a fault of its host."""
+        return self._requeue(
+            _held_by(job), waits=_row.waits + 1, waiting_for=waiting_for, not_before=now() + pause
+        )
 
-    def recover_expired(self) -> list[str]:
-        """Count a crash for each job whose worker has gone silent, and return their ids."""
-        expired = (_row.status == "running") & (_row.lease_expires_at < now())
-        return self._retry_or_give_up(expired, "Its worker was killed or stopped responding.")
+    def record_crash(self, job: Job, last_time: Problem | None = None) -> bool:
+        """Queue the job again, or fail it with this problem if its tries are spent."""
+        return self._retry_or_give_up(_held_by(job), last_time or crashed())
 
-    def check(self) -> None:
-        self.queued(limit=1)
-
-    def close(self) -> None:
-        self._engine.dispose()
-
-    def _retry_or_give_up(self, which: _Condition, cause: str) -> list[str]:
-        crashes = _row.crashes + 1
-        problem = ProblemKind.CRASHED.problem(f"The job was tried {MAX_CRASHES} times. {cause}")
-        error = problem.model_dump(mode="json")
+    def recover_expired(self, before: datetime) -> list[str]:
+        """Count a crash for each job whose lease had run out by then, and return their ids."""
+        expired = (_row.status == "running") & (_row.lease_expires_at < before)
+        problem = crashed("Its worker was killed or stopped responding.")
         with self._engine.connect() as connection:
-            ids = list(connection.scalars(sa.select(_row.id).where(which)))
+            ids = list(connection.scalars(sa.select(_row.id).where(expired)))
         return [
             id
             for id in ids
-            if self._requeue(which & (_row.id == id) & (crashes < MAX_CRASHES), crashes=crashes)
-            or self._finish(
-                which & (_row.id == id) & (crashes >= MAX_CRASHES),
-                "failed",
-                crashes=crashes,
-                error=error,
-            )
+            if self._retry_or_give_up(unlocked(_row.id, expired & (_row.id == id)), problem)
         ]
+
+    def _retry_or_give_up(self, which: _Condition, problem: Problem) -> bool:
+        crashes, error = _row.crashes + 1, problem.model_dump(mode="json")
+        return self._requeue(which & (crashes < MAX_CRASHES), crashes=crashes) or self._finish(
+            which & (crashes >= MAX_CRASHES), "failed", crashes=crashes, error=error
+        )
 
     def _requeue(self, which: _Condition, **values: Any) -> bool:
         return self._update(
@@ -241,6 +239,7 @@ class Jobs:
     ) -> bool:
         """End at most one job. It is counted and announced in the same step, and so only once."""
         update = conversions.update().where(which).returning(conversions)
+        values |= _NOT_WAITING
         update = update.values(status=status, finished_at=now(), lease_expires_at=None, **values)
         with self._engine.begin() as connection:
             ended = connection.execute(update).mappings().first()
@@ -273,6 +272,10 @@ class Jobs:
             return [_job(dict(row)) for row in connection.execute(statement).mappings()]
 
 
+def crashed(cause: str = "The server's log has the cause.") -> Problem:
+    return ProblemKind.CRASHED.problem(f"The job was tried {MAX_CRASHES} times. {cause}")
+
+
 def _held_by(job: Job) -> _Condition:
     return (_row.id == job.id) & (_row.attempt == job.attempt) & (_row.status == "running")
 
@@ -283,11 +286,6 @@ def _job(row: dict[str, Any]) -> Job:
     return Job.model_validate(row | {"conversion": conversion})
 
 
-def _queued_by(connection: sa.Connection, owner: str) -> int:
-    query = sa.select(sa.func.count()).where(_row.owner == owner, _row.status == "queued")
-    return connection.scalars(query).one()
-
-
 def _result_of(earlier: Job) -> dict[str, Any]:
     assert earlier.bundle is not None
     return {
@@ -295,6 +293,8 @@ def _result_of(earlier: Job) -> dict[str, Any]:
         "verdict": earlier.conversion.verdict,
         "reason": earlier.conversion.reason,
         "bundle": earlier.bundle.model_dump(),
+        # The uploads aren't kept.
+        "stored_bytes": earlier.bundle.size,
         "version": _VERSION,
         "reused_from": earlier.id,
         "started_at": now(),

@@ -3,12 +3,12 @@
 Each is recorded for as long as it may hold files, so a killed process leaves none behind for good.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import timedelta
 
 import sqlalchemy as sa
 
-from unonnx.store.tables import loose_folders, now
+from unonnx.store.tables import loose_folders, now, unlocked
 
 HOLD = timedelta(minutes=2)
 
@@ -32,15 +32,15 @@ class LooseFolders:
             loose_folders.update().where(_row.id == id, _held).values(held_until=now() + HOLD)
         )
 
-    def abandoned(self) -> list[str]:
+    def abandoned(self, limit: int | None = None) -> list[str]:
         """The folders to remove. From now on, none of them can become a conversion's."""
+        expired = loose_folders.update().where(unlocked(_row.id, _row.held_until < now()))
         with self._engine.begin() as connection:
-            expired = loose_folders.update().where(_row.held_until < now())
             connection.execute(expired.values(held_until=None))
-            return list(connection.scalars(sa.select(_row.id).where(~_held)))
+            return list(connection.scalars(sa.select(_row.id).where(~_held).limit(limit)))
 
-    def forget(self, id: str) -> None:
-        self._execute(loose_folders.delete().where(_row.id == id))
+    def forget(self, *ids: str) -> None:
+        self._execute(loose_folders.delete().where(unlocked(_row.id, _row.id.in_(ids))))
 
     def _execute(self, statement: sa.Executable) -> None:
         with self._engine.begin() as connection:
@@ -53,7 +53,7 @@ def adopt(connection: sa.Connection, id: str) -> None:
         raise UploadAbandoned
 
 
-def abandon(connection: sa.Connection, ids: Iterable[str]) -> None:
+def abandon(connection: sa.Connection, ids: Sequence[str]) -> None:
     """Call in the transaction that deletes the conversions."""
-    for id in ids:
-        connection.execute(loose_folders.insert().values(id=id, held_until=None))
+    if ids:
+        connection.execute(loose_folders.insert(), [{"id": id} for id in ids])

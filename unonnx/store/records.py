@@ -41,6 +41,10 @@ class Submission:
         return "burn" if self.target == "burn" else "cpu"
 
     @property
+    def size(self) -> int:
+        return sum(file.size for file in self.uploads)
+
+    @property
     def fingerprint(self) -> str:
         # Inputs keep their order, because the report lists them in it.
         inputs = [(file.name, file.sha256) for file in self.uploads if file.role == "inputs"]
@@ -52,6 +56,14 @@ class Submission:
         functions = [(f.name, f.sha256) for f in self.uploads if f.role == "functions"]
         request = json.dumps([self.target, chosen, model, data, inputs, *functions], sort_keys=True)
         return hashlib.sha256(request.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one key may have."""
+
+    queued: int
+    stored_bytes: int
 
 
 class ArchivedFile(BundleFile):
@@ -73,8 +85,14 @@ class Job(BaseModel):
     uploads: list[UploadedFile]
     fingerprint: str
     attempt: int
+    crashes: int
+    waits: int
     bundle: Bundle | None
 
     @property
     def id(self) -> str:
         return self.conversion.id
+
+    @property
+    def upload_size(self) -> int:
+        return sum(file.size for file in self.uploads)

@@ -35,6 +35,14 @@ def upsert(
     return insert(table).values(row).on_conflict_do_update(index_elements=key, set_=changes)
 
 
+def unlocked(
+    id: sa.Column[str], which: sa.ColumnElement[bool], limit: int | None = None
+) -> sa.ColumnElement[bool]:
+    """The same rows, less those that another transaction holds. Its process may be frozen."""
+    rows = sa.select(id).where(which).limit(limit).with_for_update(skip_locked=True).correlate(None)
+    return id.in_(rows)
+
+
 metadata = sa.MetaData()
 
 conversions = sa.Table(
@@ -60,6 +68,12 @@ conversions = sa.Table(
     # The attempts that died. One that a stopping worker hands back is not among them.
     sa.Column("crashes", sa.Integer, nullable=False),
     sa.Column("lease_expires_at", UtcDateTime),
+    # The attempts that a fault of the host put off. The two below are set while it waits.
+    sa.Column("waits", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("waiting_for", sa.Text),
+    sa.Column("not_before", UtcDateTime),
+    # Its uploads and its bundle, which count against its key's quota.
+    sa.Column("stored_bytes", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("verdict", sa.String(16)),
     # JSON, because it may quote the model, and PostgreSQL's text can't hold NUL.
     sa.Column("reason", sa.JSON(none_as_null=True)),
@@ -70,6 +84,7 @@ conversions = sa.Table(
     sa.Column("finished_at", UtcDateTime),
     sa.Index("conversions_by_age", "owner", "created_at", "id"),
     sa.Index("conversions_by_status", "status", "created_at"),
+    sa.Index("conversions_by_size", "owner", "stored_bytes"),
     sa.Index("conversions_by_end", "finished_at"),
     sa.Index("conversions_by_fingerprint", "owner", "fingerprint"),
     sa.Index("conversions_by_idempotency_key", "owner", "idempotency_key", unique=True),
@@ -94,6 +109,14 @@ api_keys = sa.Table(
     ),
 )
 
+turns = sa.Table(
+    "turns",
+    metadata,
+    sa.Column("owner", sa.String(32), primary_key=True),
+    # When a job of this owner last started.
+    sa.Column("taken_at", UtcDateTime, nullable=False),
+)
+
 loose_folders = sa.Table(
     "loose_folders",
     metadata,
@@ -109,6 +132,7 @@ workers = sa.Table(
     sa.Column("queues", sa.JSON, nullable=False),
     sa.Column("missing_protections", sa.JSON, nullable=False),
     sa.Column("seen_at", UtcDateTime, nullable=False),
+    sa.Column("trouble", sa.Text),
 )
 
 totals = sa.Table(

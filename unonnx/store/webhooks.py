@@ -15,7 +15,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from unonnx.schemas import WebhookDelivery, WebhookStatus
-from unonnx.store.tables import conversions, now, upsert, webhook_secrets, webhooks
+from unonnx.store.tables import conversions, now, unlocked, upsert, webhook_secrets, webhooks
 
 # Well over the time that one try may take. After it, the sender is taken for dead.
 LEASE = timedelta(seconds=60)
@@ -47,6 +47,16 @@ def announce(connection: sa.Connection, ended: Mapping[Any, Any]) -> None:
     """Queue the message for the row of a conversion that has ended, if it has a webhook."""
     waiting = webhooks.update().where(_row.id == ended["id"], _row.status == "waiting")
     connection.execute(waiting.values(status="pending", due_at=now(), body=_body(ended)))
+
+
+def hand_over(connection: sa.Connection, owner: str, heir: str) -> None:
+    """The secret goes with the messages, so that their receivers need no change."""
+    for table in (webhooks, webhook_secrets):
+        connection.execute(table.update().where(table.c.owner == owner).values(owner=heir))
+
+
+def forget_secret(connection: sa.Connection, owner: str) -> None:
+    connection.execute(webhook_secrets.delete().where(webhook_secrets.c.owner == owner))
 
 
 def _body(ended: Mapping[Any, Any]) -> str:
@@ -85,21 +95,18 @@ class Webhooks:
 
     def claim_due(self, limit: int) -> list[Message]:
         """Each message goes to one caller, however many processes ask."""
-        due = _row.due_at <= now()
-        with self._engine.connect() as connection:
-            query = sa.select(_row.id).where(due).order_by(_row.due_at).limit(limit)
-            ids = list(connection.scalars(query))
-        claim = (
-            webhooks.update()
-            .values(attempts=_row.attempts + 1, due_at=now() + LEASE)
-            .returning(_row.id, _row.owner, _row.url, _row.body, _row.attempts)
-        )
-        claimed: list[Message] = []
-        for id in ids:
-            with self._engine.begin() as connection:
-                rows = connection.execute(claim.where(due, _row.id == id))
-                claimed += (Message(*row) for row in rows)
-        return claimed
+        due = sa.select(_row.id).where(_row.due_at <= now()).order_by(_row.due_at).limit(limit)
+        with self._engine.begin() as connection:
+            # Asking first spares SQLite its write lock while there is nothing to send.
+            if not (ids := list(connection.scalars(due.with_for_update(skip_locked=True)))):
+                return []
+            claim = (
+                webhooks.update()
+                .where(_row.id.in_(ids), _row.due_at <= now())
+                .values(attempts=_row.attempts + 1, due_at=now() + LEASE)
+                .returning(_row.id, _row.owner, _row.url, _row.body, _row.attempts)
+            )
+            return [Message(*row) for row in connection.execute(claim)]
 
     def record(
         self, message: Message, status: WebhookStatus, result: str, retry_at: datetime | None = None
@@ -110,8 +117,9 @@ class Webhooks:
         with self._engine.begin() as connection:
             connection.execute(update.values(status=status, last_result=result, due_at=retry_at))
 
-    def forget_orphans(self) -> None:
-        """Remove what was kept past its conversion only to be sent."""
+    def forget_orphans(self, limit: int) -> int:
+        """Remove what was kept past its conversion only to be sent. Returns how many."""
         has_conversion = sa.exists().where(conversions.c.id == _row.id)
+        orphans = unlocked(_row.id, _row.due_at.is_(None) & ~has_conversion, limit)
         with self._engine.begin() as connection:
-            connection.execute(webhooks.delete().where(_row.due_at.is_(None), ~has_conversion))
+            return connection.execute(webhooks.delete().where(orphans)).rowcount

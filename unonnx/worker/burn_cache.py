@@ -7,11 +7,20 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from unonnx.processes import cargo
+from unonnx.processes.failures import HostFailed, blaming_the_host
 from unonnx.processes.lifetime import die_with_parent, read_child_lines
+from unonnx.report import HostFault
 
 _BUILDER = [sys.executable, "-P", "-m", "unonnx.worker.burn_cache"]
 _built: set[tuple[Path, str | None]] = set()
+
+
+class _Answer(BaseModel):
+    failure: str | None = None
+    fault: HostFault | None = None
 
 
 def unbuilt(features: Iterable[str | None]) -> list[str | None]:
@@ -24,10 +33,12 @@ def build(feature: str | None, should_stop: Callable[[], bool], timeout: float) 
     """Bring the shared build up to date, or say why not. It may download, but sees no upload."""
     request = (feature or "").encode()
     with closing(read_child_lines(_BUILDER, request, should_stop, timeout)) as lines:
-        failure = next(lines).decode()
-    if not failure:
+        answer = _Answer.model_validate_json(next(lines))
+    if answer.fault is not None:
+        raise HostFailed(answer.fault)
+    if answer.failure is None:
         _built.add((cargo.target_dir(), feature))
-    return failure or None
+    return answer.failure
 
 
 def mirror(cache_dir: Path) -> None:
@@ -55,13 +66,16 @@ def mirror(cache_dir: Path) -> None:
 def _main() -> None:
     feature = input() or None
     die_with_parent()
+    answer = _Answer()
     try:
-        cargo.rust_version()
-        cargo.build_dependencies(feature)
+        with blaming_the_host():
+            cargo.rust_version()
+            cargo.build_dependencies(feature)
     except cargo.ToolchainError as error:
-        print(" ".join(str(error).split()), flush=True)
-    else:
-        print(flush=True)
+        answer.failure = " ".join(str(error).split())
+    except HostFailed as error:
+        answer.fault = error.fault
+    print(answer.model_dump_json(), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,43 +1,35 @@
-"""Run jobs on Celery workers. A message is only a job's id, and losing one loses nothing."""
+"""Run jobs on Celery workers.
+
+A message says only that a queue has a job. The worker asks the table whose turn it is, so losing a
+message loses nothing, and one too many does nothing.
+"""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from celery import Celery, signals
+from celery import signals
 
-from unonnx.config.logs import about
-from unonnx.config.settings import Settings
-from unonnx.errors import UsageError
-from unonnx.store.records import QUEUES, Job, Queue
+from unonnx.store.database import UNAVAILABLE, cause_of
+from unonnx.store.records import QUEUES, Queue
 from unonnx.store.state import Store
+from unonnx.worker.broker import TIMEOUTS, broker_name, open_celery
 from unonnx.worker.executor import Executor
 from unonnx.worker.runner import Runner
+from unonnx.worker.stopping import Stopping
 
 log = logging.getLogger(__name__)
 
 _TASK = "unonnx.convert"
-# Without these, a frozen Redis blocks a request for good.
-_IMPATIENT = {"socket_timeout": 2, "socket_connect_timeout": 2, "max_retries": 0}
 
 
 class CeleryRunner(Runner):
-    """Publishes the ids of queued jobs."""
+    """Keeps a message in the broker for each job that could start."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._celery = _celery(store.settings)
-
-    def drain(self, seconds: float) -> None:
-        """It runs no job itself."""
-
-    def submit(self, job: Job) -> None:
-        try:
-            with self._connect() as connection:
-                self._publish(connection, job.queue, job.id)
-        except Exception as error:
-            about(log, job.id).warning("can't reach the broker, will try again: %s", error)
+        self._celery = open_celery(store.settings)
 
     def check(self) -> None:
         super().check()
@@ -45,22 +37,15 @@ class CeleryRunner(Runner):
             _waiting_messages(connection, "cpu")
 
     def _dispatch(self) -> None:
-        for queue in QUEUES:
-            if not (queued := self._store.jobs.queued(queue=queue)):
-                continue
+        for queue, jobs in self._store.backlog.due().items():
             with self._connect() as connection:
-                # Some job has no message. There is no telling which, and a duplicate is harmless.
-                if _waiting_messages(connection, queue) < len(queued):
-                    for id in queued:
-                        self._publish(connection, queue, id)
+                for _ in range(jobs - _waiting_messages(connection, queue)):
+                    self._celery.send_task(
+                        _TASK, [queue], queue=broker_name(queue), connection=connection, retry=False
+                    )
 
     def _connect(self) -> Any:
-        return self._celery.connection_for_write(transport_options=_IMPATIENT)
-
-    def _publish(self, connection: Any, queue: Queue, id: str) -> None:
-        self._celery.send_task(
-            _TASK, args=[id], queue=_broker_name(queue), connection=connection, retry=False
-        )
+        return self._celery.connection_for_write(transport_options={"max_retries": 0})
 
 
 def default_queues() -> list[Queue]:
@@ -70,16 +55,20 @@ def default_queues() -> list[Queue]:
 
 def run_worker(store: Store, concurrency: int, queues: Sequence[Queue]) -> int:
     """Take jobs from the broker until SIGTERM or Ctrl-C. Returns the exit status."""
-    celery = _celery(store.settings)
-    executor = Executor(store, queues)
+    settings, stopping = store.settings, Stopping()
+    celery = open_celery(settings)
+    executor = Executor(store, queues, stopping)
     # Workers sweep too, so that lost jobs start again while no API process is up.
     sweeper = CeleryRunner(store)
 
-    def convert(id: str) -> None:
-        executor.run(id)
+    def convert(queue: Queue) -> None:
+        try:
+            executor.run_next(queue)
+        except UNAVAILABLE as error:
+            log.warning("the database is unavailable: %s", cause_of(error))
 
     def drain(sig: str, **_: object) -> None:
-        executor.drain(store.settings.drain_timeout if sig == "SIGTERM" else 0)
+        stopping.begin(settings.drain_timeout if sig == "SIGTERM" else 0)
 
     celery.task(convert, name=_TASK, shared=False)
     signals.worker_shutting_down.connect(drain, weak=False)
@@ -87,7 +76,7 @@ def run_worker(store: Store, concurrency: int, queues: Sequence[Queue]) -> int:
     worker = celery.Worker(
         pool_cls="threads",
         concurrency=concurrency,
-        queues=[_broker_name(queue) for queue in queues],
+        queues=[broker_name(queue) for queue in queues],
         # Celery would otherwise lower the whole process's logging to warnings.
         loglevel=logging.getLogger().level,
         quiet=True,
@@ -96,6 +85,8 @@ def run_worker(store: Store, concurrency: int, queues: Sequence[Queue]) -> int:
         without_heartbeat=True,
     )
     log.info("taking jobs from the queues: %s", ", ".join(queues))
+    log.info("each of %d at once may use %d bytes", concurrency, settings.job_memory_bytes)
+    stopping.exit_if_stuck_for(settings.database_timeout + TIMEOUTS["socket_timeout"])
     executor.start()
     sweeper.start()
     try:
@@ -106,28 +97,5 @@ def run_worker(store: Store, concurrency: int, queues: Sequence[Queue]) -> int:
     return int(worker.exitcode or 0)
 
 
-def _broker_name(queue: Queue) -> str:
-    return f"unonnx.{queue}"
-
-
 def _waiting_messages(connection: Any, queue: Queue) -> int:
-    return int(connection.default_channel.queue_declare(_broker_name(queue)).message_count)
-
-
-def _celery(settings: Settings) -> Celery:
-    if not (settings.broker_url or "").startswith(("redis://", "rediss://")):
-        raise UsageError("UNONNX_BROKER_URL must be set to a redis:// or rediss:// URL")
-    celery = Celery("unonnx", broker=settings.broker_url, set_as_current=False)
-    celery.conf.update(
-        task_default_queue=_broker_name("cpu"),
-        task_ignore_result=True,
-        # Together, these keep a busy worker from reserving a job that an idle one could run.
-        task_acks_late=True,
-        worker_prefetch_multiplier=1,
-        broker_connection_retry_on_startup=True,
-        broker_connection_max_retries=None,
-        worker_enable_remote_control=False,
-        worker_hijack_root_logger=False,
-        worker_redirect_stdouts=False,
-    )
-    return celery
+    return int(connection.default_channel.queue_declare(broker_name(queue)).message_count)

@@ -1,66 +1,66 @@
-"""A process's part as one that runs jobs: saying that it is there, and draining when it stops."""
+"""A process's part as one that runs jobs: saying how it is, and taking the next one."""
 
 import logging
-import math
 import sys
-import time
 import uuid
 from collections.abc import Sequence
-
-import sqlalchemy as sa
+from contextlib import suppress
+from dataclasses import replace
 
 from unonnx.config.settings import Settings
 from unonnx.errors import UsageError
 from unonnx.pipeline.warm import ForkServer
 from unonnx.sandbox import missing_protections
+from unonnx.store.database import UNAVAILABLE, cause_of
 from unonnx.store.records import Queue
 from unonnx.store.state import Store
 from unonnx.store.workers import Worker
 from unonnx.worker import scratch
 from unonnx.worker.job import run_job
 from unonnx.worker.repeater import Repeater
+from unonnx.worker.stopping import Stopping
 
 log = logging.getLogger(__name__)
 
+_ANNOUNCE_SECONDS = 2
+
 
 class Executor:
-    def __init__(self, store: Store, queues: Sequence[Queue]) -> None:
+    def __init__(self, store: Store, queues: Sequence[Queue], stopping: Stopping) -> None:
         self._store = store
+        self._stopping = stopping
         self._worker = Worker(uuid.uuid4().hex, queues, _check_sandbox(store.settings))
-        self._presence = Repeater("announce this worker", self._announce)
-        self._deadline = math.inf
+        self._presence = Repeater("announce this worker", self._announce, _ANNOUNCE_SECONDS)
         self._forks = ForkServer(confined=store.settings.sandbox != "off")
 
-    @property
-    def draining(self) -> bool:
-        return self._deadline < math.inf
-
     def start(self) -> None:
-        self._store.workers.announce(self._worker)
+        scratch.keep_to_tmpdir()
+        with suppress(*UNAVAILABLE):  # The thread tries again, and says why it can't.
+            self._announce()
         self._presence.start()
 
-    def run(self, id: str) -> None:
-        if not self.draining:
-            # Other systems' libraries don't survive a fork.
-            starter = self._forks.fork if sys.platform == "linux" else None
-            run_job(self._store, id, lambda: time.monotonic() >= self._deadline, starter)
-
-    def drain(self, seconds: float) -> None:
-        """Start no more jobs, and hand back those that outlast this. Safe in a signal handler."""
-        self._deadline = min(self._deadline, time.monotonic() + seconds)
+    def run_next(self, queue: Queue | None = None) -> bool:
+        """Run the job whose turn it is. False if there is none."""
+        # Other systems' libraries don't survive a fork.
+        starter = self._forks.fork if sys.platform == "linux" else None
+        while not self._stopping.begun and (id := self._store.backlog.next_in_turn(queue)):
+            if run_job(self._store, id, self._stopping, starter):
+                return True
+        return False
 
     def stop(self) -> None:
         self._presence.stop()
         self._forks.stop()
+        self._presence.join()
         try:
             self._store.workers.withdraw(self._worker)
-        except sa.exc.DBAPIError as error:
-            log.warning("can't withdraw this worker: %s", error.orig)
+        except UNAVAILABLE as error:
+            log.warning("can't withdraw this worker: %s", cause_of(error))
 
     def _announce(self) -> None:
         # First, because a full disk may be what keeps the database from writing.
         scratch.remove_abandoned()
-        self._store.workers.announce(self._worker)
+        self._store.workers.announce(replace(self._worker, trouble=scratch.trouble()))
 
 
 def _check_sandbox(settings: Settings) -> list[str]:

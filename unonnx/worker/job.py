@@ -1,63 +1,101 @@
 """The job function, which both runners call: claim a job, and record how its attempt ended."""
 
+import errno
 import logging
 import os
+import random
 import time
 from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
 
 from unonnx.config.logs import about
 from unonnx.config.settings import Settings
 from unonnx.errors import ConversionError, UsageError
-from unonnx.pipeline import Crashed, Stopped, TimedOut
+from unonnx.pipeline import Crashed, HostFailed, Stopped, TimedOut
+from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import Starter
+from unonnx.report import HostFault
 from unonnx.schemas import Problem, ProblemKind
-from unonnx.store.blobs import NO_ROOM, StorageError, StorageFull
+from unonnx.store.blobs import StorageError, StorageFull
+from unonnx.store.database import UNAVAILABLE
+from unonnx.store.jobs import crashed
 from unonnx.store.records import Job
 from unonnx.store.state import Store
+from unonnx.worker import scratch
 from unonnx.worker.attempt import Attempt
 from unonnx.worker.lease import Lease
-from unonnx.worker.scratch import scratch_folder
+from unonnx.worker.room import SCRATCH, MustWait, NeverFits, Room
+from unonnx.worker.stopping import Stopping
 
 _log = logging.getLogger(__name__)
 
-_STORAGE_PAUSE_SECONDS = 2
+_LONGEST_PAUSE_SECONDS = 60
+# A model can run a process out of descriptors or threads too, so that isn't waited out for ever.
+_WAITS_FOR_THE_SYSTEM = 10
+# A signal that is sent to every process may reach the job a moment before its worker.
+_SIGNAL_SECONDS = 0.3
 
 
 def run_job(
-    store: Store,
-    id: str,
-    shutting_down: Callable[[], bool] = lambda: False,
-    starter: Starter | None = None,
-) -> None:
-    """Run a queued job. Any other id is ignored, so a job may be delivered twice."""
+    store: Store, id: str, stopping: Stopping | None = None, starter: Starter | None = None
+) -> bool:
+    """Run a queued job. False, and nothing happens, if it isn't one any more."""
     job = store.jobs.claim(id)
     if job is None:
-        return
-    log = about(_log, id)
-    log.info("attempt %d started", job.attempt)
+        return False
+    about(_log, id).info("attempt %d started", job.attempt)
+    stopping = stopping or Stopping()
+    with stopping.awaiting_a_job(), Lease(store.jobs, job, stopping) as lease:
+        try:
+            _attempt(store, job, lease, starter)
+        except Exception as error:
+            lease.insist(_ending(store, job, error, stopping))
+    return True
+
+
+def _attempt(store: Store, job: Job, lease: Lease, starter: Starter | None) -> None:
+    if scratch.is_unusable():
+        raise MustWait("the worker's TMPDIR, which can't be written")
+    room = Room(store, job)
+    room.require_scratch(job.upload_size)
     try:
-        with Lease(store.jobs, job) as lease, scratch_folder() as folder:
-            Attempt(store, job, folder, lease, shutting_down, starter).run()
-    except Stopped:
+        with scratch.scratch_folder() as folder:
+            Attempt(store, job, folder, lease, room, starter).run()
+    except (HostFailed, OSError) as error:
+        fault = fault_of_error(error)
+        if fault is None or fault.cause != "disk_full":
+            raise
+        # A quota says nothing about the size of the disk.
+        is_the_disk = os.strerror(errno.ENOSPC) in fault.detail
+        raise (room.scratch_ran_out() if is_the_disk else MustWait(SCRATCH)) from None
+
+
+def _ending(store: Store, job: Job, error: Exception, stopping: Stopping) -> Callable[[], bool]:
+    """The write that records a failed attempt."""
+    log, jobs = about(_log, job.id), store.jobs
+    fault = fault_of_error(error) if isinstance(error, HostFailed | OSError) else None
+    if fault and fault.cause == "killed":
+        time.sleep(_SIGNAL_SECONDS)
+    if isinstance(error, Stopped) or (isinstance(error, Crashed) and stopping.begun):
         log.info("attempt %d stopped", job.attempt)
-        store.jobs.hand_back(job)
-    except Exception as error:
-        _record_failure(store, job, error)
-
-
-def _record_failure(store: Store, job: Job, error: Exception) -> None:
-    log = about(_log, job.id)
+        return partial(jobs.hand_back, job)
     if (problem := _lasting_problem(error, store.settings)) is not None:
         log.info("failed: %s", problem.title)
-        store.jobs.fail(job, problem)
-    elif isinstance(error, StorageError) and _is_down(store):
-        log.warning("the storage is unavailable, so the job waits: %s", error)
-        time.sleep(_STORAGE_PAUSE_SECONDS)
-        store.jobs.hand_back(job)
-    else:
-        # A killed child or a full disk may well be gone at the next attempt.
-        log.error("attempt %d crashed", job.attempt, exc_info=error)
-        store.jobs.record_crash(job, _cause_for_users(error))
+        return partial(jobs.fail, job, problem)
+    if (waiting_for := _passing_fault(store, job, error, fault)) is not None:
+        pause = min(2 ** min(job.waits, 10), _LONGEST_PAUSE_SECONDS) * random.uniform(0.7, 1)
+        log.warning("waits %.0f s for %s: %r", pause, waiting_for, error.__cause__ or error)
+        return partial(jobs.put_off, job, waiting_for, timedelta(seconds=pause))
+    if isinstance(error, NeverFits):
+        # The next attempt may go to a worker with a larger disk.
+        log.warning("%s", error)
+        return partial(jobs.record_crash, job, ProblemKind.OUT_OF_DISK.problem(str(error)))
+    log.error("attempt %d crashed", job.attempt, exc_info=error)
+    # The child knows nothing of the service. The worker's own errors may name hosts and users.
+    return partial(
+        jobs.record_crash, job, crashed(str(error)) if isinstance(error, Crashed) else None
+    )
 
 
 def _lasting_problem(error: Exception, settings: Settings) -> Problem | None:
@@ -71,11 +109,25 @@ def _lasting_problem(error: Exception, settings: Settings) -> Problem | None:
             f"The job was stopped after {settings.job_timeout:g} seconds, "
             "the server's UNONNX_JOB_TIMEOUT."
         )
-    if isinstance(error, Crashed) and "MemoryError" in str(error):
+    if isinstance(error, HostFailed) and error.fault.cause == "out_of_memory":
         return ProblemKind.OUT_OF_MEMORY.problem(
             f"The job needs more than {settings.job_memory_bytes} bytes, "
             f"the server's UNONNX_JOB_MEMORY_BYTES. {error}"
         )
+    return None
+
+
+def _passing_fault(store: Store, job: Job, error: Exception, fault: HostFault | None) -> str | None:
+    """What the job has to wait for, if the fault is its host's."""
+    if isinstance(error, MustWait):
+        return error.waiting_for
+    if isinstance(error, UNAVAILABLE):
+        return "the database, which is unavailable"
+    if isinstance(error, StorageError) and _is_down(store):
+        return "the storage, which is unavailable"
+    lacks_resources = isinstance(error, BlockingIOError) or (fault and fault.cause != "killed")
+    if lacks_resources and job.waits < _WAITS_FOR_THE_SYSTEM:
+        return "the worker's system, which is failing or out of resources"
     return None
 
 
@@ -85,12 +137,3 @@ def _is_down(store: Store) -> bool:
     except StorageError as error:
         return not isinstance(error, StorageFull)
     return False
-
-
-def _cause_for_users(error: Exception) -> str:
-    if isinstance(error, StorageFull):
-        return "The server's storage is full."
-    if any(os.strerror(number) in str(error) for number in NO_ROOM):
-        return "The worker's disk is full."
-    # The child knows nothing of the service. The worker's own errors may name hosts and users.
-    return str(error) if isinstance(error, Crashed) else "The server's log has the cause."

@@ -2,23 +2,32 @@
 
 import logging
 import threading
-from typing import Self
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
 
 from unonnx.config.logs import about
+from unonnx.store.database import UNAVAILABLE, cause_of
 from unonnx.store.jobs import Jobs
 from unonnx.store.records import Job
+from unonnx.worker.stopping import Stopping
 
 log = logging.getLogger(__name__)
 
 # Far shorter than the lease needs, because it is also how long a cancel takes to arrive.
 HEARTBEAT_SECONDS = 1.0
+_RETRY_SECONDS = 0.5
+
+_Result = TypeVar("_Result")
 
 
 class Lease:
     """While entered, a thread renews the job's lease."""
 
-    def __init__(self, jobs: Jobs, job: Job) -> None:
-        self.lost = False
+    def __init__(self, jobs: Jobs, job: Job, stopping: Stopping) -> None:
+        self._lost = False
+        self._failing = False
+        self._stopping = stopping
         self._jobs = jobs
         self._job = job
         self._stage: str | None = None
@@ -34,20 +43,43 @@ class Lease:
         self._done.set()
         self._thread.join()
 
+    @property
+    def is_draining(self) -> bool:
+        return self._stopping.begun
+
+    def should_stop(self) -> bool:
+        return self._lost or self._stopping.overdue
+
     def enter_stage(self, stage: str) -> None:
         about(log, self._job.id).info("stage %s", stage)
         self._stage = stage
-        self._beat()
+        # Waiting for a database that is away would use up the job's time.
+        if not self._failing:
+            self._beat()
+
+    def insist(self, step: Callable[[], _Result]) -> _Result:
+        """Repeat a step until the database takes it, or this process has to stop."""
+        while True:
+            try:
+                return step()
+            except UNAVAILABLE:
+                if self._stopping.overdue:
+                    raise
+            time.sleep(_RETRY_SECONDS)
 
     def _keep_beating(self) -> None:
-        while not self.lost and not self._done.wait(HEARTBEAT_SECONDS):
+        while not self._lost and not self._done.wait(HEARTBEAT_SECONDS):
             self._beat()
 
     def _beat(self) -> None:
         try:
             with self._writing:
                 if not self._jobs.heartbeat(self._job, self._stage):
-                    self.lost = True
+                    self._lost = True
         except Exception as error:
-            # The work goes on. If the lease runs out meanwhile, its result won't count.
-            about(log, self._job.id).warning("heartbeat failed: %s", error)
+            # The work goes on, and counts unless another attempt has begun.
+            if not self._failing:
+                about(log, self._job.id).warning("heartbeat failed: %s", cause_of(error))
+            self._failing = True
+        else:
+            self._failing = False

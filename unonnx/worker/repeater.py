@@ -4,16 +4,17 @@ import logging
 import threading
 from collections.abc import Callable
 
-log = logging.getLogger(__name__)
+from unonnx.store.database import cause_of
 
-_PAUSE_SECONDS = 5.0
+log = logging.getLogger(__name__)
 
 
 class Repeater:
-    def __init__(self, purpose: str, action: Callable[[], None]) -> None:
+    def __init__(self, purpose: str, action: Callable[[], None], pause: float) -> None:
+        self.stopping = False
         self._purpose = purpose
         self._action = action
-        self._stopping = False
+        self._pause = pause
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._loop, name=purpose, daemon=True)
 
@@ -28,16 +29,22 @@ class Repeater:
         self._wake.set()
 
     def stop(self) -> None:
-        """Returns once the action in hand has ended."""
-        self._stopping = True
+        """The action in hand goes on, and `join` waits for it."""
+        self.stopping = True
         self._wake.set()
+
+    def join(self) -> None:
         self._thread.join()
 
     def _loop(self) -> None:
-        while not self._stopping:
+        reported = None
+        while not self.stopping:
             try:
                 self._action()
+                reported = None
             except Exception as error:
-                log.error("can't %s, will try again: %r", self._purpose, error)
-            self._wake.wait(_PAUSE_SECONDS)
+                if (cause := repr(cause_of(error))) != reported:
+                    log.error("can't %s, will try again: %s", self._purpose, cause)
+                reported = cause
+            self._wake.wait(self._pause)
             self._wake.clear()

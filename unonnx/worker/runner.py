@@ -1,38 +1,37 @@
 """What the two runners have in common: the threads that move jobs along and tidy up."""
 
-import logging
 from abc import ABC, abstractmethod
 
-from unonnx.config.logs import about
-from unonnx.store.records import Job
 from unonnx.store.state import Store
 from unonnx.worker.housekeeping import tidy
 from unonnx.worker.repeater import Repeater
+from unonnx.worker.sweeper import SWEEP_SECONDS, Sweeper
 
-log = logging.getLogger(__name__)
+_DISPATCH_SECONDS = 1
+_TIDY_SECONDS = 5
 
 
 class Runner(ABC):
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._dispatcher = Repeater("dispatch jobs", self._sweep)
-        self._housekeeper = Repeater("tidy up", lambda: tidy(store))
+        self._dispatcher = Repeater("dispatch jobs", self._dispatch, _DISPATCH_SECONDS)
+        self._housekeeper = Repeater("tidy up", self._tidy, _TIDY_SECONDS)
+        sweeper = Repeater("look for lost jobs", Sweeper(store).sweep, SWEEP_SECONDS)
+        self._repeaters = (self._dispatcher, self._housekeeper, sweeper)
 
     def start(self) -> None:
-        self._dispatcher.start()
-        self._housekeeper.start()
-
-    @abstractmethod
-    def drain(self, seconds: float) -> None:
-        """Give the jobs that run in this process so long to finish. Safe in a signal handler."""
+        for repeater in self._repeaters:
+            repeater.start()
 
     def stop(self) -> None:
-        self._dispatcher.stop()
-        self._housekeeper.stop()
+        for repeater in self._repeaters:
+            repeater.stop()
+        for repeater in self._repeaters:
+            repeater.join()
 
-    @abstractmethod
-    def submit(self, job: Job) -> None:
-        """Announce a new job. This only saves time: the next sweep would find it."""
+    def wake(self) -> None:
+        """There is a new job. This only saves time: the next round would find it."""
+        self._dispatcher.wake()
 
     def check(self) -> None:
         """Raise if jobs can't be started now."""
@@ -43,7 +42,5 @@ class Runner(ABC):
     def _dispatch(self) -> None:
         """See to it that the queued jobs get run."""
 
-    def _sweep(self) -> None:
-        for id in self._store.jobs.recover_expired():
-            about(log, id).warning("its worker has gone silent")
-        self._dispatch()
+    def _tidy(self) -> None:
+        tidy(self._store, lambda: self._housekeeper.stopping)

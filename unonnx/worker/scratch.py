@@ -1,5 +1,6 @@
 """A job's folder on the worker's disk, which goes away even if the worker is killed."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -8,8 +9,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from unonnx.store.disks import Disk
+
 _PREFIX = "unonnx-job-"
 _WORK = "work"
+
+
+def keep_to_tmpdir() -> None:
+    """Python would take another folder for good if this one were full at first use."""
+    folder = os.path.abspath(os.path.expanduser(os.environ.get("TMPDIR") or "/tmp"))
+    if tempfile.tempdir is None and os.path.isdir(folder):
+        tempfile.tempdir = folder
+
+
+def disk() -> Disk:
+    return Disk.of(Path(tempfile.gettempdir()))
+
+
+def blame_if_full() -> None:
+    """For a job that went wrong. Not every program can still say why when the disk is full."""
+    if not disk().has_room():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def is_unusable() -> bool:
+    """It is gone or read-only, or has no inode left, which free blocks don't show."""
+    try:
+        tempfile.TemporaryFile().close()
+    except OSError:
+        return True
+    return False
+
+
+def trouble() -> str | None:
+    """Why no job could work here now, for /readyz."""
+    if os.path.isdir(tempfile.gettempdir()) and not disk().has_room():
+        return "The disk of a worker's TMPDIR is full."
+    return "A worker's TMPDIR can't be written." if is_unusable() else None
 
 
 @contextmanager

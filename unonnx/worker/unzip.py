@@ -1,23 +1,20 @@
 """Take a model and its external data out of an uploaded zip archive, in a confined child."""
 
-import lzma
-import shutil
 import sys
 import zipfile
-import zlib
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
 from unonnx.errors import Blocker, ConversionError
+from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import die_with_parent, read_child_lines
 from unonnx.store.filenames import MAX_FILES, path_fault
 
 _CHILD = [sys.executable, "-P", "-m", "unonnx.worker.unzip"]
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeDecodeError)
 
 
 class _Request(BaseModel):
@@ -27,6 +24,9 @@ class _Request(BaseModel):
 
 
 class _Answer(BaseModel):
+    """One field is set. The size comes first, and before anything is unpacked."""
+
+    size: int | None = None
     model: str = ""
     refusal: str | None = None
 
@@ -42,19 +42,27 @@ def is_zip(path: Path) -> bool:
 
 
 def unzip(
-    archive: Path, folder: Path, max_bytes: int, should_stop: Callable[[], bool], timeout: float
+    archive: Path,
+    folder: Path,
+    max_bytes: int,
+    should_stop: Callable[[], bool],
+    timeout: float,
+    on_size: Callable[[int], None] = lambda size: None,
 ) -> Path:
     """Unpack the model's own folder into `folder`, and return the model's path."""
     request = _Request(archive=archive, folder=folder, max_bytes=max_bytes).model_dump_json()
     with closing(read_child_lines(_CHILD, request.encode(), should_stop, timeout)) as lines:
-        answer = _Answer.model_validate_json(next(lines))
+        while (answer := _Answer.model_validate_json(next(lines))).size is not None:
+            on_size(answer.size)
     if answer.refusal is not None:
         raise ConversionError([Blocker(answer.refusal)])
     return folder / PurePosixPath(answer.model).name
 
 
-def _extract(request: _Request) -> str:
-    with zipfile.ZipFile(request.archive) as archive:
+def _extract(request: _Request, on_size: Callable[[int], None]) -> str:
+    with _reading():
+        archive = zipfile.ZipFile(request.archive)
+    with archive:
         entries = _entries(archive)
         model = _the_model(list(entries))
         # External data can't lie above its model, so nothing else is needed.
@@ -65,6 +73,7 @@ def _extract(request: _Request) -> str:
                 f"The zip archive unpacks to {size} bytes, over the server's "
                 f"UNONNX_MAX_UNPACKED_BYTES of {request.max_bytes}."
             )
+        on_size(size)
         for path, entry in wanted.items():
             if entry.flag_bits & _ENCRYPTED_FLAG:
                 raise _Refused("The zip archive is encrypted; make it again without a password.")
@@ -72,11 +81,33 @@ def _extract(request: _Request) -> str:
             try:
                 destination.parent.mkdir(parents=True, exist_ok=True)
                 # A link's entry becomes a plain file that holds the link's text.
-                with archive.open(entry) as source, destination.open("xb") as output:
-                    shutil.copyfileobj(source, output, 2**20)
+                with destination.open("xb") as output:
+                    output.writelines(_content(archive, entry))
             except (FileExistsError, NotADirectoryError):
                 raise _used_twice(path) from None
     return model.name
+
+
+def _content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
+    with _reading(), archive.open(entry) as source:
+        while chunk := source.read(2**20):
+            yield chunk
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """zipfile and its decompressors raise errors of any type for a damaged archive."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise _Refused(f"The zip archive can't be read; use plain Deflate. {error}.") from None
+    except Exception as error:
+        # Only the system's own errors have a number. The others may quote the archive.
+        number = error.errno if isinstance(error, OSError) else None
+        if number and fault_of_error(error):
+            raise
+        cause = "an entry lies outside it" if number else str(error) or type(error).__name__
+        raise _Refused(f"The zip archive is cut short or damaged: {cause}.") from None
 
 
 def _entries(archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
@@ -85,7 +116,7 @@ def _entries(archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
         # Some Windows programs separate folders with backslashes.
         name = _name(entry).replace("\\", "/")
         path = PurePosixPath(name)
-        if name.endswith("/") or "__MACOSX" in path.parts or path.name.startswith("._"):
+        if name.endswith("/") or _is_from_finder(path):
             continue
         if fault := path_fault(path):
             raise _Refused(f"The zip archive's entry {name!r} {fault}.")
@@ -95,6 +126,12 @@ def _entries(archive: zipfile.ZipFile) -> dict[PurePosixPath, zipfile.ZipInfo]:
         if len(entries) > MAX_FILES:
             raise _Refused(f"The zip archive holds more than {MAX_FILES} files.")
     return entries
+
+
+def _is_from_finder(path: PurePosixPath) -> bool:
+    """Resource forks, and folder icons and the like, whose names end in a carriage return."""
+    is_hidden = any(part == "__MACOSX" or part.endswith("\r") for part in path.parts)
+    return is_hidden or path.name.startswith("._")
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
@@ -133,16 +170,15 @@ def _used_twice(path: PurePosixPath) -> _Refused:
 def _main() -> None:
     request = _Request.model_validate_json(sys.stdin.buffer.readline())
     die_with_parent()
+
+    def send(answer: _Answer) -> None:
+        sys.stdout.buffer.write(answer.model_dump_json().encode() + b"\n")
+        sys.stdout.flush()
+
     try:
-        answer = _Answer(model=_extract(request))
+        send(_Answer(model=_extract(request, lambda size: send(_Answer(size=size)))))
     except _Refused as refusal:
-        answer = _Answer(refusal=str(refusal))
-    except NotImplementedError as error:
-        answer = _Answer(refusal=f"The zip archive can't be read; use plain Deflate. {error}.")
-    except _DAMAGE as error:
-        answer = _Answer(refusal=f"The zip archive is cut short or damaged: {error}.")
-    sys.stdout.buffer.write(answer.model_dump_json().encode() + b"\n")
-    sys.stdout.flush()
+        send(_Answer(refusal=str(refusal)))
 
 
 if __name__ == "__main__":

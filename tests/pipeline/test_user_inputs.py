@@ -8,7 +8,8 @@ from tests.pipeline.models import save_model
 from unonnx import UsageError
 from unonnx.validation.input_sets import given_sets
 from unonnx.validation.signature import read_signature
-from unonnx.validation.tensors import read_tensors, write_safetensors
+from unonnx.validation.tensors import write_safetensors
+from unonnx.validation.user_inputs import read_tensors
 
 LOOKUP = "g (float[n, 2] x, int32 row) => (float[2] y) { y = Gather(x, row) }"
 X, ROW = np.arange(6, dtype=np.float32).reshape(3, 2), np.int32(1)

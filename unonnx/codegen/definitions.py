@@ -1,7 +1,6 @@
 """ONNX functions that a user supplies to define a model's custom operators."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +10,10 @@ from google.protobuf.message import DecodeError
 
 from unonnx.codegen.frontend.loading import (
     domain_of,
-    external_files,
     model_nodes,
     opsets_of,
     read_model,
+    save_copy,
 )
 from unonnx.errors import UsageError
 
@@ -40,12 +39,7 @@ def with_functions(model: Path, files: Sequence[Path], folder: Path) -> Path:
             if domain not in opsets_of(proto):
                 proto.opset_import.append(onnx.helper.make_opsetid(domain, version))
     proto.ir_version = max(proto.ir_version, 8)  # The first with functions.
-    # Copies, since onnx refuses links as external data.
-    for location in external_files(proto):
-        (folder / location).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(model.parent / location, folder / location)
-    (folder / model.name).write_bytes(proto.SerializeToString())
-    return folder / model.name
+    return save_copy(proto, model, folder)
 
 
 def _read(file: Path) -> Sequence[onnx.FunctionProto]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -48,9 +49,13 @@ def _work(job: Job, helpers: Helpers, send: Callable[[Event], None]) -> Report:
     send(Event(generated=report))
     send(Event(stage="reference"))
     # Imported late, so that a conversion without validation doesn't wait for it.
+    from unonnx.codegen.frontend.loading import mended_file
     from unonnx.pipeline.proving import prove
 
-    return prove(job, report, lambda stage: send(Event(stage=stage)), helpers)
+    with tempfile.TemporaryDirectory() as folder:
+        mended = job.model_copy(update={"model": mended_file(job.model, Path(folder))})
+        proved = prove(mended, report, lambda stage: send(Event(stage=stage)), helpers)
+    return proved.model_copy(update={"model_sha256": report.model_sha256})
 
 
 def _describe(error: Exception) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from unonnx.errors import Blocker, ConversionError
+from unonnx.locations import find_location
 from unonnx.wire import NotProtobuf, fields
 
 # From onnx.proto: in each message, the numbers of the fields that can lead to a tensor.
@@ -23,10 +24,10 @@ _LONGEST_TEXT = 4096
 
 
 def external_data_files(model: Path) -> dict[str, Path]:
-    """Each file by the name that the model has for it. All are in or below the model's folder."""
+    """Each file by its path from the model's folder, which all are in or below."""
     folder = model.parent.resolve()
     files, faults = {}, []
-    for location in sorted(_locations(model)):
+    for location in sorted({find_location(folder, written) for written in _locations(model)}):
         name = PurePosixPath(location)
         try:
             file = (folder / name).resolve()
@@ -45,7 +46,7 @@ def external_data_files(model: Path) -> dict[str, Path]:
     return files
 
 
-def _locations(model: Path) -> set[str]:
+def _locations(model: Path) -> set[bytes]:
     if model.stat().st_size == 0:
         return set()
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -68,7 +69,7 @@ def _tensors(data: mmap.mmap) -> Iterator[range]:
                 pending.append((_LEADS_TO[kind][number], value))
 
 
-def _location_of(data: mmap.mmap, tensor: range) -> list[str]:
+def _location_of(data: mmap.mmap, tensor: range) -> list[bytes]:
     """Empty for a tensor that is stored in the model itself."""
     is_external, location = False, b""
     for number, value, _ in fields(data, tensor):
@@ -82,4 +83,4 @@ def _location_of(data: mmap.mmap, tensor: range) -> list[str]:
             }
             if entry.get(_KEY) == b"location":
                 location = entry.get(_VALUE, b"")
-    return [location.decode(errors="replace")] if is_external else []
+    return [location] if is_external else []

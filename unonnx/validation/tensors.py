@@ -1,7 +1,5 @@
 """Named arrays, and the files that hold them."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -57,24 +55,4 @@ def read_safetensors(path: Path) -> Tensors:
         if (dtype := SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
             raise ValueError(f"{name!r} has the unsupported type {entry['dtype']}")
         tensors[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
-    return tensors
-
-
-def read_tensors(path: Path) -> Tensors:
-    """An .npz or .safetensors file, told apart by content. Raises ValueError, naming the cause."""
-    with path.open("rb") as file:
-        start = file.read(6)
-    if start == np.lib.format.MAGIC_PREFIX:
-        raise ValueError("an .npy file has no input names; use numpy.savez(file, NAME=array)")
-    if not start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return read_safetensors(path)
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            tensors = {name: archive[name] for name in archive.files}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
-            raise ValueError("it holds pickled Python objects, which are never loaded") from None
-        raise ValueError(f"the archive is damaged ({error})") from None
-    if not all(isinstance(value, np.ndarray) for value in tensors.values()):
-        raise ValueError("it is a zip archive, such as torch.save writes, but not an .npz file")
     return tensors

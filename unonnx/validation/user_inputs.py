@@ -1,12 +1,18 @@
 """Inputs that the user gave, checked against the model."""
 
+import io
+import math
+import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from unonnx.errors import UsageError
 from unonnx.validation.signature import Input, Signature
-from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, is_float, read_tensors
+from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, is_float, read_safetensors
+
+_ENCRYPTED_FLAG = 0x1
 
 
 def read_inputs(path: Path, signature: Signature) -> Tensors:
@@ -20,6 +26,54 @@ def read_inputs(path: Path, signature: Signature) -> Tensors:
     except ValueError as error:
         expected = ", ".join(map(str, signature.inputs)) or "no inputs"
         raise UsageError(f"Can't use {path.name}: {error}. The model takes {expected}.") from None
+
+
+def read_tensors(path: Path) -> Tensors:
+    """An .npz or .safetensors file, told apart by content. Raises ValueError, naming the cause."""
+    with path.open("rb") as file:
+        start = file.read(6)
+    if start == np.lib.format.MAGIC_PREFIX:
+        raise ValueError("an .npy file has no input names; use numpy.savez(file, NAME=array)")
+    if not start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return read_safetensors(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = [entry for entry in archive.infolist() if not _is_clutter(entry)]
+            return {e.filename.removesuffix(".npy"): _read_array(archive, e) for e in entries}
+    except (_Unusable, MemoryError):
+        raise
+    # zipfile, its decompressors and NumPy's header parser raise errors of any type.
+    except Exception as error:
+        cause = str(error) or type(error).__name__
+        raise ValueError(f"the archive is damaged ({cause})") from None
+
+
+class _Unusable(ValueError):
+    pass
+
+
+def _is_clutter(entry: zipfile.ZipInfo) -> bool:
+    """What a Mac adds to arrays that are zipped by hand."""
+    return entry.filename.startswith("__MACOSX/") or entry.filename == ".DS_Store"
+
+
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+    if entry.flag_bits & _ENCRYPTED_FLAG:
+        raise _Unusable("the archive is encrypted; make it again without a password")
+    # Read first, so that what is allocated follows the data, and not a size that a header claims.
+    data = io.BytesIO(archive.read(entry))
+    if data.read(6) != np.lib.format.MAGIC_PREFIX:
+        raise _Unusable("it is a zip archive, such as torch.save writes, but not an .npz file")
+    is_old = data.read(2) == b"\x01\x00"
+    read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        shape, is_fortran, dtype = read(data)
+    if dtype.hasobject:
+        raise _Unusable("it holds pickled Python objects, which are never loaded")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{entry.filename!r} has the shape {list(shape)}")
+    flat = np.frombuffer(data.getbuffer(), dtype, math.prod(shape), data.tell())
+    return flat.reshape(shape, order="F" if is_fortran else "C")
 
 
 def _check_names(given: Tensors, signature: Signature) -> None:

@@ -1,5 +1,6 @@
 """Read an ONNX file, or say what it is instead."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from unonnx.codegen.frontend.mending import mend_locations, mend_text
 from unonnx.codegen.frontend.parsing import LeftInFile, parse_without_weights, refer_to_file
 from unonnx.codegen.frontend.tensors import NARROW_TYPES, allow_widening, external_data_faults
 from unonnx.errors import Blocker, ConversionError
@@ -47,13 +49,49 @@ def load_model(path: Path) -> onnx.ModelProto:
     return model
 
 
-def external_files(model: onnx.ModelProto) -> set[str]:
-    external = (t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
-    return {e.value for tensor in external for e in tensor.external_data if e.key == "location"}
-
-
 def read_model(path: Path, leave_weights: bool = False) -> onnx.ModelProto:
-    """The model as it is, with its external data checked but left on disk."""
+    """The model as it is but for its spelling, with its external data checked but left on disk."""
+    model, left = _parse(path, leave_weights)
+    _mend(model, path.parent)
+    try:
+        faults = external_data_faults(_tensors(model), path.parent)
+    except OSError as error:
+        name = Path(error.filename or "").name[:100]
+        faults = [f"The external data file {name!r} can't be opened: {error.strerror}."]
+    except RuntimeError:
+        faults = ["An external data file is a link that leads back to itself."]
+    except ValueError:
+        faults = ["An external data entry is malformed."]
+    if faults:
+        raise refusal(*faults)
+    refer_to_file(left, path)
+    return model
+
+
+def mended_file(path: Path, folder: Path) -> Path:
+    """A file that other libraries read as `read_model` reads this one: itself, or a copy."""
+    if not _mend(_parse(path, leave_weights=True)[0], path.parent):
+        return path
+    return save_copy(read_model(path), path, folder)
+
+
+def save_copy(model: onnx.ModelProto, source: Path, folder: Path) -> Path:
+    """Write a model that was read from `source` into an empty folder, with its external data."""
+    external = (t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
+    # Copies, since onnx refuses links as external data.
+    for location in {e.value for t in external for e in t.external_data if e.key == "location"}:
+        (folder / location).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.parent / location, folder / location)
+    (folder / source.name).write_bytes(model.SerializeToString())
+    return folder / source.name
+
+
+def _mend(model: onnx.ModelProto, folder: Path) -> bool:
+    # Locations first, since their bytes tell which file is meant.
+    return mend_locations(_tensors(model), folder) | mend_text(model)
+
+
+def _parse(path: Path, leave_weights: bool) -> tuple[onnx.ModelProto, LeftInFile]:
     left = LeftInFile()
     try:
         # Protobuf's strings can't hold a file name that isn't Unicode.
@@ -69,10 +107,7 @@ def read_model(path: Path, leave_weights: bool = False) -> onnx.ModelProto:
         raise refusal(_what_it_is(path))
     if not model.graph.output:
         raise refusal("The model's graph has no outputs.")
-    if faults := external_data_faults(_tensors(model), path.parent):
-        raise refusal(*faults)
-    refer_to_file(left, path)
-    return model
+    return model, left
 
 
 def _what_it_is(path: Path) -> str:

@@ -117,6 +117,12 @@ def test_opset_that_onnx_cannot_upgrade(tmp_path):
     assert "opset 1 and can't be upgraded" in refusal_of_model(model, tmp_path)
 
 
+def test_old_opset_with_a_domain_that_it_does_not_import(tmp_path):
+    model = model_of("(float[2] x) => (float[2] y) { y = Relu(x) }", opset=6)
+    model.graph.node[0].domain = "com.unheard"
+    assert "opset 6 and can't be upgraded" in refusal_of_model(model, tmp_path)
+
+
 def test_cycle(tmp_path):
     model = model_of("(float[2] x) => (y) { a = Add(x, y)  y = Relu(a) }")
     message = refusal_of_model(model, tmp_path)

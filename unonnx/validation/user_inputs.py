@@ -42,7 +42,7 @@ def read_tensors(path: Path) -> Tensors:
             return {e.filename.removesuffix(".npy"): _read_array(archive, e) for e in entries}
     except (_Unusable, MemoryError):
         raise
-    # zipfile, its decompressors and NumPy's header parser raise errors of any type.
+    # zipfile and its decompressors raise errors of any type.
     except Exception as error:
         cause = str(error) or type(error).__name__
         raise ValueError(f"the archive is damaged ({cause})") from None
@@ -66,8 +66,11 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
         raise _Unusable("it is a zip archive, such as torch.save writes, but not an .npz file")
     is_old = data.read(2) == b"\x01\x00"
     read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):
-        shape, is_fortran, dtype = read(data)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            shape, is_fortran, dtype = read(data)
+    except Exception:
+        raise ValueError(f"the header of {entry.filename!r} can't be read") from None
     if dtype.hasobject:
         raise _Unusable("it holds pickled Python objects, which are never loaded")
     if min(shape, default=0) < 0:

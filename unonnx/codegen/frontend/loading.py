@@ -30,6 +30,14 @@ _SIGNATURES = [
     (4, b"ORTM", "in onnxruntime's .ort format; use the .onnx file that it was made from"),
     (8, b'{"', "a safetensors file, which holds weights but no graph"),
 ]
+_UPGRADE_ERRORS = (
+    RuntimeError,
+    ValueError,
+    IndexError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.version_converter.ConvertError,
+)
 # Operators that take only the values of a tensor, whatever its type, and ones that pass it on.
 _TAKE_VALUES = ("Cast", "DequantizeLinear", "GatherBlockQuantized")
 _PASS_ON = ("Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -144,7 +152,7 @@ def _within_known_opsets(model: onnx.ModelProto) -> onnx.ModelProto:
         return model
     try:
         return onnx.version_converter.convert_version(model, OLDEST_OPSET)
-    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+    except _UPGRADE_ERRORS as error:
         cause = str(error).rpartition("failed: ")[2]
         raise refusal(f"The model uses opset {opset} and can't be upgraded: {cause}") from error
 

@@ -193,7 +193,7 @@ def _failures() -> Iterator[None]:
 
 def _download_options() -> dict[str, object]:
     given = {name: os.environ.get(f"AWS_{name.upper()}") for name in _CLIENT_OPTIONS}
-    return {name: value for name, value in given.items() if value} | _DOWNLOAD_TIMEOUTS
+    return {**{name: value for name, value in given.items() if value}, **_DOWNLOAD_TIMEOUTS}
 
 
 def _open_store(settings: Settings, options: Any = None) -> ObjectStore:

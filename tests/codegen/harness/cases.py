@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from unonnx.validation.tensors import is_float, read_tensors
+from unonnx.validation.tensors import is_float
+from unonnx.validation.user_inputs import read_tensors
 
 # Each dynamic axis is run at two sizes, which differ between axes of different names.
 _SIZES = ((3, 5, 7, 4, 6), (2, 8, 6, 9, 5))

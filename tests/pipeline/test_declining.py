@@ -108,9 +108,8 @@ def test_without_the_conversions_report_a_decline_proves_nothing(run, converted)
 def test_a_crate_declines_a_rank_that_burn_cannot_have(tmp_path, helpers):
     require_program("cargo")
     model = save_model(tmp_path, "g (float[n, 3] x) => (y) { s = Squeeze(x)  y = Neg(s) }")
-    report = validate(
-        model, tmp_path / "out", unonnx.generate(model, tmp_path / "out", "burn"), helpers
-    )
+    crate = tmp_path / "crate"
+    report = validate(model, crate, unonnx.generate(model, crate, "burn"), helpers)
     assert report.verdict == "match", report.reason
     (declined,) = (run for run in report.input_sets if run.declined)
     assert (declined.name, declined.declined) == ("n = 1", report.conditions[0].needs)

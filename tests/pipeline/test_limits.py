@@ -7,13 +7,17 @@ import signal
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import unonnx
 from tests.pipeline.models import DOUBLE, ENDLESS, generate_beside, save_model, save_torch_bundle
+from tests.support import require_program
 from unonnx.options import Options
 from unonnx.pipeline import HostFailed, run
 from unonnx.processes.failures import fault_in_text, fault_of_exit
+from unonnx.validation.errors import OutOfTime
+from unonnx.validation.running.burn import BurnRunner
 
 
 def limited_child(kind, limit):
@@ -128,3 +132,22 @@ def test_a_declared_output_that_cannot_fit_is_never_computed(check, tmp_path):
     )
     with pytest.raises(HostFailed, match="declared sizes"):
         check(model, save_torch_bundle(tmp_path, ""))
+
+
+def test_a_crate_that_is_killed_or_never_ends_is_no_mismatch(tmp_path):
+    require_program("cargo")
+    bundle = generate_beside(save_model(tmp_path, DOUBLE), "burn")
+    example = bundle / "examples" / "run.rs"
+    trouble = """
+        let command = format!("kill -9 {}", std::process::id());
+        if bytes.len() > 4000 { std::process::Command::new("sh").args(["-c", &command]).status()?; }
+        while bytes.len() > 400 { std::thread::park(); }
+        let device = Device"""
+    example.write_text(example.read_text().replace("let device = Device", trouble))
+    runner = BurnRunner(bundle, Options(), tmp_path, lambda stage: None)
+    runner.load()
+    with pytest.raises(HostFailed, match="killed"):
+        runner.run({"x": np.ones(1000, np.float32)}, deadline=60)
+    with pytest.raises(OutOfTime):
+        runner.run({"x": np.ones(100, np.float32)}, deadline=0.2)
+    assert runner.run({"x": np.float32([1])}, deadline=60).outputs["y"].tolist() == [2]

@@ -27,9 +27,12 @@ const COLUMNS = [
 
 /** Each output with the name of its `inputSet`. Those that differ come first. */
 export function allOutputs(report) {
+  // An edge set often has an output that is empty by design, which is no news.
+  const rank = ({ verdict, edge }) =>
+    edge && verdict === "inconclusive" ? ORDER.length : ORDER.indexOf(verdict);
   return report.input_sets
-    .flatMap((run) => run.outputs.map((output) => ({ ...output, inputSet: run.name })))
-    .sort((a, b) => ORDER.indexOf(a.verdict) - ORDER.indexOf(b.verdict));
+    .flatMap(({ name, edge, outputs }) => outputs.map((each) => ({ ...each, edge, inputSet: name })))
+    .sort((a, b) => rank(a) - rank(b));
 }
 
 export function outputsCard(report) {

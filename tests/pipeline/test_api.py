@@ -135,6 +135,19 @@ def test_a_crash_while_generating_leaves_nothing(model, out, monkeypatch):
     assert not out.exists()
 
 
+def test_a_child_that_gives_up_is_not_said_to_be_killed(model, out, monkeypatch):
+    source = """
+import atexit, sys, time
+from unonnx.pipeline import child
+atexit.register(time.sleep, 0.3)
+child.generate_bundle = lambda *arguments: sys.exit("It gave up.")
+child.main()
+"""
+    monkeypatch.setattr(run, "_CHILD", [sys.executable, "-c", source])
+    with pytest.raises(Crashed, match=r"status 1\. It gave up"):
+        unonnx.convert(model, out)
+
+
 def test_a_crash_while_validating_still_delivers_the_bundle(model, out, monkeypatch):
     monkeypatch.setattr(run, "_CHILD", dying_child("unonnx.validation.validate.load_reference"))
     report = unonnx.convert(model, out)

@@ -18,18 +18,20 @@ from unonnx.validation.helpers import Helpers
 
 def main() -> None:
     job = Job.model_validate_json(sys.stdin.buffer.readline())
-    # Libraries print, so events get the real stdout to themselves.
-    with Helpers() as helpers, os.fdopen(os.dup(1), "w", encoding="utf-8") as events:
-        os.dup2(2, 1)
-        if job.options.run_validation:
-            # First: they may be forks, and otherwise they import while the source is generated.
-            helpers.start(job.target)
-        die_with_parent()
+    # Libraries print, so events get the real stdout to themselves. It stays open until the
+    # process ends, or the parent would kill a child that is failing, and lose the cause.
+    events = os.fdopen(os.dup(1), "w", encoding="utf-8", closefd=False)
+    os.dup2(2, 1)
 
-        def send(event: Event) -> None:
-            print(event.model_dump_json(), file=events, flush=True)
+    def send(event: Event) -> None:
+        print(event.model_dump_json(), file=events, flush=True)
 
+    with Helpers() as helpers:
         try:
+            if job.options.run_validation:
+                # First: they may be forks, and otherwise they import during generation.
+                helpers.start(job.target)
+            die_with_parent()
             with completed(job.model, job.functions) as model:
                 report = _work(job.model_copy(update={"model": model}), helpers, send)
             send(Event(finished=report))

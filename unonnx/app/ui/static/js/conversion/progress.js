@@ -33,7 +33,8 @@ export function progressView({ id, created_at }, signal) {
       stages.map((stage, index) => stageItem(stage, index - position)),
     );
     fill(announcement, stageLabel(present));
-    fill(warning);
+    const { waiting_for } = conversion;
+    fill(warning, waiting_for && notice("unsure", `Waiting for ${waiting_for}.`));
   }
 
   function showConnectionLost() {

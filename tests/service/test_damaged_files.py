@@ -173,6 +173,15 @@ def test_a_damaged_file_is_refused_at_the_first_attempt(http, store, run, model,
     assert "unonnx-job" not in error["detail"]
 
 
+def test_what_a_library_says_of_a_model_names_no_folder_of_the_worker(http, store, run):
+    model = onnx.load(HARD_CASES / "scan_reverse_negative_axis" / "model.onnx")
+    model.ir_version = 99
+    run(store, id := submit(http, model.SerializeToString(), VALIDATED))
+    report = http.get(f"/v1/conversions/{id}/report").json()
+    assert "from m.onnx failed" in report["reason"] == show(http, id)["reason"]
+    assert "unonnx-job" not in str(report)
+
+
 def with_data(location, name):
     """A zip in which the weight's file has this name, with no flag to say what its bytes are."""
     name = name.encode() if isinstance(name, str) else name

@@ -59,7 +59,9 @@ class Attempt:
             scratch.blame_if_full()
         if report.host_fault and self._deserves_another_try(report.host_fault):
             raise HostFailed(report.host_fault)
-        self._deliver(out, report)
+        if (cleaned := scratch.without_paths(report)) is not report:
+            cleaned.write(out)
+        self._deliver(out, cleaned)
 
     def _deserves_another_try(self, fault: HostFault) -> bool:
         """Otherwise the source is delivered without its proof, and with the cause."""

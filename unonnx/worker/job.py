@@ -82,7 +82,7 @@ def _ending(store: Store, job: Job, error: Exception, stopping: Stopping) -> Cal
         return partial(jobs.hand_back, job)
     if (problem := _lasting_problem(error, store.settings)) is not None:
         log.info("failed: %s", problem.title)
-        return partial(jobs.fail, job, problem)
+        return partial(jobs.fail, job, scratch.without_paths(problem))
     if (waiting_for := _passing_fault(store, job, error, fault)) is not None:
         pause = min(2 ** min(job.waits, 10), _LONGEST_PAUSE_SECONDS) * random.uniform(0.7, 1)
         log.warning("waits %.0f s for %s: %r", pause, waiting_for, error.__cause__ or error)
@@ -93,9 +93,8 @@ def _ending(store: Store, job: Job, error: Exception, stopping: Stopping) -> Cal
         return partial(jobs.record_crash, job, ProblemKind.OUT_OF_DISK.problem(str(error)))
     log.error("attempt %d crashed", job.attempt, exc_info=error)
     # The child knows nothing of the service. The worker's own errors may name hosts and users.
-    return partial(
-        jobs.record_crash, job, crashed(str(error)) if isinstance(error, Crashed) else None
-    )
+    problem = crashed(str(error)) if isinstance(error, Crashed) else crashed()
+    return partial(jobs.record_crash, job, scratch.without_paths(problem))
 
 
 def _lasting_problem(error: Exception, settings: Settings) -> Problem | None:

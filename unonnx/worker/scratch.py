@@ -2,17 +2,24 @@
 
 import errno
 import fcntl
+import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 from unonnx.store.disks import Disk
 
 _PREFIX = "unonnx-job-"
 _WORK = "work"
+
+_Document = TypeVar("_Document", bound=BaseModel)
 
 
 def keep_to_tmpdir() -> None:
@@ -58,6 +65,14 @@ def scratch_folder() -> Iterator[Path]:
         work = Path(name).resolve() / _WORK
         work.mkdir()
         yield work
+
+
+def without_paths(document: _Document) -> _Document:
+    """Libraries name a job's files by their whole path, which is no business of its owner."""
+    top = json.dumps(os.path.realpath(tempfile.gettempdir()), ensure_ascii=False)[1:-1]
+    folder = rf"{re.escape(top)}/{_PREFIX}\w+/{_WORK}/(model/|(inputs|functions)-\d+/)?"
+    text, count = re.subn(folder, "", document.model_dump_json())
+    return document.model_validate_json(text) if count else document
 
 
 def remove_abandoned() -> None:

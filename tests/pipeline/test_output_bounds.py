@@ -145,3 +145,11 @@ def test_a_resized_pixel_may_be_rounded_or_cut_off(check, tmp_path, rounding, ve
         return x.permute(0, 2, 3, 1).{rounding}.byte()"""
     report = check(save_model(tmp_path, RESIZE), save_torch_bundle(tmp_path, forward))
     assert report.verdict == verdict, report.reason
+
+
+def test_what_the_fallback_reference_gets_wrong_is_no_mismatch(check, tmp_path):
+    graph = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) { a = Add(x, x)  y = Softmax<axis = 1>(a) }"
+    model = save_model(tmp_path, graph, opset=6)
+    report = check(model, generate_beside(model))
+    assert (report.reference, report.verdict) == ("onnx.reference", "inconclusive"), report.reason
+    assert "old opset" in report.reason

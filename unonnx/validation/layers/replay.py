@@ -24,7 +24,11 @@ from unonnx.validation.layers.journal import Journal, Recorded
 from unonnx.validation.layers.judging import Judgement, judge
 from unonnx.validation.layers.leeway import Range, leeway_taken, range_of
 from unonnx.validation.layers.probed import ProbedSource, Sighting
-from unonnx.validation.layers.undefined import references_disagree, undefined_case
+from unonnx.validation.layers.undefined import (
+    misread_operators,
+    references_disagree,
+    undefined_case,
+)
 from unonnx.validation.layers.unrolling import Unroller
 from unonnx.validation.noise import nudged_runs
 from unonnx.validation.reference import Reference, ReferenceFailed
@@ -69,6 +73,7 @@ class Replay:
         self._is_half, self._edge = is_half, edge
         self._model, self._source, self._taking = original.model, source, taking
         self._flat = FlatGraph(original.model, original.folder, original.reference)
+        self._misread = misread_operators(original.model, original.reference.name)
         self._sightings = source.sightings(journal)
         self._drawing: set[int] = set()
         self._skipped: set[int] = set()
@@ -248,6 +253,9 @@ class Replay:
         plain = judge(expected, actual, list, self._is_half)
         if plain.verdict == "match":
             return plain
+        if any(node.proto.op_type in self._misread for node in part.nodes):
+            reason = "comes from an old opset, which onnx.reference gets wrong"
+            return Judgement("inconclusive", reason, plain.errors)
         if kinds := leeway_taken(self._flat, part, name, actual, self._is_half):
             self.leeway += kinds
             return Judgement("match", "is another result that is right", plain.errors)

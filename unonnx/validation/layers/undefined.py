@@ -11,7 +11,7 @@ from onnx import helper
 from unonnx.report import Edge
 from unonnx.validation.compare import is_close
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
-from unonnx.validation.reference import ReferenceFailed
+from unonnx.validation.reference import Library, ReferenceFailed
 from unonnx.validation.tensors import Array, is_float
 
 # Whether these pass NaN on, or where they rank it, differs even between onnxruntime's kernels.
@@ -51,6 +51,14 @@ def references_disagree(flat: FlatGraph, part: Part, name: str, actual: Array) -
         return is_close(second.run(second.inputs)[name], actual)
     except ReferenceFailed:
         return False
+
+
+def misread_operators(model: onnx.ModelProto, library: Library) -> set[str]:
+    """onnx.reference gives these their meaning of opset 13 in any opset."""
+    is_old = any(
+        each.domain in ("", "ai.onnx") and each.version < 13 for each in model.opset_import
+    )
+    return {"Hardmax", "LogSoftmax", "Softmax"} if is_old and library == "onnx.reference" else set()
 
 
 def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> str | None:

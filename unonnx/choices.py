@@ -21,6 +21,7 @@ class _Shared(TypedDict, total=False):
 class GenerationChoices(_Shared, total=False):
     simplify: bool
     partition: bool
+    strip_prefix: str
     precision: Precision
     load_strategy: LoadStrategy
     single_file: bool

@@ -13,6 +13,7 @@ Precision = Literal["full", "half"]
 GENERATION_OPTIONS = (
     "simplify",
     "partition",
+    "strip_prefix",
     "precision",
     "load_strategy",
     "single_file",
@@ -71,6 +72,13 @@ class Options(BaseModel):
     )
     partition: bool = Field(
         default=True, description="Split code that the model doesn't name into blocks and stages."
+    )
+    strip_prefix: str = Field(
+        default="",
+        max_length=200,
+        title="Strip prefix",
+        description="Drop this from the start of the weights' keys, such as net.timm_model.",
+        exclude_if=lambda prefix: not prefix,
     )
     precision: Precision = Field(
         default="full", description="half stores weights as float16. They are widened on loading."

@@ -43,6 +43,7 @@ def test_generate_writes_a_bundle_that_says_it_was_not_run(model, out):
         "model.py",
         "report.json",
         "source_map.json",
+        "weights_map.json",
         "weights.safetensors",
     }
 

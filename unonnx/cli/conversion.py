@@ -89,6 +89,14 @@ def convert(
         bool,
         typer.Option("--no-partition", help="Don't split unnamed code into blocks and stages."),
     ] = False,
+    strip_prefix: Annotated[
+        str,
+        typer.Option(
+            metavar="PREFIX",
+            show_default=False,
+            help="Drop an export wrapper's prefix from the keys.",
+        ),
+    ] = "",
     precision: Annotated[Precision, typer.Option(help="half stores weights as float16.")] = "full",
     load_strategy: Annotated[
         LoadStrategy | None,
@@ -136,6 +144,7 @@ def convert(
             "validate": not no_validate,
             "simplify": not no_simplify,
             "partition": not no_partition,
+            "strip_prefix": strip_prefix,
             "precision": precision,
             "load_strategy": _load_strategy(load_strategy, embed_states),
             "single_file": single_file,

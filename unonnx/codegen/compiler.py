@@ -34,9 +34,10 @@ from unonnx.codegen.passes.widening import widen_queries
 from unonnx.codegen.pytorch.target import PYTORCH
 from unonnx.codegen.source.source_map import SourceMap
 from unonnx.codegen.structure.discovery import discover
-from unonnx.codegen.structure.modules import outline
+from unonnx.codegen.structure.modules import dissolve_twins, outline
 from unonnx.codegen.structure.ordering import order_for_reading
 from unonnx.codegen.structure.ownership import assign_weights
+from unonnx.codegen.structure.paths import follow_paths, restore_layouts, strip_prefix
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.roles import find_roles
 from unonnx.codegen.structure.scoping import settle_scopes
@@ -128,8 +129,12 @@ def lower(
     run(widen_queries)
     run(partial(allow_empty_axes, own_rule=target.emitters.guard))
     # Scopes are settled on whole layers: after fusion, and before a target takes any apart.
-    # A second call gets its module's name back first, so that the other two see one module.
+    # A second call gets its module's name back first, so that the others see one module.
     run(drop_call_numbers)
+    run(restore_layouts)
+    follow_paths(model)
+    if options.strip_prefix:
+        strip_prefix(model, options.strip_prefix)
     run(settle_scopes)
     run(number_passes)
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
@@ -170,8 +175,9 @@ def recover(model: Model, options: Options) -> Tree:
     if options.partition:
         discover(root)
         order_for_reading(root)
+    dissolve_twins(root)
     # Last, since a new module changes who can reach a weight, and the first reader may lend it.
-    return Tree(model, root, assign_weights(root, trainable), trainable, roles)
+    return Tree(model, root, assign_weights(root, trainable, {}), trainable, roles)
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from unonnx.codegen.bundle.weights import write_hashed
+from unonnx.codegen.bundle.weights_map import WEIGHTS_MAP_FILE, weights_map
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.target import Source, Target
 
 
 def write_bundle(program: Program, source: Source, target: Target, out: Path) -> dict[str, str]:
     """Returns the SHA-256 of the weights by their file's name, to save reading them again."""
-    texts = {source.map.file: source.map.text}
+    texts = {source.map.file: source.map.text, WEIGHTS_MAP_FILE: weights_map(program)}
     for name, text in target.files(program).items():
         is_code = Path(name).suffix == Path(source.map.file).suffix
         texts[name] = target.format(text).text if is_code else text

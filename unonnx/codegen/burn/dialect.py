@@ -1,5 +1,6 @@
 """How Rust spells the code that both targets share."""
 
+from unonnx.codegen.burn.fields import lay_out
 from unonnx.codegen.burn.syntax import RESERVED, RESERVED_FIELDS, RustIntegers
 from unonnx.codegen.emit.dialect import Dialect, Templates
 from unonnx.codegen.emit.program import Parameter
@@ -25,13 +26,14 @@ DIALECT = Dialect(
         item="{}[{}].clone()",
         iterate="&{}",
         range="0..{}",
-        read="self.{}.val()",
+        read="self{}.val()",
         span="{}[{}..{}]",
         steps="0_usize..{}",
     ),
     integers=RustIntegers(),
     reserved=RESERVED,
     reserved_fields=RESERVED_FIELDS,
+    lay_out=lay_out,
     mixes_types=False,
     shadows=True,
     asserts=True,

@@ -18,7 +18,7 @@ from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT64, DType
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.source.code import Argument, Code, Size, borrow, bracketed, code
-from unonnx.codegen.source.names import snake_case
+from unonnx.codegen.structure.places import Place
 
 
 class BurnWriter(Writer):
@@ -27,9 +27,6 @@ class BurnWriter(Writer):
             tensor = f"Tensor{type_arguments(of)}"
             return f"Vec<{tensor}>" if of.is_list else tensor
         return "&Device" if isinstance(of, str) else "usize" if dims.is_nonnegative(of) else "i64"
-
-    def field_name(self, text: str) -> str:
-        return snake_case(text, "layer")
 
     def pass_extra(self, extra: str) -> Code:
         device = self.local(extra)
@@ -42,10 +39,10 @@ class BurnWriter(Writer):
         if not self.is_root:
             return None
         # With no input, an empty tensor tells where the model is. It moves with the model.
-        anchor = self.add(Member("anchor", None, "Tensor<1>", code("Tensor::empty([0], device)")))
-        return code("self.{}.device()", anchor.access)
+        anchor = self.add(Member(Place("anchor"), "Tensor<1>", code("Tensor::empty([0], device)")))
+        return code("self{}.device()", anchor.access)
 
-    def tensor_member(self, value: Value, name: str) -> Member:
+    def tensor_member(self, value: Value, place: Place) -> Member:
         shape = bracketed([Size(size) for size in value.shape if isinstance(size, int)] or [1])
         if value.dtype not in FLOATS:
             build = code("Param::initialized(ParamId::new(), Tensor::zeros({}, device))", shape)
@@ -53,7 +50,7 @@ class BurnWriter(Writer):
             build = code("Initializer::Zeros.init({}, device)", shape)
             if value not in self.tree.trainable:
                 build = code("{}.set_require_grad(false)", build)
-        return Member(name, None, f"Param<{self.annotation(value)}>", build, {"": Stored(value)})
+        return Member(place, f"Param<{self.annotation(value)}>", build, {"": Stored(value)})
 
     def literal_tensor(self, value: Value) -> Code:
         if value.size == 0:

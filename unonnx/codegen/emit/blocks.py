@@ -40,9 +40,7 @@ def _layer_hint(w: Writer, node: Node) -> str:
     place = w.tree.ownership.layers.get(node)
     if place is None or node.origin.scope == w.module.scope:
         return ""
-    if place.is_given:
-        return w.field_name(place.name)
-    return "layers" if node.origin.scope.below(w.module.scope).is_item else "layer"
+    return place.name if place.name[:1].isalpha() else "hidden"
 
 
 def _outline(block: Block) -> list[object]:

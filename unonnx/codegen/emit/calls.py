@@ -23,10 +23,10 @@ def _member(w: Writer, child: Instance) -> Member:
         if is_same and member.recipe() == (child.kind, child.sizes):
             return member
     build = code(w.templates.construct, child.kind.reference, child.arguments)
-    member = w.add(Member(w.field_name(place.name), place.index, "", build, child=child))
+    member = w.add(Member(place, "", build, child=child))
     for value, access in child.holdings.items():
         if w.tree.ownership.is_tied(value):
-            w.hold(value, code("{}.{}", member.access, access))
+            w.hold(value, code("{}{}", member.access, access))
     return member
 
 
@@ -39,10 +39,9 @@ def write_call(w: Writer, node: Call) -> None:
         )
         return
     member = _member(w, child)
-    expression = code(w.templates.call, code("self.{}", member.access), arguments)
-    w.define(
-        node, expression, member.name if member.index is None else "", child.module.size_outputs
-    )
+    expression = code(w.templates.call, code("self{}", member.access), arguments)
+    hint = member.place.name if member.place.index is None else ""
+    w.define(node, expression, hint, child.module.size_outputs)
 
 
 def write_repeat(w: Writer, repeat: Repeat) -> None:
@@ -54,7 +53,7 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
         w.define(repeat, code("{}({})", _list_of(w, members), w.use(repeat.operands[0])))
         return
     extras = [_extra(w, extra) for extra in children[0].extras]
-    index, item = Var("index"), Var(_singular(members[0].name))
+    index, item = Var("index"), Var(_singular(members[0].place.name))
     is_one_module = members[0] is members[1]
     arguments, carried = [], []
     for value, link in zip(repeat.operands, repeat.wiring, strict=True):
@@ -72,7 +71,7 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
         var.stays = False
         var.role = var.role if position in lists else ""
     with w.nested() as body:
-        callee = code("self.{}", members[0].access) if is_one_module else item
+        callee = code("self{}", members[0].access) if is_one_module else item
         call = code(w.templates.call, callee, joined([*arguments, *extras]))
         body.append(Statement("let", step, [call]))
         for position, items in lists.items():
@@ -97,6 +96,8 @@ def _is_sequential(w: Writer, repeat: Repeat, children: list[Instance]) -> bool:
     """Unlike modules that the original ran as an nn.Sequential, and that are all it holds."""
     scope = repeat.calls[0].origin.scope
     if w.tree.model.class_names.get(scope.parent) != SEQUENTIAL or scope.name != "0":
+        return False
+    if scope.parent == w.module.scope or w.tree.ownership.guests.get(scope.parent):
         return False
     is_plain = (
         repeat.wiring == [0] and repeat.results == [Result(0, False)] and not children[0].extras
@@ -123,10 +124,12 @@ def _list_of(w: Writer, members: list[Member]) -> Code:
 
 def _span(w: Writer, fields: list[Field], members: list[Member]) -> Code:
     entry = next(entry for entry in fields if members[0] in entry.members)
+    if entry.form != "list":  # A dict, or the module itself with other fields beside the items.
+        return code("({})", joined(code("self{}", member.access) for member in members))
     start, stop = entry.members.index(members[0]), entry.members.index(members[-1]) + 1
-    whole = code("self.{}", entry.name)
-    if entry.form == "dict":
-        whole = code("list({}.values())", whole)
+    whole = code("self{}", entry.access)
     if (start, stop) == (0, len(entry.members)):
         return whole
+    # Slicing a class of one's own would call its constructor.
+    whole = whole if entry.name else code("list(self)")
     return code(w.templates.span, whole, start or "", stop if stop < len(entry.members) else "")

@@ -41,7 +41,7 @@ def finish_classes(
 def _find_parameters(kind: Kind, dialect: Dialect) -> None:
     if kind.instances[0].is_function:
         return
-    taken = {entry.name for entry in kind.instances[0].fields}
+    taken = {entry.name.partition(".")[0] for entry in kind.instances[0].fields}
     built = list(zip(*(list(i.constructor_sizes()) for i in kind.instances), strict=True))
     # A width that is both what comes in and what goes out is neither.
     hints: dict[tuple[int, ...], set[str]] = defaultdict(set)

@@ -1,9 +1,10 @@
 """What differs between the targets' languages only in spelling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from unonnx.codegen.emit.program import Parameter
+from unonnx.codegen.emit.program import Field, Member, Parameter
+from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import Code, Size
 from unonnx.codegen.source.integers import IntegerSyntax
 from unonnx.codegen.source.tokens import Language
@@ -38,6 +39,8 @@ class Dialect:
     # What no variable, class or function may be called, and what no field may.
     reserved: frozenset[str]
     reserved_fields: frozenset[str]
+    # Groups a module's members into fields, leaving room for the paths that others fill.
+    lay_out: Callable[[list[Member], Set[Scope]], list[Field]]
     # Whether one list may hold modules of different types.
     mixes_types: bool
     # Whether declaring a name again makes a new variable.

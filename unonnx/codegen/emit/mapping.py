@@ -10,7 +10,12 @@ _DEFINITION = "definition "
 
 def defined(name: str, owner: str = "") -> str:
     """The name of a class, a function or a field of `owner`, at the place that defines it."""
-    return marked(f"{_DEFINITION}{owner}.{name}" if owner else f"{_DEFINITION}{name}", name)
+    return defined_as(name, f"{owner}.{name}" if owner else name)
+
+
+def defined_as(text: str, name: str) -> str:
+    """`text`, as the place that defines what the source map calls `name`."""
+    return marked(f"{_DEFINITION}{name}", text)
 
 
 def map_source(draft: str, text: str, sites: Sites, file: str, language: Language) -> SourceMap:

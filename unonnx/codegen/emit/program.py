@@ -13,19 +13,20 @@ from unonnx.codegen.source.code import Code, Size, Var, walk
 from unonnx.codegen.source.source_map import Probe
 from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.modules import Module
+from unonnx.codegen.structure.places import Place
 from unonnx.codegen.structure.tree import Tree
 from unonnx.options import Options
 
 # What a module needs from its caller besides its inputs: a size, a tied weight, "device", "dtype".
 Extra: TypeAlias = Dim | Value | str
+Form: TypeAlias = Literal["one", "list", "dict"]
 
 
 @dataclass(eq=False)
 class Member:
-    """A layer, a tensor or another module. With an `index`, it is an item of the list `name`."""
+    """A layer, a tensor or another module."""
 
-    name: str
-    index: int | None
+    place: Place
     annotation: str
     build: Code
     # By what follows the member's own path in the weights file.
@@ -33,7 +34,7 @@ class Member:
     child: Instance | None = None
     # For a layer, the first node that runs it.
     node: Node | None = None
-    # How the module's code reaches it, and where the file has it. Both are set by the layout.
+    # What follows `self` to reach it, and where the file has it. Both are set by the layout.
     access: Code = field(default_factory=Code)
     path: str = ""
     # Its list is called as a whole.
@@ -52,12 +53,16 @@ class Member:
 
 @dataclass(eq=False)
 class Field:
+    # Its path from the module. Empty if the module itself is the list.
     name: str
     members: list[Member]
     # "one"; "list", indexed from 0; or "dict", keyed by the members' own indices.
-    form: Literal["one", "list", "dict"]
+    form: Form
     # The list's items as (first of several alike, how many).
     runs: list[tuple[Member, Size]] = field(default_factory=list)
+    # What follows `self` to read it, and in Python to set it to `{}`.
+    access: str = ""
+    setter: str = ""
 
 
 @dataclass(eq=False)
@@ -94,7 +99,7 @@ class Instance:
     body: list[Statement]
     results: list[str]
     fields: list[Field]
-    # How its code reaches the tied weights that it or a module below holds, after `self.`.
+    # How its code reaches the tied weights that it or a module below holds, after `self`.
     holdings: dict[Value, Code]
     kind: Kind = field(default_factory=Kind)
     sizes: tuple[Hashable, ...] = ()

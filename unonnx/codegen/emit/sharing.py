@@ -31,9 +31,10 @@ def skeleton(instance: Instance, counts_vary: bool) -> Hashable:
         is_counted = item.runs and (counts_vary or len(item.runs) == 1)
         counts = () if is_counted else tuple(count.value for _, count in item.runs)
         members = [member for member, _ in item.runs] or item.members
-        keys = [m.index for m in members] if item.form == "dict" else []
+        keys = [m.place.index for m in members] if item.form == "dict" else []
         return (
             item.name,
+            item.access,
             item.form,
             *keys,
             counts,

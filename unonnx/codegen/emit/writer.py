@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from unonnx.codegen.emit.dialect import Dialect
-from unonnx.codegen.emit.fields import lay_out
 from unonnx.codegen.emit.program import Extra, Field, Instance, Member, Stub
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.ir import dims
@@ -14,13 +13,14 @@ from unonnx.codegen.ir.builder import is_literal
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.source.code import Code, Size, Var, borrow, code
 from unonnx.codegen.source.inlining import tidy
 from unonnx.codegen.source.integers import Integers
 from unonnx.codegen.source.names import identifier, without_number
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.modules import Module
+from unonnx.codegen.structure.places import Place
 from unonnx.codegen.structure.roles import hint_for
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import layer_key
@@ -35,7 +35,9 @@ def _label(size: Dim) -> str:
 
 def _weight_hint(weight: Value) -> str:
     name = weight.constant.name if weight.constant else ""
-    return "_".join(name.split(".")[-2:]) if is_parameter_name(name) else "weight"
+    if path := path_of(weight):
+        return "_".join(path[-2:]) if path.name in ("weight", "bias") or path.is_item else path.name
+    return name if name.replace("_", "").isalpha() and "_" in name else "weight"
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,11 @@ class Writer(ABC):
         """A small constant, or a tensor of host integers."""
 
     @abstractmethod
-    def tensor_member(self, value: Value, name: str) -> Member: ...
+    def tensor_member(self, value: Value, place: Place) -> Member: ...
 
     @abstractmethod
     def context_of(self, what: str) -> Code | None:
         """Where this function can read its "device" or "dtype", if not from its caller."""
-
-    @abstractmethod
-    def field_name(self, text: str) -> str: ...
 
     @abstractmethod
     def pass_extra(self, extra: str) -> Code: ...
@@ -103,8 +102,8 @@ class Writer(ABC):
         if self.tree.ownership.must_be_passed(value, self.module):
             return code("{}", self._extra(value, _weight_hint(value)))
         if value not in self.holdings:
-            name = self.field_name(self.tree.name_of(value, self.module))
-            self.hold(value, self.add(self.tensor_member(value, name)).access)
+            place = self.tree.place_of(value, self.module)
+            self.hold(value, self.add(self.tensor_member(value, place)).access)
         return code(self.templates.read, self.holdings[value])
 
     def look(self, value: Value) -> Code:
@@ -130,16 +129,16 @@ class Writer(ABC):
         self, node: Node, annotation: str, build: Code, tensors: Mapping[str, Stored]
     ) -> Code:
         """Add the layer for a node, and return the expression for it."""
-        key = layer_key(node) if tensors else (node,)
+        place = self.tree.ownership.layers[node]
+        key = layer_key(node) if tensors else (place, *layer_key(node))
         if key not in self.layers:
-            place = self.tree.ownership.layers[node]
             suffixed = {f".{part}": stored for part, stored in tensors.items()}
-            member = Member(self.field_name(place.name), place.index, annotation, build, suffixed)
+            member = Member(place, annotation, build, suffixed)
             member.node = node
             self.layers[key] = self.add(member)
             for part, stored in tensors.items():
                 self.hold(stored.value, code(f"{{}}.{part}", member.access))
-        return code("self.{}", self.layers[key].access)
+        return code("self{}", self.layers[key].access)
 
     def local(self, what: str) -> Var:
         """The variable that holds the "device" or the working float "dtype"."""
@@ -230,7 +229,7 @@ class Writer(ABC):
         results = [*map(self.use, outputs), *map(self.ints.natural, sizes)]
         body = [*self.prelude, *self.statements, Statement("return", codes=results)]
         parameters = [*self.parameters, *self.extras.values()]
-        fields = lay_out(self.members, dialect.reserved_fields, dialect.mixes_types)
+        fields = dialect.lay_out(self.members, self.tree.ownership.guests_of(self.module))
         for complete in self.after_layout:
             complete(fields)
         tidy(parameters, body)

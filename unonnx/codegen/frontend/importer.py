@@ -29,7 +29,7 @@ from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.graph import Invalid, Origin, Unsupported, Value
-from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.paths import is_module_parameter, is_parameter_name, original_name
 from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.errors import Blocker
 from unonnx.options import Options
@@ -104,9 +104,11 @@ class Importer:
             try:
                 if tensor.name in sparse:
                     tensor = dense_tensor(sparse[tensor.name], self.folder)
-                value = stored_value(tensor, self.folder, tensor.name, may_be_weight=True)
+                inside = "" if graph is self.proto.graph else graph.name
+                value = stored_value(tensor, self.folder, tensor.name, True, inside)
                 assert value.constant
-                value.constant.is_from_module = from_torch and is_parameter_name(tensor.name)
+                is_from_module = from_torch and is_module_parameter(value.constant.name)
+                value.constant.is_from_module = value.constant.has_path = is_from_module
                 self.bind(frame, tensor.name, value)
             except Unsupported as error:
                 frame.values[tensor.name] = error  # It blocks the nodes that read it.
@@ -360,7 +362,7 @@ class Importer:
 def _is_copied_weight(item: Item, name: str) -> bool:
     """PyTorch stores parameters that happen to be equal once, and names the rest by Identity."""
     is_weight = isinstance(item, Value) and item.is_weight
-    return is_weight and (is_parameter_name(name) or name.startswith("onnx::"))
+    return is_weight and (is_parameter_name(original_name(name)) or name.startswith("onnx::"))
 
 
 def _is_merged_weight(item: Item) -> bool:
@@ -373,4 +375,5 @@ def _is_merged_weight(item: Item) -> bool:
 
 def _copy_of_weight(item: Item, name: str) -> Value:
     assert isinstance(item, Value) and item.constant
-    return replace(item, constant=replace(item.constant, name=name, is_shared=False), name="")
+    own = replace(item.constant, name=original_name(name), is_shared=False, has_path=False)
+    return replace(item, constant=own, name="")

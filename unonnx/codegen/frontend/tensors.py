@@ -10,9 +10,10 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from unonnx.codegen.ir.builder import FOLD_LIMIT
+from unonnx.codegen.ir.derivation import READ, Derived
 from unonnx.codegen.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, SUPPORTED, Array, DType
 from unonnx.codegen.ir.graph import Constant, Invalid, Unsupported, Value
-from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.paths import is_parameter_name, original_name
 
 # Types that no target has, each with its bits and a type that holds all its values. Unsigned ones
 # become signed too, so that uint8 still means bytes to the operators that unpack those.
@@ -111,7 +112,10 @@ def read_array(tensor: TensorProto, folder: Path) -> Array:
         raise Invalid(f"the data of {tensor.name!r} doesn't fit its shape {shape}") from error
 
 
-def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bool) -> Value:
+def stored_value(
+    tensor: TensorProto, folder: Path, name: str, may_be_weight: bool, graph: str = ""
+) -> Value:
+    """`graph` names the subgraph that holds the tensor, if one does."""
     may_widen = any(entry.key == _MAY_WIDEN for entry in tensor.metadata_props)
     narrow = NARROW_TYPES.get(tensor.data_type) if may_widen else None
     dtype, shape = narrow[1] if narrow else dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -122,10 +126,14 @@ def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bo
     def load() -> Array:
         return read_array(tensor, folder).astype(dtype, copy=False)
 
+    where = {"name": name, "dtype": dtype.name, "shape": shape} | (
+        {"graph": graph} if graph else {}
+    )
+    read = Derived(cache(load) if size <= FOLD_LIMIT else load, READ, where)
+    name = original_name(name)
     is_trained = may_be_weight and dtype in FLOATS and not narrow
     is_weight = is_trained and (size > 1 or is_parameter_name(name))
-    constant = Constant(cache(load) if size <= FOLD_LIMIT else load, name, is_weight)
-    return Value(dtype, shape, constant=constant)
+    return Value(dtype, shape, constant=Constant(read, name, is_weight))
 
 
 def dense_tensor(sparse: onnx.SparseTensorProto, folder: Path) -> TensorProto:

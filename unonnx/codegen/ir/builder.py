@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 
+from unonnx.codegen.ir.derivation import Derived, Loader
 from unonnx.codegen.ir.dims import Dim, Shape, less
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
 from unonnx.codegen.ir.emptiness import rule_out_empty
 from unonnx.codegen.ir.graph import Block, Constant, Invalid, Node, Origin, Value
+from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.ir.scopes import FunctionName
 
 # Folding may make a constant this large, in elements, out of smaller ones.
@@ -24,6 +27,9 @@ _LITERAL_LIMIT = 8
 _HOST_TYPES = (INT64, INT32, BOOL)
 # What a size is multiplied by to count elements, at most.
 _LARGEST_FACTOR = {INT64: 2**31, INT32: 2**22}
+
+# All that is folded into a weight with a path, since its key must hold the original's values.
+_KEEP_ELEMENTS = ("reshape", "transpose", "cast")
 
 Fold = Callable[..., Any]
 
@@ -144,7 +150,7 @@ def emit(
     operands = [value for value in inputs if value is not None]
     if isinstance(result.size, int) and all(isinstance(size, int) for size in result.shape):
         if fold and all(value.constant for value in operands):
-            result.constant = _fold(fold, operands, result)
+            result.constant = _fold(op, attrs, fold, operands, result)
             if result.constant and cursor().folds:
                 return result
         elif host and dtype in _HOST_TYPES and result.size <= HOST_LIMIT:
@@ -165,11 +171,16 @@ def _soon_overflows(size: Dim, dtype: DType) -> bool:
     return any(monomial and abs(factor) > limit for monomial, factor in size.terms)
 
 
-def _fold(fold: Fold, operands: list[Value], result: Value) -> Constant | None:
+def _fold(
+    op: str, attrs: dict[str, Any], fold: Fold, operands: list[Value], result: Value
+) -> Constant | None:
     sources = [value.constant for value in operands if value.constant]
     weights = [source for source in sources if source.is_weight]
     size, held = _static(result.size), sum(_static(value.size) for value in operands)
     if any(weight.is_shared for weight in weights):
+        return None
+    is_parameter = any(path_of(value) and value.dtype in FLOATS for value in operands)
+    if is_parameter and (op not in _KEEP_ELEMENTS or result.dtype not in FLOATS):
         return None
     if size > max(held, 0 if weights else FOLD_LIMIT):
         return None
@@ -182,14 +193,17 @@ def _fold(fold: Fold, operands: list[Value], result: Value) -> Constant | None:
 
     largest = max(operands, key=lambda value: _static(value.size), default=None)
     name = largest.constant.name if largest and largest.constant else ""
-    folded = Constant(load, name, is_weight=bool(weights) and dtype in FLOATS)
+    read: Loader = load
     if max(size, held) <= FOLD_LIMIT or not weights:
         try:
-            array = load()
+            read = partial(np.asarray, load())
         except IndexError as error:
             raise Invalid(str(error)) from error
-        folded.load = lambda: array
-    return folded
+    if weights:
+        step = attrs | {"dtype": dtype.name} if op == "cast" else attrs
+        read = Derived(read, op, step, tuple(source.load for source in sources))
+    has_path = any(weight.has_path for weight in weights)
+    return Constant(read, name, is_weight=bool(weights) and dtype in FLOATS, has_path=has_path)
 
 
 def _static(size: Dim) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
 from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.derivation import Loader
 from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import Array, DType
 from unonnx.codegen.ir.scopes import ROOT, Scope
@@ -35,13 +36,17 @@ class Origin:
 class Constant:
     """Data that is fixed in the file. It is read on demand, so that weights stay on disk."""
 
-    load: Callable[[], Array]
+    load: Loader
     name: str = ""
     is_weight: bool = False
     # Folding a weight that several nodes read would store it twice and untie it.
     is_shared: bool = False
     # It was a named parameter of a PyTorch module.
     is_from_module: bool = False
+    # Its name is a path, even if it doesn't look like one.
+    has_path: bool = False
+    # Other tensors of the file that were equal to this one, and that it now stands for.
+    copies: list[Loader] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)

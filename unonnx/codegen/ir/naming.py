@@ -1,19 +1,11 @@
 """Names that tell the reader of the source something: a file's, and a translation's own."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.graph import Value
-
-# How exporters name a module's parameter, as against a number that its code holds.
-_PARAMETER_NAME = re.compile(r"[\w.]+\.[A-Za-z_]+")
-
-
-def is_parameter_name(name: str) -> bool:
-    return _PARAMETER_NAME.fullmatch(name) is not None
 
 
 class RoleName(str):

@@ -3,6 +3,7 @@
 from unonnx.codegen.emit.classes import is_width
 from unonnx.codegen.emit.dialect import Dialect, Templates
 from unonnx.codegen.emit.program import Parameter
+from unonnx.codegen.pytorch.fields import lay_out
 from unonnx.codegen.pytorch.syntax import RESERVED, RESERVED_FIELDS, PythonIntegers
 from unonnx.codegen.source.code import Code, Size, code, joined
 
@@ -31,13 +32,14 @@ DIALECT = Dialect(
         item="{}[{}]",
         iterate="{}",
         range="range({})",
-        read="self.{}",
+        read="self{}",
         span="{}[{}:{}]",
         steps="range({})",
     ),
     integers=PythonIntegers(),
     reserved=RESERVED,
     reserved_fields=RESERVED_FIELDS,
+    lay_out=lay_out,
     mixes_types=True,
     shadows=False,
     asserts=False,

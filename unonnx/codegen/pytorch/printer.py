@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.mapping import defined
-from unonnx.codegen.emit.program import Field, Kind, Member, Program, Stub
+from unonnx.codegen.emit.program import Kind, Program, Stub
 from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.pytorch.fields import base_class, field_lines
 from unonnx.codegen.pytorch.syntax import IMPORTS
-from unonnx.codegen.source.code import Size, Var, code, text_of
+from unonnx.codegen.source.code import Var, code, text_of
 from unonnx.codegen.source.marks import marked, unmarked
 from unonnx.codegen.source.statements import (
     Statement,
@@ -67,15 +68,14 @@ class _Printer:
         if instance.is_function and not is_model:
             yield from self._function(defined(kind.name), [], kind)
             return
-        yield f"class {defined(kind.name)}(nn.Module):"
+        yield f"class {defined(kind.name)}({base_class(instance)}):"
         if instance.fields:
             parameters = "".join(f", {parameter.name}: int" for parameter in kind.parameters)
             yield f"    def __init__(self{parameters}) -> None:"
             yield "        super().__init__()"
             for name, size in kind.kept_sizes.items():
                 yield f"        self.{name} = {text_of(size)}"
-            for entry in instance.fields:
-                yield f"        self.{defined(entry.name, kind.name)} = {_build(entry)}"
+            yield from (f"        {line}" for line in field_lines(kind))
             yield ""
         yield from _indented(self._function("forward", ["self"], kind))
 
@@ -167,23 +167,3 @@ class _Printer:
 def _assignment(names: list[str], values: list[str]) -> list[str]:
     is_needed = names != list(map(unmarked, values))
     return [f"{', '.join(names)} = {', '.join(values)}"] if is_needed else []
-
-
-def _build(entry: Field) -> str:
-    if entry.form == "one":
-        return text_of(entry.members[0].build)
-    if entry.form == "dict":
-        items = (f'"{member.index}": {text_of(member.build)}' for member in entry.members)
-        return f"nn.ModuleDict({{{', '.join(items)}}})"
-    runs = [_run(member, count) for member, count in entry.runs]
-    if entry.members[0].is_chained:
-        return f"nn.Sequential({', '.join(runs)})"
-    if len(runs) == 1 and runs[0].startswith("*"):
-        return f"nn.ModuleList{runs[0][1:]}"
-    return f"nn.ModuleList([{', '.join(runs)}])"
-
-
-def _run(member: Member, count: Size) -> str:
-    if count.value == 1 and not count.code:
-        return text_of(member.build)
-    return f"*({text_of(member.build)} for _ in range({text_of(count)}))"

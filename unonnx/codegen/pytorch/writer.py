@@ -19,7 +19,7 @@ from unonnx.codegen.pytorch.syntax import (
     tuple_of,
 )
 from unonnx.codegen.source.code import Argument, Code, Size, bracketed, code
-from unonnx.codegen.source.names import identifier
+from unonnx.codegen.structure.places import Place
 
 
 class TorchWriter(Writer):
@@ -27,9 +27,6 @@ class TorchWriter(Writer):
         if isinstance(of, Value):
             return "list[Tensor]" if of.is_list else "Tensor"
         return f"torch.{of}" if isinstance(of, str) else "int"
-
-    def field_name(self, text: str) -> str:
-        return identifier(text, "layer")
 
     def pass_extra(self, extra: str) -> Code:
         return code("{}", self.local(extra))
@@ -44,14 +41,14 @@ class TorchWriter(Writer):
         if not self.is_root:
             return None
         # With no input and no weight, an empty buffer tells where the model is.
-        anchor = self.add(self.tensor_member(ops.constant([], FLOAT32), "anchor"))
-        return code(f"self.{{}}.{what}", anchor.access)
+        anchor = self.add(self.tensor_member(ops.constant([], FLOAT32), Place("anchor")))
+        return code(f"self{{}}.{what}", anchor.access)
 
-    def tensor_member(self, value: Value, name: str) -> Member:
+    def tensor_member(self, value: Value, place: Place) -> Member:
         sizes: list[Argument] = [Size(size) for size in value.shape if isinstance(size, int)]
         zeros = call("torch.zeros", *sizes or ["()"], dtype=stored_dtype(value.dtype))
         kind = "nn.Parameter" if value in self.tree.trainable else "nn.Buffer"
-        return Member(name, None, kind, call(kind, zeros), {"": Stored(value)})
+        return Member(place, kind, call(kind, zeros), {"": Stored(value)})
 
     def literal_tensor(self, value: Value) -> Code:
         def nested(items: Any) -> Argument:

@@ -9,13 +9,14 @@ from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.source.code import Var
 from unonnx.codegen.source.statements import Statement
 
+# Of a variable's name. A field's is part of a key, and is never cut.
 _LONGEST = 40
 
 
 def identifier(text: str, fallback: str) -> str:
     """ASCII letters, digits and single underscores, starting with a letter."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    name = "_".join(re.findall(r"[A-Za-z0-9]+", plain))[-_LONGEST:].strip("_")
+    name = "_".join(re.findall(r"[A-Za-z0-9]+", plain))
     return name if name[:1].isalpha() else f"{fallback}_{name}".rstrip("_")
 
 
@@ -27,6 +28,14 @@ def snake_case(text: str, fallback: str) -> str:
 def pascal_case(text: str, fallback: str) -> str:
     words = identifier(text, fallback).split("_")
     return "".join(word[0].upper() + word[1:] for word in words)
+
+
+def shortened(name: str) -> str:
+    """As many of the last words of a name in snake case as make a name of a readable length."""
+    words = name.split("_")
+    while len(words) > 1 and (len("_".join(words)) > _LONGEST or not words[0][:1].isalpha()):
+        words.pop(0)
+    return "_".join(words) if words[0][:1].isalpha() else name
 
 
 def without_number(name: str) -> str:
@@ -78,4 +87,4 @@ class Namer:
             and "x" not in taken
         ):
             return "x"
-        return unique(snake_case(var.role or var.hint, "x"), self.reserved, taken)
+        return unique(shortened(snake_case(var.role or var.hint, "x")), self.reserved, taken)

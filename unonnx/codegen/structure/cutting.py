@@ -7,7 +7,7 @@ from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.structure.modules import Call, Dependencies, within
 from unonnx.codegen.structure.scoping import move
-from unonnx.codegen.structure.weights import holds_state
+from unonnx.codegen.structure.weights import has_path, holds_state
 
 # The most steps that a function is left with. Two or three of them share a line.
 LONG = 48
@@ -51,6 +51,11 @@ def _has_field(node: Node) -> bool:
     return any(map(holds_state, within(node)))
 
 
+def holds_path(node: Node) -> bool:
+    """Whether a new module around the node would come between a weight and its key."""
+    return any(map(has_path, within(node)))
+
+
 def shorten(block: Block, scope: Scope, size_outputs: list[Dim], has_names: bool) -> None:
     """A stage that holds layers changes their paths, so the model's own names put that off."""
     if has_names and length(block.nodes) > LONG:
@@ -63,6 +68,8 @@ def shorten(block: Block, scope: Scope, size_outputs: list[Dim], has_names: bool
                 continue
             block.nodes += (steps := _cut(run, links, scope, "step", number))
             number += len(steps)
+    if any(map(holds_path, block.nodes)):
+        return
     title = "stage"
     while length(block.nodes) > LONG * (3 if has_names else 1):
         block.nodes = _cut(block.nodes, Dependencies(block, size_outputs), scope, title, 0)

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.scopes import Scope
-from unonnx.codegen.structure.cutting import LONG, is_list_item, length, shorten, widths
+from unonnx.codegen.structure.cutting import LONG, holds_path, is_list_item, length, shorten, widths
 from unonnx.codegen.structure.modules import Call, Dependencies, Module, within
 from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.titles import title_of
@@ -110,10 +110,10 @@ def _extract_repeats(block: Block, scope: Scope, size_outputs: list[Dim]) -> Non
         pieces += _open_up(piece, links, shared) if is_alone else [piece]
     kinds: dict[Hashable, int] = {}
     labels = [kinds.setdefault(_signature(piece, links), len(kinds)) for piece in pieces]
-    # Tied weights, and items that have a list already, stay where they are.
+    # Tied weights, those with a path, and items that have a list already, stay where they are.
     for at, piece in enumerate(pieces):
         tied = any(len(links.users[w]) > 1 for node in piece for w in weights_of(node))
-        if tied or any(map(is_list_item, piece)):
+        if tied or any(map(is_list_item, piece)) or any(map(holds_path, piece)):
             labels[at] = -1 - at
     runs = {start: (period, count) for start, period, count in _runs(labels, pieces)}
     often = Counter(labels)

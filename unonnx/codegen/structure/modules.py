@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
@@ -20,9 +20,10 @@ from unonnx.codegen.ir.graph import (
     node_formulas,
     value_formulas,
 )
+from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.codegen.structure.scoping import move
-from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
+from unonnx.codegen.structure.weights import fits_layer, has_path, holds_state, is_layer, weights_of
 
 
 @dataclass(eq=False)
@@ -150,7 +151,7 @@ def kept_scopes(body: Block) -> set[Scope]:
         nodes = list(held.values())
         if not any(map(weights_of, nodes)):
             continue
-        is_one_layer = len(nodes) == 1 and is_layer(nodes[0]) and nodes[0].origin.scope == scope
+        is_one_layer = len(nodes) == 1 and fits_layer(nodes[0]) and nodes[0].origin.scope == scope
         inner = [node.origin.scope.below(scope).prefix(1) for node in nodes]
         is_list = not scope.is_item and all(part.is_item for part in inner)
         is_repeated = all(part.is_pass for part in inner)
@@ -163,6 +164,33 @@ def outline(body: Block) -> Module:
     root = Module(ROOT, body)
     _outline_block(body, root, kept_scopes(body), [])
     return root
+
+
+def dissolve_twins(root: Module) -> None:
+    """Two modules can't have one path, as they would in both branches of an `if`.
+
+    Their nodes go to the caller, which then holds each layer once, at that path.
+    """
+    owners = {
+        scope
+        for node in root.nodes()
+        for weight in weights_of(node)
+        for scope in path_of(weight).parent.lineage()
+    }
+    counts = Counter(module.scope for module in root.walk())
+    twins = {scope for scope in owners if counts[scope] > 1}
+
+    def dissolved(nodes: list[Node]) -> Iterator[Node]:
+        for node in nodes:
+            if isinstance(node, Call) and node.module.scope in twins:
+                yield from dissolved(node.module.body.nodes)
+            else:
+                for block in [node.module.body] if isinstance(node, Call) else node.blocks:
+                    block.nodes = list(dissolved(block.nodes))
+                yield node
+
+    if twins:
+        root.body.nodes = list(dissolved(root.body.nodes))
 
 
 def _outline_block(block: Block, module: Module, kept: set[Scope], size_outputs: list[Dim]) -> None:
@@ -223,7 +251,7 @@ def _break_cycle(
     """A module can't be a function if something outside runs in the middle of it."""
     scopes = list(dict.fromkeys(key for key in cycle if not isinstance(key, Node)))
     strays = [key for key in cycle if isinstance(key, Node)]
-    if len(scopes) == 1 and not any(map(holds_state, strays)):
+    if len(scopes) == 1 and all(has_path(node) or not holds_state(node) for node in strays):
         for node in strays:
             move(node, scopes[0])
     else:

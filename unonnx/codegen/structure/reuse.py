@@ -6,8 +6,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from unonnx.codegen.ir.derivation import Derived
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.ir.naming import is_parameter_name
+from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.ir.scopes import Pass, Scope
 from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
@@ -60,8 +61,17 @@ def _retie_copies(block: Block) -> None:
         earlier = first_runs.setdefault(key, node).operands[1]
         if name and _is_copy(weight, earlier, is_transposed=False):
             node.inputs[1] = earlier
+            _note_copy(earlier, weight, is_transposed=False)
         elif table := next((t for t in tables if _is_copy(weight, t, is_transposed=True)), None):
             node.inputs[1], node.attrs["transposed"] = table, False
+            _note_copy(table, weight, is_transposed=True)
+
+
+def _note_copy(kept: Value, copy: Value, is_transposed: bool) -> None:
+    assert kept.constant and copy.constant
+    load = copy.constant.load
+    turned = Derived(lambda: load().T, "transpose", {"perm": (1, 0)}, (load,))
+    kept.constant.copies = [*kept.constant.copies, turned if is_transposed else load]
 
 
 def _is_copy(weight: Value, other: Value, is_transposed: bool) -> bool:
@@ -69,7 +79,7 @@ def _is_copy(weight: Value, other: Value, is_transposed: bool) -> bool:
     shape = other.shape[::-1] if is_transposed else other.shape
     if weight is other or (weight.dtype, weight.shape) != (other.dtype, shape):
         return False
-    if is_parameter_name(weight.constant.name):
+    if path_of(weight):
         return False
     data = other.constant.load()
     return np.array_equal(weight.constant.load(), data.T if is_transposed else data)

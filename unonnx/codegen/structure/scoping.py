@@ -1,16 +1,11 @@
 """Settle the scope of every node, from what the exporter recorded and from the weights' names."""
 
-import re
 from collections import defaultdict
 from dataclasses import replace
 
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.ir.scopes import ROOT, Scope
-from unonnx.codegen.structure.weights import holds_state, is_layer, weights_of
-
-# A module may hold a layer's tensors itself, as `in_proj_weight` and `in_proj_bias`.
-_LAYER_IN_NAME = re.compile(r"\.(?!weight)([a-z_]+)_(weight|bias)$")
+from unonnx.codegen.structure.weights import has_path, holds_state, is_layer
 
 
 def move(node: Node, scope: Scope) -> None:
@@ -30,35 +25,15 @@ def readers(block: Block) -> dict[Value, list[Node]]:
 
 
 def settle_scopes(block: Block) -> None:
-    unscoped = [node for node in block.nodes if not module_scope(node)]
+    unscoped = [node for node in block.nodes if not module_scope(node) or has_path(node)]
     # In a file with scopes, a node without one ran in the model's own `forward`.
     is_bare = len(unscoped) > 0.8 * len(block.nodes)
     users = readers(block)
-    for node in block.nodes:
-        _follow_weight_name(node, users)
     _adopt_orphans(block, users, is_bare)
     _hoist_shared_work(block, users)
     for node in block.nodes:
         for inner in node.blocks:
             settle_scopes(inner)
-
-
-def _follow_weight_name(node: Node, users: dict[Value, list[Node]]) -> None:
-    """A merged node may carry the scope of the layer that was merged into it."""
-    scope = node.origin.scope
-    for weight in weights_of(node) if scope == module_scope(node) else ():
-        assert weight.constant
-        name = weight.constant.name
-        if is_parameter_name(name) and (len(users[weight]) == 1 or is_layer(node)):
-            owner = Scope.of_path(name.rpartition(".")[0])
-            if is_layer(node) and (inner := _LAYER_IN_NAME.search(name)):
-                owner = owner.child(inner[1])
-            is_sibling = owner.parent == scope.parent and len(users[weight]) == 1
-            if (is_sibling and is_layer(node)) or (
-                owner.is_inside(scope) and (is_layer(node) or not scope)
-            ):
-                move(node, owner)
-            return
 
 
 def _adopt_orphans(block: Block, users: dict[Value, list[Node]], is_bare: bool) -> None:

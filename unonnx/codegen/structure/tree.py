@@ -6,7 +6,8 @@ from functools import cached_property
 from unonnx.codegen.ir.dtypes import FLOATS, DType
 from unonnx.codegen.ir.graph import Model, Value
 from unonnx.codegen.structure.modules import Call, Module
-from unonnx.codegen.structure.ownership import Ownership, tensor_name
+from unonnx.codegen.structure.ownership import Ownership
+from unonnx.codegen.structure.places import Place, unnamed_place
 from unonnx.codegen.structure.roles import Role
 
 
@@ -19,10 +20,10 @@ class Tree:
     trainable: set[Value]
     roles: dict[Value, Role]
 
-    def name_of(self, tensor: Value, reader: Module) -> str:
-        """What a stored tensor is called where no layer has it."""
+    def place_of(self, tensor: Value, reader: Module) -> Place:
+        """Where a stored tensor is kept if no layer has it."""
         holding = self.ownership.holdings.get(tensor)
-        return holding.name if holding else tensor_name(tensor, reader, tensor in self.trainable)
+        return holding.place if holding else unnamed_place(tensor, reader, tensor in self.trainable)
 
     @cached_property
     def port_names(self) -> set[str]:

@@ -3,12 +3,19 @@
 import numpy as np
 
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.ir.builder import FOLD_LIMIT
+from unonnx.codegen.ir.dtypes import FLOATS, Array
 from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.ops.recurrent import GATES
+from unonnx.codegen.ir.paths import path_of
 
 _NO_GRADIENT = {"floor", "ceil", "round", "sign", "quantize", "saturate", "fake_quantize"}
 _NO_GRADIENT |= {"dequantize", "dynamic_quantize"}
 _TABLE_NAMES = ("running_mean", "running_var", "inv_freq", "_cached", "mask", ".pe")
+_TABLE_NAMES += ("anchors", "anchor_grid", "strides", "cos_cache", "sin_cache")
+_SLOT_NAMES = ("weight", "bias", "running_mean", "running_var")
+# Training never leaves this many elements, not all equal, at multiples of a half.
+_FEWEST_ON_GRID = 8
 
 
 def weight_slots(node: Node) -> list[Value | None]:
@@ -26,6 +33,39 @@ def is_layer(node: Node) -> bool:
     if node.op in ("linear", "embedding"):  # A fixed matrix, such as a filter bank, is a table.
         return weights[0].is_weight or weights[0].size == 1
     return bool(weights) or node.op.endswith("pool")
+
+
+def fits_layer(node: Node) -> bool:
+    """Whether the targets' own layer would train the node's weights, and keep their paths."""
+    if not is_layer(node):
+        return False
+    if node.op in GATES:
+        return True
+    named = [
+        (path, slot)
+        for weight, slot in zip(weight_slots(node), _SLOT_NAMES, strict=False)
+        if weight and (path := path_of(weight))
+    ]
+    is_one_module = len({path.parent for path, _ in named}) <= 1
+    has_slot_names = all(path.name == slot and path.parent for path, slot in named)
+    return is_one_module and has_slot_names and not _counts_up(node)
+
+
+def _counts_up(layer: Node) -> bool:
+    """A projection on 0, 1, 2... takes the mean of a distribution, and isn't trained."""
+    if layer.op not in ("conv", "linear") or len(layer.operands) != 2:
+        return False
+    weight = layer.operands[1]
+    assert weight.constant
+    size = weight.size
+    if not isinstance(size, int) or size not in weight.shape or not 4 <= size <= FOLD_LIMIT:
+        return False
+    return np.array_equal(weight.constant.load().ravel(), np.arange(size))
+
+
+def has_path(node: Node) -> bool:
+    """Whether the node, or one inside it, reads a weight whose key is settled."""
+    return any(path_of(weight) for inner in node.walk() for weight in weights_of(inner))
 
 
 def layer_key(node: Node) -> tuple[object, ...]:
@@ -58,7 +98,7 @@ def trainable_weights(body: Block) -> set[Value]:
         if (node := value.producer) and node.op not in _NO_GRADIENT:
             operands = node.operands[:3] if node.op == "batch_norm" else node.operands
             pending += [*operands, *(out for block in node.blocks for out in block.outputs)]
-            in_layers.update(weights_of(node) if is_layer(node) else ())
+            in_layers.update(weights_of(node) if is_layer(node) and not _counts_up(node) else ())
     stored = {value for value in reached if value.is_stored}
     return {v for v in stored if v in in_layers or (v.is_weight and not _is_table(v))}
 
@@ -74,4 +114,11 @@ def _is_table(value: Value) -> bool:
         least, most = float(array.min()), float(array.max())
     if not -1e4 < least <= most < 1e4:  # Additive masks, infinities and NaN.
         return True
-    return value.rank > 1 and (least, most) == (0, 1) and bool((array == array.round()).all())
+    is_varied = least < most and array.size >= _FEWEST_ON_GRID
+    is_mask = value.rank > 1 and (least, most) == (0, 1)
+    return (is_varied or is_mask) and all(map(_is_on_grid, (array.flat[:64], array)))
+
+
+def _is_on_grid(array: Array) -> bool:
+    doubled = array.astype(np.float32) * 2
+    return bool((doubled == doubled.round()).all())

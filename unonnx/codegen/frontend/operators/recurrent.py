@@ -8,11 +8,12 @@ import numpy as np
 
 from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.derivation import Derived
 from unonnx.codegen.ir.dtypes import INT64, Array
 from unonnx.codegen.ir.graph import Constant, Invalid, Node, Value
-from unonnx.codegen.ir.naming import is_parameter_name
 from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import USUAL_ACTIVATIONS, Activation, Cell, Operands, recurrent
+from unonnx.codegen.ir.paths import is_parameter_name
 
 operator = Translations()
 
@@ -75,7 +76,8 @@ def _rearranged(value: Value) -> Constant | None:
     parts = [part for part in map(_rearranged, node.operands) if part]
     if len(parts) < len(node.operands):
         return None
-    return replace(parts[0], load=lambda: _move(node, parts), is_shared=False)
+    load = Derived(lambda: _move(node, parts), node.op, node.attrs, tuple(p.load for p in parts))
+    return replace(parts[0], load=load, is_shared=False)
 
 
 def _move(node: Node, parts: list[Constant]) -> Array:

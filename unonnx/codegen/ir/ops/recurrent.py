@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
+from unonnx.codegen.ir.derivation import Derived
 from unonnx.codegen.ir.dtypes import Array
 from unonnx.codegen.ir.graph import Node, Value
 
@@ -97,9 +98,14 @@ def gate_rows(weight: Value, direction: int, kind: str, gates: str, half: int = 
     picked = [GATES[kind].index(gate) + half * len(GATES[kind]) for gate in gates]
     rest = weight.shape[2:]
 
+    one_way = Derived(
+        lambda: load()[direction], "index", {"axis": 0, "position": direction}, (load,)
+    )
+
     def load_rows() -> Array:
-        rows: Array = load()[direction]
+        rows = one_way()
         return rows.reshape(count, -1)[picked].reshape(-1, *rows.shape[1:])
 
-    constant = replace(weight.constant, load=load_rows)
+    rows = Derived(load_rows, "blocks", {"count": count, "picked": picked}, (one_way,))
+    constant = replace(weight.constant, load=rows)
     return Value(weight.dtype, (weight.shape[1] // count * len(gates), *rest), constant=constant)

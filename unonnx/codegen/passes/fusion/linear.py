@@ -3,7 +3,8 @@
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.dtypes import FLOATS
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.passes.fusion.matching import either_order, per_axis
 from unonnx.codegen.passes.rewriting import Replacement, Rules, made_by, used_once
 
@@ -18,10 +19,18 @@ def matmul_with_weight(node: Node) -> Replacement:
     return ops.linear(x, flipped.operands[0]) if flipped and flipped.operands[0].is_stored else None
 
 
+def _is_foreign(bias: Value, layer: Node) -> bool:
+    """Whether its path shows that it was a parameter of another module than the layer."""
+    owner, scope = path_of(bias).parent, layer.origin.scope
+    if owner and (matrix := path_of(layer.operands[1])):
+        return owner != matrix.parent
+    return bool(owner and path_of(bias).name == "bias" and scope.without_functions().below(owner))
+
+
 def added_bias(node: Node) -> Replacement:
     for product, bias in either_order(node):
         layer = made_by(product, "linear", "conv", "conv_transpose")
-        if not layer or layer.inputs[2] or not used_once(product):
+        if not layer or layer.inputs[2] or not used_once(product) or _is_foreign(bias, layer):
             continue
         if per_axis(bias, product, -1 if layer.op == "linear" else 1):
             vector = ops.flatten(bias)

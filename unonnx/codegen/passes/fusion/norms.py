@@ -4,6 +4,7 @@ from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.dtypes import FLOAT32, HALVES
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.passes.fusion.matching import (
     either_order,
     number,
@@ -186,6 +187,8 @@ def spelled_batch_norm(node: Node) -> Replacement:
             (x, mean), deviation = centred.operands, division.operands[1]
             stored = (weight, bias, mean, deviation)
             if x.dtype != FLOAT32 or not all(per_axis(value, x, 1) for value in stored):
+                continue
+            if path_of(deviation):  # Its key must hold it, and not its square.
                 continue
             assert deviation.constant
             spread = deviation.constant.load().astype(float).ravel()

@@ -1,0 +1,28 @@
+"""How a constant's data follows from the tensors of the file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from unonnx.codegen.ir.dtypes import Array
+
+Loader: TypeAlias = Callable[[], Array]
+
+# The step that reads a tensor of the file. Its attributes are `name`, `dtype` and `shape`.
+READ = "read"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Derived:
+    """A loader that says what it does: a core operator, applied to what other loaders give.
+
+    It is the loader itself, so that code which replaces a constant's data can't keep its history.
+    """
+
+    load: Loader
+    op: str
+    attrs: Mapping[str, Any]
+    operands: tuple[Loader, ...] = ()
+
+    def __call__(self) -> Array:
+        return self.load()

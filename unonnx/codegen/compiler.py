@@ -40,7 +40,8 @@ from unonnx.codegen.structure.ownership import assign_weights
 from unonnx.codegen.structure.paths import follow_paths, restore_layouts, strip_prefix
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.roles import find_roles
-from unonnx.codegen.structure.scoping import settle_scopes
+from unonnx.codegen.structure.scoping import bare_blocks, settle_scopes
+from unonnx.codegen.structure.sublayers import find_sublayers
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import trainable_weights
 from unonnx.errors import Blocker, ConversionError
@@ -132,10 +133,11 @@ def lower(
     # A second call gets its module's name back first, so that the others see one module.
     run(drop_call_numbers)
     run(restore_layouts)
+    bare = bare_blocks(model.body)
     follow_paths(model)
+    run(partial(settle_scopes, bare=bare))
     if options.strip_prefix:
         strip_prefix(model, options.strip_prefix)
-    run(settle_scopes)
     run(number_passes)
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
     # Decompositions make every result of an operator, wanted or not.
@@ -169,6 +171,7 @@ def recover(model: Model, options: Options) -> Tree:
     """Cut the model's body into modules, and say who holds each weight."""
     # These follow values through the whole graph, which is flat only until it is cut.
     roles, trainable = find_roles(model), trainable_weights(model.body)
+    titles = {node: name for s in find_sublayers(model.body) for node, name in s.names.items()}
     root = outline(model.body)
     # Before discovery too, so that a cut finds each chain in one piece.
     order_for_reading(root)
@@ -177,7 +180,7 @@ def recover(model: Model, options: Options) -> Tree:
         order_for_reading(root)
     dissolve_twins(root)
     # Last, since a new module changes who can reach a weight, and the first reader may lend it.
-    return Tree(model, root, assign_weights(root, trainable, {}), trainable, roles)
+    return Tree(model, root, assign_weights(root, trainable, titles), trainable, roles)
 
 
 @contextmanager

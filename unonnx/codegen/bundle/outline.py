@@ -28,20 +28,25 @@ class Outline:
         ]
 
     def tree(self) -> ModuleOutline:
-        return self._module("model", self._program.top, 0)
+        return self._module("model", self._program.top, 0, "Model")
 
-    def _module(self, name: str, instance: Instance, depth: int) -> ModuleOutline:
+    def _module(self, name: str, instance: Instance, depth: int, field: str) -> ModuleOutline:
+        """`field` defines it, if no class does."""
+
+        def definition(entry: Field) -> str:
+            return field if instance.is_sequence else f"{instance.kind.name}.{entry.name}"
+
         members = [(entry, member) for entry in instance.fields for member in entry.members]
         return ModuleOutline(
             name=name,
-            type=instance.kind.name,
+            type="nn.Sequential" if instance.is_sequence else instance.kind.name,
             file=self._file,
-            line=self._lines[instance.kind.name],
+            line=self._lines[field if instance.is_sequence else instance.kind.name],
             parameter_count=self._count(stored for _, stored in instance.tensors()),
             inputs=self._types(instance.block.inputs),
             outputs=self._types(instance.block.outputs),
             children=[
-                self._module(member.path, member.child, depth + 1)
+                self._module(member.path, member.child, depth + 1, definition(entry))
                 if member.child
                 else self._leaf(instance, entry, member)
                 for entry, member in (members if depth < _DEEPEST else ())

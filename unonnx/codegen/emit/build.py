@@ -1,5 +1,6 @@
 """Write every module, children first, and merge those with the same code into classes."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from unonnx.codegen.emit.target import Target
 from unonnx.codegen.emit.tensors import halved
 from unonnx.codegen.emit.writer import Shared
 from unonnx.codegen.ir.graph import Block, Node
+from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import code
 from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Call, Module
@@ -23,7 +25,8 @@ def build(tree: Tree, target: Target, options: Options) -> Program:
     """The tree stays as it is."""
     builder = _Builder(tree, target)
     builder.write(tree.root)
-    kinds, stubs = list(builder.kinds.values()), builder.shared.stubs
+    kinds = [kind for kind in builder.kinds.values() if not kind.instances[0].is_sequence]
+    stubs = builder.shared.stubs
     finish_classes(kinds, stubs, tree.model.class_names, target.dialect)
     tensors = dict(builder.shared.instances[tree.root].tensors())
     if options.precision == "half":
@@ -31,10 +34,38 @@ def build(tree: Tree, target: Target, options: Options) -> Program:
     return Program(tree, options, kinds, stubs, tensors, mark_sites(kinds, tree.conditional))
 
 
+def _uneven_lists(tree: Tree) -> set[Scope]:
+    """Lists with gaps: their items are a graph, and no chain."""
+    items: dict[Scope, set[str]] = defaultdict(set)
+    layers = (node.origin.scope for node in tree.ownership.layers)
+    for scope in (*layers, *(module.scope for module in tree.ownership.children)):
+        if scope.is_item:
+            items[scope.parent].add(scope.name)
+    return {scope for scope, names in items.items() if names != set(map(str, range(len(names))))}
+
+
+def _is_sequence(instance: Instance) -> bool:
+    """Whether the module is a list of modules, and passes one value through each in turn."""
+    nodes, members = instance.module.body.nodes, list(instance.members())
+    is_list = [entry.name for entry in instance.fields] == [""]
+    if not is_list or len(instance.parameters) != 1 or len(nodes) != len(members):
+        return False
+    passed = instance.module.body.inputs
+    for node, member in zip(nodes, members, strict=True):
+        is_next = isinstance(node, Call) and member.child and member.child.module is node.module
+        if not is_next or node.inputs != passed or len(node.outputs) != 1:
+            return False
+        passed = node.outputs
+    children = (member.child for member in members if member.child)
+    is_plain = all(len(child.parameters) == len(child.results) == 1 for child in children)
+    return is_plain and passed == instance.module.body.outputs and len(instance.results) == 1
+
+
 class _Builder:
     def __init__(self, tree: Tree, target: Target) -> None:
         self.target, self.shared = target, Shared(tree, target.dialect)
         self.kinds: dict[Hashable, Kind] = {}
+        self.uneven = _uneven_lists(tree)
 
     def write(self, module: Module) -> list[Node]:
         """Returns what the caller is to run: the call, and what packs and unpacks its lists."""
@@ -46,6 +77,8 @@ class _Builder:
         write_block(writer, block, self.target.emitters)
         instance = self.shared.instances[module] = writer.finish()
         key = module if is_root else skeleton(instance, self.target.dialect.mixes_types)
+        can_chain = bool(self.target.dialect.templates.sequence) and not is_root
+        instance.is_sequence = can_chain and _is_sequence(instance)
         self._classify(instance, key)
         return [*before, Call.of(module, block), *after]
 
@@ -74,12 +107,13 @@ class _Builder:
         """Whether one loop can run both."""
         a, b = previous.module.scope, call.module.scope
         first, second = self.shared.instances[previous.module], self.shared.instances[call.module]
+        mixes = self.target.dialect.mixes_types
         return (
             all(scope.is_item and scope.name.isascii() for scope in (a, b))
             and a.parent == b.parent
             and int(b.name) == int(a.name) + 1
             and not (first.is_function or second.is_function)
             and first.extras == second.extras
-            and (self.target.dialect.mixes_types or first.kind is second.kind)
+            and (first.kind is second.kind or (mixes and a.parent not in self.uneven))
             and (not a.is_pass or (first.kind, first.sizes) == (second.kind, second.sizes))
         )

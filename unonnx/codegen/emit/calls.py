@@ -16,14 +16,23 @@ def _extra(w: Writer, extra: Extra) -> Code:
     return w.pass_extra(extra) if isinstance(extra, str) else w.ints.natural(extra)
 
 
+def _construction(w: Writer, child: Instance) -> Code:
+    if not child.is_sequence:
+        return code(w.templates.construct, child.kind.reference, child.arguments)
+    runs = (
+        code(w.templates.several, member.build, count) if count.value > 1 else member.build
+        for member, count in child.fields[0].runs
+    )
+    return code(w.templates.sequence, joined(runs))
+
+
 def _member(w: Writer, child: Instance) -> Member:
     scope, place = child.module.scope, w.tree.ownership.children[child.module]
     for member in w.members if scope.is_pass else ():
         is_same = member.child and member.child.module.scope.parent == scope.parent
         if is_same and member.recipe() == (child.kind, child.sizes):
             return member
-    build = code(w.templates.construct, child.kind.reference, child.arguments)
-    member = w.add(Member(place, "", build, child=child))
+    member = w.add(Member(place, "", _construction(w, child), child=child))
     for value, access in child.holdings.items():
         if w.tree.ownership.is_tied(value):
             w.hold(value, code("{}{}", member.access, access))

@@ -7,8 +7,8 @@ from unonnx.codegen.emit.class_names import name_kinds
 from unonnx.codegen.emit.dialect import Dialect
 from unonnx.codegen.emit.program import Kind, Parameter, Stub
 from unonnx.codegen.ir.scopes import Scope
-from unonnx.codegen.source.code import Code, Size, code
-from unonnx.codegen.source.names import Namer, unique
+from unonnx.codegen.source.code import Code, Size, code, walk
+from unonnx.codegen.source.names import Namer, snake_case, unique
 
 # Sizes of one family may be written in terms of each other. Any other hint is its own family.
 _WIDTHS = {"in_channels", "out_channels", "channels", "in_features", "out_features", "features"}
@@ -43,6 +43,12 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
         return
     taken = {entry.name.partition(".")[0] for entry in kind.instances[0].fields}
     built = list(zip(*(list(i.constructor_sizes()) for i in kind.instances), strict=True))
+    users = {
+        size: member.place.name
+        for member in kind.instances[0].members()
+        for size in walk(member.build)
+        if isinstance(size, Size)
+    }
     # A width that is both what comes in and what goes out is neither.
     hints: dict[tuple[int, ...], set[str]] = defaultdict(set)
     for sizes in built:
@@ -51,7 +57,7 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
         plain = sizes[0].hint.removeprefix("in_").removeprefix("out_")
         if {f"in_{plain}", f"out_{plain}"} <= hints[tuple(size.value for size in sizes)]:
             sizes[0].hint = plain
-        sizes[0].code = _expression(kind, sizes, dialect, taken)
+        sizes[0].code = _expression(kind, sizes, dialect, taken, users.get(sizes[0], ""))
     kept: dict[tuple[int, ...], str] = {}
     for sizes in zip(*(list(i.forward_sizes()) for i in kind.instances), strict=True):
         values = tuple(size.value for size in sizes)
@@ -67,9 +73,9 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
 
 
 def _expression(
-    kind: Kind, sizes: tuple[Size, ...], dialect: Dialect, taken: set[str]
+    kind: Kind, sizes: tuple[Size, ...], dialect: Dialect, taken: set[str], user: str = ""
 ) -> Code | None:
-    """How the constructor gets a size that differs between instances."""
+    """How the constructor gets a size that differs between instances. `user` is its first field."""
     values, hint = tuple(size.value for size in sizes), sizes[0].hint
     if len(set(values)) == 1:
         return None
@@ -86,7 +92,12 @@ def _expression(
             return code(dialect.templates.half, parameter.name)
         if old and hint in _WIDTHS and all(a * (new // old) == b for a, b in pairs):
             return code("{} * {}", new // old, parameter.name)
-    name = unique(hint, dialect.reserved_fields, taken)
+    is_telling = len(user) > 1 and user.replace("_", "").isalpha()
+    others = [f"hidden_{hint}"] * (hint in _WIDTHS) + [
+        snake_case(f"{user}_{hint}", "")
+    ] * is_telling
+    name = next((name for name in (hint, *others) if name not in taken), hint)
+    name = unique(name, dialect.reserved_fields, taken)
     taken.add(name)
     kind.parameters.append(Parameter(name, hint, values))
     return code("{}", name)

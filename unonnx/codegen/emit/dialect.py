@@ -27,6 +27,9 @@ class Templates:
     iterate: str  # list
     range: str  # count
     read: str  # the field of a stored tensor
+    # Modules that are run in turn, and several alike among them. Empty if the target has none.
+    sequence: str = ""  # modules
+    several: str = ""  # module, count
     span: str  # list, start, stop
     steps: str  # a fixed count, where the counter is read
 

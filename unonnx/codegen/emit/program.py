@@ -103,6 +103,8 @@ class Instance:
     holdings: dict[Value, Code]
     kind: Kind = field(default_factory=Kind)
     sizes: tuple[Hashable, ...] = ()
+    # It only runs its items in turn, so its caller builds it and it needs no class.
+    is_sequence: bool = False
     # The sizes that its constructor is called with.
     arguments: Code = field(default_factory=Code)
 

@@ -21,7 +21,7 @@ from unonnx.codegen.source.names import identifier, without_number
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.modules import Module
 from unonnx.codegen.structure.places import Place
-from unonnx.codegen.structure.roles import hint_for
+from unonnx.codegen.structure.roles import hint_for, names_by_use
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import layer_key
 
@@ -66,6 +66,7 @@ class Writer(ABC):
         self.holdings: dict[Value, Code] = {}
         self.after_layout: list[Callable[[list[Field]], None]] = []
         self.ints = Integers(shared.dialect.integers, self.declare, self._size_parameter)
+        self._uses_of = names_by_use(block)
         self.parameters = [self.new_var(v, self._parameter_hint(v)) for v in block.inputs]
         for value, var in zip(block.inputs, self.parameters, strict=True):
             self.bind(value, var)
@@ -161,10 +162,12 @@ class Writer(ABC):
     def new_var(self, value: Value, hint: str = "") -> Var:
         role, stays = self.tree.roles.get(value, ("", False))
         if not self.is_root:
-            role = without_number(role)
+            role = without_number(role).replace("past_key_values", "past")
         if value.is_list and value.name in self.tree.port_names:
             role = f"{identifier(without_number(value.name), 'item')}s"
-        return Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
+        var = Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
+        var.other_hints = self._uses_of.get(value, ())
+        return var
 
     def bind(self, value: Value, var: Var) -> None:
         """From here on `var` holds `value`, whose sizes can then be read."""

@@ -33,6 +33,8 @@ DIALECT = Dialect(
         iterate="{}",
         range="range({})",
         read="self{}",
+        sequence="nn.Sequential({})",
+        several="*({} for _ in range({}))",
         span="{}[{}:{}]",
         steps="range({})",
     ),

@@ -51,7 +51,8 @@ class _Layout:
         self.taken: set[_Path] = set()
         self.unused: dict[str, Iterator[str]] = {}
         groups = self._named(members)
-        self.is_list = list(groups) == [()] and self._is_dense((), groups[()])
+        is_only = list(groups) == [()] and len(members) > 1 and not guests
+        self.is_list = is_only and self._is_dense((), groups[()])
         is_dict = () in groups or () in self.numbered
         self.owners[()] = _Owner("", "", "list" if self.is_list else "dict" if is_dict else "one")
         self.pending = dict(groups)

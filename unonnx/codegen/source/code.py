@@ -44,6 +44,8 @@ class Var:
     origin: Origin | None = None
     # The expression that took its place.
     inlined: Code | None = None
+    # For when its name is taken.
+    other_hints: Sequence[str] = ()
     name: str = ""
 
 

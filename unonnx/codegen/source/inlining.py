@@ -46,7 +46,11 @@ def _is_readable(line: Code) -> bool:
     leaves = list(walk(line))
     text = "".join(map(_stand_in, leaves))
     depth = max(accumulate((c == "(") - (c == ")") for c in text), default=0)
-    return len(text) <= _WIDTH and depth <= _DEPTH and text.count("self.") <= _LAYERS_PER_LINE
+    return (
+        len(text) <= _WIDTH
+        and depth <= _DEPTH
+        and text.count("self.") + text.count("self[") <= _LAYERS_PER_LINE
+    )
 
 
 def _inline(body: list[Statement], uses: Counter[Var]) -> None:

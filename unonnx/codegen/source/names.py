@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Container, Iterator
-from itertools import count
+from itertools import chain, count
 
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.source.code import Var
 from unonnx.codegen.source.statements import Statement
+from unonnx.codegen.source.wording import other_names
 
 # Of a variable's name. A field's is part of a key, and is never cut.
 _LONGEST = 40
@@ -67,17 +68,21 @@ class Namer:
         for statement in body:
             live = statement.live_after_codes if statement.kind == "for" else statement.live_after
             fresh = statement.targets if statement.kind != "assign" else []
-            self._name_all(fresh, held | {var.name for var in live if var not in fresh})
+            # A second size of one name is called after the tensor that has it.
+            owners = statement.reads()[:1] if statement.kind == "sizes" else []
+            taken = held | {var.name for var in live if var not in fresh}
+            self._name_all(fresh, taken, *(owner.name for owner in owners))
             for inner in statement.bodies:
                 assigned = {v.name for s in inner if s.kind == "assign" for v in s.targets}
                 self._name_body(inner, held | assigned if self.shadows else held)
 
-    def _name_all(self, variables: list[Var], taken: set[str]) -> None:
-        for var in variables:
-            var.name = self._choose(var, taken)
+    def _name_all(self, variables: list[Var], taken: set[str], owner: str = "") -> None:
+        # A role is worth more than a hint, so those choose first.
+        for var in sorted(variables, key=lambda var: not var.role):
+            var.name = self._choose(var, taken, owner)
             taken.add(var.name)
 
-    def _choose(self, var: Var, taken: set[str]) -> str:
+    def _choose(self, var: Var, taken: set[str], owner: str) -> str:
         value = var.value
         if (
             not var.role
@@ -87,4 +92,10 @@ class Namer:
             and "x" not in taken
         ):
             return "x"
-        return unique(shortened(snake_case(var.role or var.hint, "x")), self.reserved, taken)
+        usual = shortened(snake_case(var.role or var.hint, "x"))
+        if usual in taken:
+            others = [*var.other_hints, *([f"{owner}_{usual}"] if owner else [])]
+            names = (snake_case(name, "x") for name in chain(others, other_names(value, usual)))
+            free = (n for n in names if n not in taken and n not in self.reserved)
+            usual = next((name for name in free if len(name) <= _LONGEST), usual)
+        return unique(usual, self.reserved, taken)

@@ -174,7 +174,7 @@ def dissolve_twins(root: Module) -> None:
     owners = {
         scope
         for node in root.nodes()
-        for weight in weights_of(node)
+        for weight in node.operands
         for scope in path_of(weight).parent.lineage()
     }
     counts = Counter(module.scope for module in root.walk())

@@ -9,7 +9,7 @@ from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import FOLD_LIMIT
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops.recurrent import GATES
-from unonnx.codegen.ir.paths import path_of
+from unonnx.codegen.ir.paths import is_parameter_name, path_of
 from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.codegen.structure.modules import Call, Module
 from unonnx.codegen.structure.places import Place, exact_place, scoped_place, unnamed_place
@@ -114,10 +114,11 @@ class _Paths:
     def __init__(self, root: Module) -> None:
         # A recurrent layer's tensors are cut and joined, so that only its own path holds.
         nodes = (node for node in root.nodes() if not (node.op in GATES and is_layer(node)))
-        found = {w: path_of(w) for node in nodes for w in weights_of(node) if path_of(w)}
+        found = {w: path_of(w) for node in nodes for w in node.operands if path_of(w)}
         counts = Counter(found.values())
         inner = {scope for path in counts for scope in path.parent.lineage()}
         self.of = {w: path for w, path in found.items() if counts[path] == 1 and path not in inner}
+        self._taken = set(self.of.values())
         # How many lie in each module or below it.
         self._counts = Counter(s for path in self.of.values() for s in path.parent.lineage())
 
@@ -136,7 +137,14 @@ class _Paths:
 
     def place_of_layer(self, layer: Node, holder: Module) -> Place | None:
         owner = self._owner(layer)
-        return exact_place(owner.below(holder.scope.without_passes())) if owner else None
+        below = layer.origin.scope.below(holder.scope).without_passes()
+        if owner:
+            return exact_place(owner.below(holder.scope.without_passes()))
+        # One whose weights have lost their names stays beside those that have kept theirs.
+        scope = layer.origin.scope.without_passes()
+        is_beside = scope.parent in self._counts and scope not in self._counts and len(below) > 1
+        is_free = is_parameter_name(".".join((*below, "weight"))) and scope not in self._taken
+        return exact_place(below) if is_beside and is_free and weights_of(layer) else None
 
     def place_of_child(self, child: Module, holder: Module) -> Place | None:
         scope = child.scope.without_passes()

@@ -18,9 +18,8 @@ from unonnx.errors import Blocker, ConversionError
 def strip_prefix(model: Model, prefix: str) -> None:
     """Drop the module that was only wrapped around the model to export it."""
     wrapper = Scope.of_path(prefix)
-    weights = {weight for node in model.body.walk() for weight in weights_of(node)}
+    weights = {weight for node in model.body.walk() for weight in node.operands if path_of(weight)}
     inside = {weight for weight in weights if path_of(weight).parent.is_inside(wrapper)}
-    inside = {weight for weight in inside if path_of(weight)}
     scopes = (node.origin.scope for node in model.body.walk())
     if not inside and not any(scope.is_inside(wrapper) for scope in scopes):
         raise ConversionError([Blocker(f"No weight's key starts with the prefix {prefix!r}.")])
@@ -118,8 +117,11 @@ def restore_layouts(body: Block) -> None:
         for node in nodes:
             if is_layer(node):
                 _name_packed_matrix(node)
-            elif node.op not in GATES:
-                node.inputs = [value and _as_stored(value, node, block) for value in node.inputs]
+            in_layer = weights_of(node) if is_layer(node) or node.op in GATES else ()
+            node.inputs = [
+                _as_stored(value, node, block) if value and value not in in_layer else value
+                for value in node.inputs
+            ]
             block.nodes.append(node)
 
 

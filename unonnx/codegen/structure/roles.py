@@ -1,12 +1,17 @@
 """What to call values."""
 
+import re
 from typing import NamedTuple
 
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
-from unonnx.codegen.ir.graph import Model, Node, Value
+from unonnx.codegen.ir.graph import Block, Model, Node, Value
 from unonnx.codegen.ir.naming import RoleName
 
 _LAYOUT = {"reshape", "transpose", "expand", "cast", "slice", "index", "flip", "wrap_indices"}
+# What exporters call an output that the model doesn't name.
+_MADE_UP = re.compile(r"\d+|onnx::.*|/.*|[a-z_]+[._]\d+")
+# A value that waits for this many steps before it is joined to others is a skip connection.
+_FAR = 4
 _HINTS = {
     "arange": "positions",
     "argmax": "best",
@@ -48,8 +53,11 @@ class Role(NamedTuple):
 
 def find_roles(model: Model) -> dict[Value, Role]:
     roles: dict[Value, Role] = {}
-    for port, value in (*model.input_values(), *model.output_values()):
+    for port, value in model.input_values():
         roles.setdefault(value, Role(port.name))
+    for port, value in model.output_values():
+        if not _MADE_UP.fullmatch(port.name):
+            roles.setdefault(value, Role(port.name))
     for node in model.body.walk():
         if node.op == "dynamic_quantize":
             for value, name in zip(node.outputs, ("codes", "scale", "zero_point"), strict=True):
@@ -98,6 +106,25 @@ def _is_rotation(node: Node) -> bool:
     """x * cos, or a sum that starts with it."""
     product = node.operands[0].producer if node.op == "add" else node
     return bool(product and product.op == "mul" and hint_for(product.operands[1]) == "cos")
+
+
+def names_by_use(block: Block) -> dict[Value, list[str]]:
+    """Names that values get from what reads them: a layer of the block, or a skip connection."""
+    names: dict[Value, list[str]] = {}
+    made_at = {value: at for at, node in enumerate(block.nodes) for value in node.outputs}
+    for at, node in enumerate(block.nodes):
+        name = node.origin.scope.name
+        is_named_layer = node.op in ("linear", "conv") and name.replace("_", "").isalpha()
+        for value in node.operands:
+            if value.dtype not in FLOATS or value.is_list or value.is_free:
+                continue
+            if is_named_layer and value in block.inputs:
+                names.setdefault(value, []).append(f"{name.removesuffix('_proj')}_input")
+            elif node.op == "concat" and at - made_at.get(value, at) > _FAR:
+                source = value.producer.origin.scope if value.producer else ()
+                words = [part for part in source if part.isalpha()]
+                names.setdefault(value, []).extend(["skip", *(f"{w}_skip" for w in words[:1])])
+    return names
 
 
 def hint_for(value: Value) -> str:

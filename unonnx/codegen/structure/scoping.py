@@ -1,11 +1,16 @@
-"""Settle the scope of every node, from what the exporter recorded and from the weights' names."""
+"""Settle the scope of every node, from what the exporter recorded and from its neighbours."""
 
 from collections import defaultdict
+from collections.abc import Set
 from dataclasses import replace
 
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.scopes import ROOT, Scope
-from unonnx.codegen.structure.weights import has_path, holds_state, is_layer
+from unonnx.codegen.structure.sublayers import find_sublayers
+from unonnx.codegen.structure.weights import has_path, holds_state, is_layer, weights_of
+
+# What a module does to prepare the input of its next part, rather than to finish the last.
+_OPENING = ("split", "slice", "concat", "interpolate", "max_pool", "avg_pool", "mean", "pad")
 
 
 def move(node: Node, scope: Scope) -> None:
@@ -24,43 +29,103 @@ def readers(block: Block) -> dict[Value, list[Node]]:
     return found
 
 
-def settle_scopes(block: Block) -> None:
-    unscoped = [node for node in block.nodes if not module_scope(node) or has_path(node)]
-    # In a file with scopes, a node without one ran in the model's own `forward`.
-    is_bare = len(unscoped) > 0.8 * len(block.nodes)
-    users = readers(block)
-    _adopt_orphans(block, users, is_bare)
-    _hoist_shared_work(block, users)
-    for node in block.nodes:
-        for inner in node.blocks:
-            settle_scopes(inner)
+def bare_blocks(body: Block) -> set[Block]:
+    """Those without scopes. Elsewhere, a node without one ran in the model's own `forward`."""
+    return {
+        block
+        for block in body.with_nested()
+        if sum(not module_scope(node) for node in block.nodes) > 0.8 * len(block.nodes)
+    }
+
+
+def settle_scopes(body: Block, bare: Set[Block]) -> None:
+    for block in body.with_nested():
+        users = readers(block)
+        _adopt_orphans(block, users, block in bare)
+        if block in bare:
+            _gather_sublayers(block)
+        _close_residuals(block)
+        _hoist_shared_work(block, users)
 
 
 def _adopt_orphans(block: Block, users: dict[Value, list[Node]], is_bare: bool) -> None:
     """Put a node without a scope in the innermost module that has all its operands anyway."""
     position = {node: at for at, node in enumerate(block.nodes)}
+    layer_scopes = {node.origin.scope for node in block.nodes if is_layer(node)}
+    ahead = _scopes_ahead(block, users) if is_bare else {}
+    # What no layer comes before, such as a mask, serves many modules and belongs to none.
+    late: set[Node] = set()
     for node in block.nodes:
-        if module_scope(node):
-            continue
         reads = [value for value in node.reads() if not value.is_free]
+        if any(value.producer in late for value in reads):
+            late.add(node)
+            reads = [v for v in reads if not is_bare or v.producer in late]
+        elif is_layer(node):
+            late.add(node)
         makers = [value.producer for value in reads if value.producer in position]
-        if not makers:
+        if module_scope(node) or not makers:
             continue
         latest = max(filter(None, makers), key=position.__getitem__)
         scope = module_scope(latest)
         if not is_bare:
             after = [module_scope(user) for value in node.outputs for user in users[value]]
             scope = Scope.common([scope, *after]) if after else ROOT
+        elif node.op in _OPENING and node in late and (coming := ahead[node]) is not None:
+            scope = Scope.common([scope, coming])
+        for value in node.reads() if is_bare and node.op == "add" else ():
+            if value.producer is None and not value.is_free:  # A residual around an input.
+                reads.append(value)
         for value in reads:
             if value.producer is not latest and len(users[value]) <= 4:  # More is a shared mask.
                 earlier = [user for user in users[value] if position[user] < position[node]]
                 near = [*earlier, *([value.producer] if value.producer else [])]
                 shared = (Scope.common([scope, module_scope(other)]) for other in near)
                 scope = max(shared, key=len, default=ROOT)
-        if not holds_state(node) or not is_layer(node):
-            move(node, scope.child(*node.origin.scope))
-        else:
-            move(node, scope.parent.child(*node.origin.scope))
+        is_beside = scope in layer_scopes and (is_layer(node) or node.origin.scope)
+        move(node, (scope.parent if is_beside else scope).child(*node.origin.scope))
+
+
+def _scopes_ahead(block: Block, users: dict[Value, list[Node]]) -> dict[Node, Scope | None]:
+    """For each node, the module around the next nodes with a scope. None if a layer has none."""
+    ahead: dict[Node, Scope | None] = {}
+    for node in reversed(block.nodes):
+        found = [
+            module_scope(user) or (None if weights_of(user) else ahead[user])
+            for value in node.outputs
+            for user in users[value]
+        ]
+        known = [scope for scope in found if scope is not None]
+        ahead[node] = Scope.common(known) if len(known) == len(found) else None
+    return ahead
+
+
+def _gather_sublayers(block: Block) -> None:
+    """Exporters drop the names of linear layers without a bias. Give them the usual ones."""
+    taken = {scope for node in block.nodes for scope in node.origin.scope.lineage()}
+    for title, names, between in find_sublayers(block):
+        layer = Scope.common(module_scope(node) for node in (*names, *between))
+        if not layer or any(map(has_path, names)):
+            continue
+        named = {module_scope(node).parent for node in between if has_path(node)} - {layer}
+        home = named.pop() if len(named) == 1 else layer.child(title)
+        if named or (home in taken and not any(map(has_path, between))):
+            continue
+        taken.add(home)
+        for node, name in names.items():
+            move(node, home.child(name))
+        for node in between:
+            if not has_path(node):
+                move(node, home.child(*node.origin.scope.below(module_scope(node))))
+
+
+def _close_residuals(block: Block) -> None:
+    """onnxruntime fuses a layer's last sum with the next layer's norm. Give it back."""
+    for node in block.nodes:
+        if node.op == "add" and node.origin.operator.startswith("Skip"):
+            makers = [value.producer for value in node.operands]
+            home = Scope.common(module_scope(maker) if maker else ROOT for maker in makers)
+            if home.is_item and not node.origin.scope.is_inside(home):
+                move(node, home)
 
 
 def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
@@ -70,7 +135,8 @@ def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
     depth: dict[Node, int] = {}
     for node in block.nodes:
         scope = node.origin.scope
-        if holds_state(node) or scope != module_scope(node) or node.op == "random":
+        is_fixed = holds_state(node) and not _is_table_of_item(node)
+        if is_fixed or scope != module_scope(node) or node.op == "random":
             depth[node] = len(scope)
             continue
         makers = [value.producer for value in node.reads() if value.producer in position]
@@ -88,3 +154,9 @@ def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
             was_hoisted = all(len(user) <= len(scope) for user in later)
             if feeds_own or was_hoisted:
                 move(node, scope)
+
+
+def _is_table_of_item(node: Node) -> bool:
+    """Such as the position bias that a first layer looks up for all. Its path keeps its key."""
+    around = node.origin.scope.parent.lineage()
+    return node.op == "embedding" and has_path(node) and any(scope.is_item for scope in around)

@@ -65,7 +65,7 @@ def _counts_up(layer: Node) -> bool:
 
 def has_path(node: Node) -> bool:
     """Whether the node, or one inside it, reads a weight whose key is settled."""
-    return any(path_of(weight) for inner in node.walk() for weight in weights_of(inner))
+    return any(path_of(value) for inner in node.walk() for value in inner.operands)
 
 
 def layer_key(node: Node) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from unonnx.codegen.emit.build import build
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.verify import BrokenGraph
 from unonnx.codegen.passes import tidy
-from unonnx.codegen.structure.ownership import Place
+from unonnx.codegen.structure.places import Place
 from unonnx.options import Options
 
 CHAIN = model_of("(float[3] x) => (y) { a = Exp(x)  y = Sin(a) }")
@@ -32,7 +32,7 @@ def test_the_tree_gives_each_layer_its_key(tmp_path):
             modules = ownership.lineages[ownership.holdings[weight].module][1:]
             places = [*map(ownership.children.get, modules), place]
             keys.add(".".join(str(x) for p in places for x in (p.name, p.index) if x is not None))
-    assert Place("blocks", BLOCKS - 1) in ownership.children.values()
+    assert Place("blocks", BLOCKS - 1, is_exact=True) in ownership.children.values()
     assert keys == {key.rpartition(".")[0] for key in build(tree, target, Options()).tensors}
 
 
@@ -42,7 +42,7 @@ def test_a_weight_that_two_modules_read_is_held_by_the_one_around_them(tmp_path)
         ["/outer/b/Mul"] r = Mul(q, shared)  ["/outer/b/Add"] y = Add(r, other) }"""
     model = model_of(text, weights={"shared": (3,), "one": (3,), "other": (3,)})
     ownership = tree_of(model, tmp_path, compiler.TARGETS["burn"]).ownership
-    assert {h.name: (h.module.scope, h.is_tied) for h in ownership.holdings.values()} == {
+    assert {h.place.name: (h.module.scope, h.is_tied) for h in ownership.holdings.values()} == {
         "shared": (("outer",), True),
         "one": (("outer", "a"), False),
         "other": (("outer", "b"), False),

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Set
 from itertools import groupby
 
 from unonnx.codegen.burn.syntax import RESERVED_FIELDS
-from unonnx.codegen.emit.fields import grouped, runs_of
+from unonnx.codegen.emit.fields import grouped, is_short_mix, runs_of
 from unonnx.codegen.emit.program import Field, Member
 from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import code
@@ -40,6 +40,8 @@ def _split_by_type(name: str, members: list[Member]) -> list[Field]:
         return item[1].type, (item[1].place.index or 0) - item[0]
 
     segments = [[m for _, m in items] for _, items in groupby(enumerate(members), key)]
+    if is_short_mix(members):
+        segments = [[member] for member in members]
     is_only = sum(len(segment) > 1 for segment in segments) == 1
     fields = []
     for segment in segments:

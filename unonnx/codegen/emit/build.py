@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from unonnx.codegen.emit.blocks import write_block
 from unonnx.codegen.emit.classes import finish_classes
+from unonnx.codegen.emit.fields import FEW_ITEMS
 from unonnx.codegen.emit.program import Instance, Kind, Program
 from unonnx.codegen.emit.sharing import skeleton
 from unonnx.codegen.emit.sites import mark_sites
@@ -34,14 +35,16 @@ def build(tree: Tree, target: Target, options: Options) -> Program:
     return Program(tree, options, kinds, stubs, tensors, mark_sites(kinds, tree.conditional))
 
 
-def _uneven_lists(tree: Tree) -> set[Scope]:
-    """Lists with gaps: their items are a graph, and no chain."""
-    items: dict[Scope, set[str]] = defaultdict(set)
-    layers = (node.origin.scope for node in tree.ownership.layers)
-    for scope in (*layers, *(module.scope for module in tree.ownership.children)):
-        if scope.is_item:
-            items[scope.parent].add(scope.name)
-    return {scope for scope, names in items.items() if names != set(map(str, range(len(names))))}
+def _list_items(tree: Tree) -> dict[Scope, dict[str, Module | None]]:
+    """The modules of each list by their index, and None for its layers."""
+    items: dict[Scope, dict[str, Module | None]] = defaultdict(dict)
+    for node in tree.ownership.layers:
+        if node.origin.scope.is_item:
+            items[node.origin.scope.parent][node.origin.scope.name] = None
+    for module in tree.ownership.children:
+        if module.scope.is_item:
+            items[module.scope.parent][module.scope.name] = module
+    return items
 
 
 def _is_sequence(instance: Instance) -> bool:
@@ -65,7 +68,7 @@ class _Builder:
     def __init__(self, tree: Tree, target: Target) -> None:
         self.target, self.shared = target, Shared(tree, target.dialect)
         self.kinds: dict[Hashable, Kind] = {}
-        self.uneven = _uneven_lists(tree)
+        self.items = _list_items(tree)
 
     def write(self, module: Module) -> list[Node]:
         """Returns what the caller is to run: the call, and what packs and unpacks its lists."""
@@ -103,17 +106,30 @@ class _Builder:
         instance.kind = self.kinds[key]
         instance.kind.instances.append(instance)
 
+    def _may_loop(self, first: Instance, second: Instance) -> bool:
+        """Whether a loop would read well, and the target's lists can hold both."""
+        scope, ownership = first.module.scope, self.shared.tree.ownership
+        items, index = self.items[scope.parent], int(scope.name)
+        is_own = not ownership.children[first.module].name
+        if is_own and len(items) <= FEW_ITEMS and not all(items.values()):
+            return False
+        if all(str(at) in items for at in range(len(items))):
+            return self.target.dialect.mixes_types or first.kind is second.kind
+        # A list with gaps is more a graph than a chain. It takes three alike to make a loop.
+        around = (items.get(str(at)) for at in (index - 1, index + 2))
+        kinds = [self.shared.instances[m].kind for m in around if m in self.shared.instances]
+        return first.kind is second.kind and first.kind in kinds
+
     def _is_next(self, previous: Call, call: Call) -> bool:
         """Whether one loop can run both."""
         a, b = previous.module.scope, call.module.scope
         first, second = self.shared.instances[previous.module], self.shared.instances[call.module]
-        mixes = self.target.dialect.mixes_types
         return (
             all(scope.is_item and scope.name.isascii() for scope in (a, b))
             and a.parent == b.parent
             and int(b.name) == int(a.name) + 1
             and not (first.is_function or second.is_function)
             and first.extras == second.extras
-            and (first.kind is second.kind or (mixes and a.parent not in self.uneven))
+            and self._may_loop(first, second)
             and (not a.is_pass or (first.kind, first.sizes) == (second.kind, second.sizes))
         )

@@ -112,10 +112,9 @@ def _differences(kind: Kind, twin: Kind) -> Iterator[str]:
         lacking = (name for name in theirs if not (added or name in ours))
         yield from (f"{{}}_without_{identifier(name, 'part')}" for name in lacking)
     yield from (f"{_OPPOSITES[word]}_{{}}" for word in features[1] if word not in features[0])
-    if len(kind.instances[0].module.body.nodes) > len(twin.instances[0].module.body.nodes):
-        yield "long_{}"
-    else:
-        yield "short_{}"
+    length, other = (len(list(each.instances[0].module.nodes())) for each in (kind, twin))
+    if length != other:
+        yield "long_{}" if length > other else "short_{}"
 
 
 def _features(instance: Instance) -> list[str]:

@@ -7,6 +7,8 @@ from itertools import groupby
 from unonnx.codegen.emit.program import Member
 from unonnx.codegen.source.code import Size
 
+FEW_ITEMS = 4
+
 
 def grouped(members: Iterable[Member]) -> list[list[Member]]:
     """The items of each list together and in order, and every other member alone."""
@@ -19,6 +21,12 @@ def grouped(members: Iterable[Member]) -> list[list[Member]]:
         key = member if place.index is None else (place.parts[:-1], seen[place.parts])
         groups.setdefault(key, []).append(member)
     return [sorted(group, key=lambda member: member.place.index or 0) for group in groups.values()]
+
+
+def is_short_mix(items: list[Member]) -> bool:
+    """A module of a few numbered parts, with layers among them, reads best part by part."""
+    is_own = not items[0].place.name and len(items) <= FEW_ITEMS
+    return is_own and not all(member.child for member in items)
 
 
 def runs_of(members: list[Member]) -> list[tuple[Member, Size]]:

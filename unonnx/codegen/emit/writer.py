@@ -164,7 +164,8 @@ class Writer(ABC):
         if not self.is_root:
             role = without_number(role).replace("past_key_values", "past")
         if value.is_list and value.name in self.tree.port_names:
-            role = f"{identifier(without_number(value.name), 'item')}s"
+            name = without_number(value.name).replace("past_key_values", "past")
+            role = f"{identifier(name, 'item')}s"
         var = Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
         var.other_hints = self._uses_of.get(value, ())
         return var

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Set
 from typing import NamedTuple, TypeAlias
 
-from unonnx.codegen.emit.fields import grouped, runs_of
+from unonnx.codegen.emit.fields import grouped, is_short_mix, runs_of
 from unonnx.codegen.emit.mapping import defined_as
 from unonnx.codegen.emit.program import Field, Form, Instance, Kind, Member
 from unonnx.codegen.ir.scopes import Scope
@@ -51,7 +51,7 @@ class _Layout:
         self.taken: set[_Path] = set()
         self.unused: dict[str, Iterator[str]] = {}
         groups = self._named(members)
-        is_only = list(groups) == [()] and len(members) > 1 and not guests
+        is_only = list(groups) == [()] and not guests and bool(members[1:] or members[0].child)
         self.is_list = is_only and self._is_dense((), groups[()])
         is_dict = () in groups or () in self.numbered
         self.owners[()] = _Owner("", "", "list" if self.is_list else "dict" if is_dict else "one")
@@ -112,7 +112,8 @@ class _Layout:
         if group[0].place.index is None:
             self._set(path, group, "one")
         elif not path and self.is_list:
-            self.fields.append(Field("", group, "list", runs_of(group)))
+            runs = [(m, Size(1, "depth")) for m in group] if is_short_mix(group) else runs_of(group)
+            self.fields.append(Field("", group, "list", runs))
             self._address(group, self.owners[()])
         elif path and self._is_dense(path, group):
             self._set(path, group, "list")

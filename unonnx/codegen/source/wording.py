@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from unonnx.codegen.ir.dtypes import BOOL
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.ops import LAYERS
 
 _LAYOUT = {"reshape", "transpose", "expand", "cast"}
 # What each operator makes.
@@ -72,7 +73,7 @@ def other_names(value: Value | None, usual: str) -> Iterator[str]:
     elif word := _RESULTS.get(node.op):
         is_plain = usual in ("hidden", "indices", "residual") or word.startswith("is_")
         yield from [word] if is_plain else []
-        yield from _after_layer(node, word)
+        yield from _after_layer(node, word) if node.op in LAYERS else ()
         yield from [] if word.startswith("is_") else [f"{word}_{usual}"]
     if value.dtype == BOOL and usual != "mask":
         yield "mask"
@@ -88,6 +89,6 @@ def _axis_names(positions: Value, usual: str) -> Iterator[str]:
 
 
 def _after_layer(node: Node, word: str) -> Iterator[str]:
-    """By the module that it was made in."""
+    """By the layer that made it."""
     names = [part for part in node.origin.scope.labels() if part.replace("_", "").isalpha()]
     yield from (f"{name}_{word}" for name in names[-1:])

@@ -152,12 +152,19 @@ def kept_scopes(body: Block) -> set[Scope]:
         if not any(map(weights_of, nodes)):
             continue
         is_one_layer = len(nodes) == 1 and fits_layer(nodes[0]) and nodes[0].origin.scope == scope
-        inner = [node.origin.scope.below(scope).prefix(1) for node in nodes]
+        # A layer that was moved out of an item still lies in it, by its path.
+        homes = [_home_in(scope, node) for node in nodes]
+        inner = [home.below(scope).prefix(1) for home in homes]
         is_list = not scope.is_item and all(part.is_item for part in inner)
         is_repeated = all(part.is_pass for part in inner)
         if not (is_one_layer or is_list or is_repeated) or scope.is_pass:
             kept.add(scope)
     return kept
+
+
+def _home_in(scope: Scope, node: Node) -> Scope:
+    owners = (path_of(weight).parent for weight in weights_of(node) if path_of(weight))
+    return next(owners, scope) if node.origin.scope == scope else node.origin.scope
 
 
 def outline(body: Block) -> Module:

@@ -112,6 +112,7 @@ def names_by_use(block: Block) -> dict[Value, list[str]]:
     """Names that values get from what reads them: a layer of the block, or a skip connection."""
     names: dict[Value, list[str]] = {}
     made_at = {value: at for at, node in enumerate(block.nodes) for value in node.outputs}
+    from_layers = {v for n in block.nodes if n.op in ("call", "repeat", "relu") for v in n.outputs}
     for at, node in enumerate(block.nodes):
         name = node.origin.scope.name
         is_named_layer = node.op in ("linear", "conv") and name.replace("_", "").isalpha()
@@ -120,10 +121,10 @@ def names_by_use(block: Block) -> dict[Value, list[str]]:
                 continue
             if is_named_layer and value in block.inputs:
                 names.setdefault(value, []).append(f"{name.removesuffix('_proj')}_input")
-            elif node.op == "concat" and at - made_at.get(value, at) > _FAR:
-                source = value.producer.origin.scope if value.producer else ()
-                words = [part for part in source if part.isalpha()]
-                names.setdefault(value, []).extend(["skip", *(f"{w}_skip" for w in words[:1])])
+            elif (
+                node.op == "concat" and value in from_layers and at - made_at.get(value, at) > _FAR
+            ):
+                names.setdefault(value, []).append("skip")
     return names
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Set
 from dataclasses import replace
 
-from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.graph import Block, Node, Origin, Value, new_symbols
 from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.codegen.structure.sublayers import find_sublayers
 from unonnx.codegen.structure.weights import has_path, holds_state, is_layer, weights_of
@@ -51,7 +51,10 @@ def settle_scopes(body: Block, bare: Set[Block]) -> None:
 def _adopt_orphans(block: Block, users: dict[Value, list[Node]], is_bare: bool) -> None:
     """Put a node without a scope in the innermost module that has all its operands anyway."""
     position = {node: at for at, node in enumerate(block.nodes)}
-    layer_scopes = {node.origin.scope for node in block.nodes if is_layer(node)}
+    # Layers and lists, which hold no layers of their own.
+    closed = {node.origin.scope for node in block.nodes if is_layer(node)}
+    scopes = {node.origin.scope for node in block.nodes}
+    closed |= {s.parent for scope in scopes for s in scope.lineage() if s.is_item}
     ahead = _scopes_ahead(block, users) if is_bare else {}
     # What no layer comes before, such as a mask, serves many modules and belongs to none.
     late: set[Node] = set()
@@ -81,7 +84,7 @@ def _adopt_orphans(block: Block, users: dict[Value, list[Node]], is_bare: bool) 
                 near = [*earlier, *([value.producer] if value.producer else [])]
                 shared = (Scope.common([scope, module_scope(other)]) for other in near)
                 scope = max(shared, key=len, default=ROOT)
-        is_beside = scope in layer_scopes and (is_layer(node) or node.origin.scope)
+        is_beside = scope in closed and (is_layer(node) or node.origin.scope)
         move(node, (scope.parent if is_beside else scope).child(*node.origin.scope))
 
 
@@ -144,7 +147,12 @@ def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
             (len(Scope.common([scope, m.origin.scope.prefix(depth[m])])) for m in makers if m),
             default=0,
         )
+    hoisted: set[Node] = set()
+    copies: dict[Node, Node] = {}
     for node in reversed(block.nodes):
+        if _counts(node) and (copy := _copy_for(hoisted, node, users)):
+            hoisted.add(copies.setdefault(node, copy))
+            continue
         later = [user.origin.scope for value in node.outputs for user in users[value]]
         scope = Scope.common([node.origin.scope, *later])
         if len(later) and depth[node] <= len(scope) < len(node.origin.scope):
@@ -154,6 +162,31 @@ def _hoist_shared_work(block: Block, users: dict[Value, list[Node]]) -> None:
             was_hoisted = all(len(user) <= len(scope) for user in later)
             if feeds_own or was_hoisted:
                 move(node, scope)
+                hoisted.add(node)
+    block.nodes = [each for node in block.nodes for each in (node, copies.get(node)) if each]
+
+
+def _counts(node: Node) -> bool:
+    """Whether it makes positions out of sizes alone, which any module can do for itself."""
+    if node.op == "reshape" and (maker := node.operands[0].producer):
+        return maker.op == "arange" and maker.origin.scope == node.origin.scope
+    return node.op == "arange" and not new_symbols(node)
+
+
+def _copy_for(hoisted: set[Node], node: Node, users: dict[Value, list[Node]]) -> Node | None:
+    """A copy for the readers that have left the node's module, if the others have all stayed."""
+    gone = [user for user in users[node.output] if user in hoisted]
+    stayed = [user for user in users[node.output] if user not in hoisted]
+    if not gone or not stayed or any(user.origin.scope != node.origin.scope for user in stayed):
+        return None
+    origin = Origin(scope=Scope.common(user.origin.scope for user in (node, *gone)))
+    copy = replace(node, inputs=[*node.inputs], origin=origin)
+    copy.outputs = [replace(node.output, producer=copy)]
+    for user in gone:
+        user.inputs = [copy.output if value is node.output else value for value in user.inputs]
+    for value in copy.operands:
+        users[value].append(copy)
+    return copy
 
 
 def _is_table_of_item(node: Node) -> bool:

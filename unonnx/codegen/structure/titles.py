@@ -26,7 +26,7 @@ def title_of(nodes: list[Node]) -> str:
         return "squeeze_excite"
     if "concat" in own and sum(op.endswith("pool") for op in own) > 1:
         return "pyramid_pooling"
-    if own[-2:-1] == ["concat"] and {"split", "slice"} & {*own} and "conv" in everything:
+    if own[-2:] == ["concat", "call"] and {"split", "slice"} & {*own} and "conv" in everything:
         return "cross_stage_block"
     convs = [inner for node in nodes for inner in within(node) if inner.op == "conv"]
     if len(convs) > 1 and any(map(_is_depthwise, convs)) and everything.isdisjoint(_NOT_MOBILE):

@@ -12,7 +12,7 @@ from unonnx.codegen.ir.paths import path_of
 _NO_GRADIENT = {"floor", "ceil", "round", "sign", "quantize", "saturate", "fake_quantize"}
 _NO_GRADIENT |= {"dequantize", "dynamic_quantize"}
 _TABLE_NAMES = ("running_mean", "running_var", "inv_freq", "_cached", "mask", ".pe")
-_TABLE_NAMES += ("anchors", "anchor_grid", "strides", "cos_cache", "sin_cache")
+_GRID_NAMES = ("anchors", "anchor_grid", "strides", "cos_cache", "sin_cache")
 _SLOT_NAMES = ("weight", "bias", "running_mean", "running_var")
 # Training never leaves this many elements, not all equal, at multiples of a half.
 _FEWEST_ON_GRID = 8
@@ -105,7 +105,7 @@ def trainable_weights(body: Block) -> set[Value]:
 
 def _is_table(value: Value) -> bool:
     assert value.constant
-    if value.constant.name.endswith(_TABLE_NAMES):
+    if value.constant.name.endswith(_TABLE_NAMES + _GRID_NAMES):
         return True
     array = value.constant.load()
     if not array.size:

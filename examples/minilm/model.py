@@ -35,9 +35,9 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         batch, sequence, _ = x.shape
-        batch_2 = mask.shape[0]
+        mask_batch = mask.shape[0]
         query = self.query(x).reshape(batch, sequence, 12, 32).transpose(1, 2)
-        query = query.expand(batch_2 if batch == 1 else batch, -1, -1, -1)
+        query = query.expand(mask_batch if batch == 1 else batch, -1, -1, -1)
         key = self.key(x).reshape(batch, sequence, 12, 32).transpose(1, 2)
         value = self.value(x).reshape(batch, sequence, 12, 32).transpose(1, 2)
         x = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)

@@ -128,6 +128,6 @@ def team_server(tmp_path_factory):
     engine = open_database(Settings(data_dir=data, database_url=None))
     key = Keys(engine).create("ci")
     engine.dispose()
-    with processes.serve(data, webhook_networks="127.0.0.1") as server:
+    with processes.serve(data, webhook_networks="127.0.0.1", drain_timeout=0) as server:
         server.key, server.data = key, data
         yield server

@@ -44,11 +44,11 @@ def free_port():
 def _parents():
     """The parent of each living process."""
     found = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError):
-            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
             if state != "Z":
-                found[int(stat.parent.name)] = int(parent)
+                found[int(pid)] = int(parent)
     return found
 
 

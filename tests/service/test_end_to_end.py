@@ -6,7 +6,6 @@ import json
 import sys
 import time
 import zipfile
-from datetime import timedelta
 from pathlib import Path
 
 import httpx
@@ -18,17 +17,16 @@ import unonnx
 from tests.service import models, processes
 from tests.support import require_program
 from unonnx.processes import cargo
-from unonnx.store.jobs import Jobs
 
-pytestmark = pytest.mark.xdist_group("embedded service")
+pytestmark = pytest.mark.xdist_group("team server")
 
 WAIT = {"Prefer": f"wait={processes.PATIENCE}"}
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with processes.serve(tmp_path_factory.mktemp("data")) as server:
-        yield server
+@pytest.fixture
+def server(team_server, monkeypatch):
+    monkeypatch.setenv("UNONNX_API_KEY", team_server.key)
+    return team_server
 
 
 @pytest.fixture
@@ -38,7 +36,8 @@ def model(tmp_path):
 
 
 def connect(server):
-    return httpx.Client(base_url=server.url, timeout=2 * processes.PATIENCE)
+    key = {"Authorization": f"Bearer {server.key}"} if hasattr(server, "key") else {}
+    return httpx.Client(base_url=server.url, headers=key, timeout=2 * processes.PATIENCE)
 
 
 def events(response):
@@ -116,23 +115,16 @@ def test_the_client_raises_the_blockers_and_writes_nothing(server, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
 
 
-def test_a_dead_workers_job_is_run_again_and_damage_is_noticed(http, store, model, tmp_path):
-    form = {"files": {"model": model.read_bytes()}, "data": {"options": '{"validate": false}'}}
-    id = http.post("/v1/conversions", **form).json()["id"]
-    Jobs(store.engine, lease=timedelta(0)).claim(id)
-
-    with (
-        processes.serve(store.settings.data_dir, lease_timeout=2) as server,
-        unonnx.Client(server.url) as client,
-    ):
+def test_damage_in_the_storage_is_noticed(server, model, tmp_path):
+    onnx.save(models.wide(), model)
+    with unonnx.Client(server.url) as client:
+        id = client.submit(model, validate=False).id
         assert client.wait(id, processes.PATIENCE).status == "succeeded"
-
-        bundle = store.jobs.get(id).bundle
-        with (store.settings.data_dir / "blobs" / bundle.key).open("r+b") as blob:
-            blob.seek(bundle.files[0].offset)
-            blob.write(b"\0")
+        [archive] = server.data.glob(f"blobs/conversions/{id}/bundle-*")
+        archive.write_bytes(archive.read_bytes().replace(b"class Model", b"class Medal"))
         with pytest.raises(unonnx.ServerError, match="SHA-256"):
             client.download(id, tmp_path / "out")
+        client.delete(id)
     assert not (tmp_path / "out").exists()
 
 

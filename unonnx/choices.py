@@ -19,6 +19,7 @@ class _Shared(TypedDict, total=False):
 
 
 class GenerationChoices(_Shared, total=False):
+    name: str
     simplify: bool
     partition: bool
     strip_prefix: str

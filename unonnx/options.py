@@ -1,5 +1,8 @@
 """What a user can choose about a conversion, shared by the command line, Python and REST."""
 
+import keyword
+import re
+import sys
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
@@ -11,6 +14,7 @@ Precision = Literal["full", "half"]
 
 # The options that shape a bundle, as opposed to those that steer its validation.
 GENERATION_OPTIONS = (
+    "name",
     "simplify",
     "partition",
     "strip_prefix",
@@ -20,6 +24,14 @@ GENERATION_OPTIONS = (
     "allow_custom_ops",
     "dump_graph",
 )
+
+
+# What a module of the same name would hide from the bundle, or from the program around it.
+_PYTHON_NAMES = {*keyword.kwlist, *sys.stdlib_module_names, "numpy", "safetensors", "torch"}
+_RUST_NAMES = """abstract alloc as async await become box break build const continue core crate deps
+do dyn else enum examples extern false final fn for gen if impl in incremental let loop macro match
+mod move mut override priv proc_macro pub ref return self Self static std struct super test trait
+true try type typeof unsafe unsized use virtual where while yield"""
 
 
 class Options(BaseModel):
@@ -32,6 +44,11 @@ class Options(BaseModel):
     # `validate` is taken by BaseModel.
     run_validation: bool = Field(
         default=True, alias="validate", description="Run the bundle against the original."
+    )
+    name: str = Field(
+        default="model",
+        description="The name of the Python module, or of the crate.",
+        exclude_if=lambda name: name == "model",
     )
     simplify: bool = Field(default=True, description="Fold constants and recover layers.")
     dims: dict[str, NonNegativeInt] = Field(
@@ -114,10 +131,24 @@ class Options(BaseModel):
             "The device wgpu": self.device == "wgpu",
         }
         chosen = [what for what, is_chosen in for_burn.items() if is_chosen]
-        return f"{chosen[0]} needs the target burn." if chosen and target != "burn" else None
+        if chosen and target != "burn":
+            return f"{chosen[0]} needs the target burn."
+        return self._misfit_of_name(target)
+
+    def _misfit_of_name(self, target: Target) -> str | None:
+        is_crate = target == "burn"
+        if not re.fullmatch(rf"[A-Za-z][\w{'-' * is_crate}]{{0,63}}", self.name, re.ASCII):
+            signs = "underscores and hyphens" if is_crate else "and underscores"
+            return (
+                f"The name {self.name!r} must begin with a letter, "
+                f"and have at most 64 ASCII letters, digits, {signs}."
+            )
+        if self.name.replace("-", "_") in (_RUST_NAMES.split() if is_crate else _PYTHON_NAMES):
+            return f"The name {self.name!r} is taken in {'Rust' if is_crate else 'Python'}."
+        return None
 
     def source_file(self, target: Target) -> str:
         """The file of a bundle that holds the model's code."""
         if target == "pytorch":
-            return "model.py"
-        return "model.rs" if self.single_file else "src/lib.rs"
+            return f"{self.name}.py"
+        return f"{self.name}.rs" if self.single_file else "src/lib.rs"

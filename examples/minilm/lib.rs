@@ -84,10 +84,10 @@ impl SelfAttention {
 
     pub fn forward(&self, x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
         let [batch, sequence, _] = x.dims();
-        let [batch_2, _, _, _] = mask.dims();
+        let [mask_batch, _, _, _] = mask.dims();
         let query = linear(&self.query, x.clone()).reshape([batch, sequence, 12, 32]);
         let query = query.swap_dims(1, 2);
-        let size = if batch == 1 { batch_2 } else { batch };
+        let size = if batch == 1 { mask_batch } else { batch };
         let query = query.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
         let key = linear(&self.key, x.clone()).reshape([batch, sequence, 12, 32]);
         let key = key.swap_dims(1, 2);
@@ -254,4 +254,11 @@ impl Default for Model {
     fn default() -> Self {
         Self::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk"), &Device::default())
     }
+}
+
+impl Model {
+    /// What the ONNX file calls the arguments of `forward`.
+    pub const INPUT_NAMES: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
+    /// What the ONNX file calls the results of `forward`.
+    pub const OUTPUT_NAMES: [&str; 1] = ["last_hidden_state"];
 }

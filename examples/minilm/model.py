@@ -116,8 +116,30 @@ class Model(nn.Module):
         return self.encoder(self.embeddings(input_ids, token_type_ids), mask)
 
 
-def load(path: str | Path | None = None, device: str | torch.device = "cpu") -> Model:
+def load(
+    path: str | Path | None = None,
+    device: str | torch.device = "cpu",
+    dtype: torch.dtype | None = None,
+) -> Model:
     """The model in eval mode, with the weights at `path` or else those beside this file."""
-    model = Model()
-    model.load_state_dict(load_file(path or Path(__file__).with_name("weights.safetensors")))
-    return model.to(device).eval()
+    with torch.device("meta"):
+        model = Model()
+    weights = load_file(path or Path(__file__).with_name("weights.safetensors"))
+    # Copied, since they are mapped from a file that may be overwritten.
+    weights = {key: tensor.to(device, copy=True) for key, tensor in weights.items()}
+    model.load_state_dict(weights, assign=True)
+    return model.to(device, dtype).eval()
+
+
+def example_inputs() -> tuple[Tensor, ...]:
+    """Made-up arguments for `forward`."""
+    return (
+        torch.randint(30522, (2, 8)),
+        torch.ones(2, 8, dtype=torch.int64),
+        torch.randint(2, (2, 8)),
+    )
+
+
+# What the ONNX file calls the arguments and results of `forward`.
+INPUT_NAMES = ("input_ids", "attention_mask", "token_type_ids")
+OUTPUT_NAMES = ("last_hidden_state",)

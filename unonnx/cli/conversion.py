@@ -71,6 +71,9 @@ def convert(
     model: Model,
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The bundle's folder.")],
     target: Annotated[Target, typer.Option(help="The framework to write for.")] = "pytorch",
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="The Python module's or the crate's name.")
+    ] = "model",
     inputs: Inputs = None,
     functions: Functions = None,
     dims: Dims = None,
@@ -142,6 +145,7 @@ def convert(
             "device": device,
             "layers": layers,
             "validate": not no_validate,
+            "name": name,
             "simplify": not no_simplify,
             "partition": not no_partition,
             "strip_prefix": strip_prefix,

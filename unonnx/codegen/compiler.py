@@ -15,6 +15,7 @@ from unonnx.codegen.emit.build import build
 from unonnx.codegen.emit.target import Target
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
+from unonnx.codegen.frontend.metadata import metadata_of
 from unonnx.codegen.frontend.model import import_model
 from unonnx.codegen.ir.graph import Block, Model, Unsupported
 from unonnx.codegen.ir.text import graph_text
@@ -43,6 +44,7 @@ from unonnx.codegen.structure.roles import find_roles
 from unonnx.codegen.structure.scoping import bare_blocks, settle_scopes
 from unonnx.codegen.structure.sublayers import find_sublayers
 from unonnx.codegen.structure.tree import Tree
+from unonnx.codegen.structure.usage import find_usage
 from unonnx.codegen.structure.weights import trainable_weights
 from unonnx.errors import Blocker, ConversionError
 from unonnx.options import Options
@@ -108,6 +110,7 @@ def lower(
     """
     check_size(proto)
     model = import_model(proto, folder, options)
+    model.metadata = metadata_of(proto)
 
     def run(step: Callable[[Block], bool | None]) -> bool:
         changed = step(model.body)
@@ -172,6 +175,7 @@ def recover(model: Model, options: Options) -> Tree:
     # These follow values through the whole graph, which is flat only until it is cut.
     roles, trainable = find_roles(model), trainable_weights(model.body)
     titles = {node: name for s in find_sublayers(model.body) for node, name in s.names.items()}
+    usage = find_usage(model, trainable)
     root = outline(model.body)
     # Before discovery too, so that a cut finds each chain in one piece.
     order_for_reading(root)
@@ -180,7 +184,8 @@ def recover(model: Model, options: Options) -> Tree:
         order_for_reading(root)
     dissolve_twins(root)
     # Last, since a new module changes who can reach a weight, and the first reader may lend it.
-    return Tree(model, root, assign_weights(root, trainable, titles), trainable, roles)
+    ownership = assign_weights(root, trainable, titles)
+    return Tree(model, root, ownership, trainable, roles, usage)
 
 
 @contextmanager

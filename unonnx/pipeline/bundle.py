@@ -13,8 +13,6 @@ from unonnx.options import Options, Target
 from unonnx.pipeline.digests import sha256_of
 from unonnx.report import NextStep, Report
 
-_MAIN_FILES: dict[Target, str] = {"pytorch": "model.py", "burn": "Cargo.toml"}
-
 
 def generate_bundle(
     model: Path, out: Path, target: Target, options: Options, disabled_fusions: Sequence[str] = ()
@@ -80,11 +78,25 @@ def blank_report(model: Path, target: Target, options: Options) -> Report:
     )
 
 
-def find_target(bundle: Path, preferred: Target | None) -> Target:
+def find_name(bundle: Path, earlier: Report | None) -> str:
+    """What a bundle is called. Without a report, that is the one module which defines a model."""
+    if earlier:
+        return earlier.options.name
+    modules = [
+        file.stem
+        for file in bundle.glob("*.py")
+        if file.is_file() and b"class Model(" in file.read_bytes()
+    ]
+    is_renamed = len(modules) == 1 and not (bundle / Options().source_file("pytorch")).exists()
+    return modules[0] if is_renamed else Options().name
+
+
+def find_target(bundle: Path, name: str, preferred: Target | None) -> Target:
     """The target of the bundle in a folder. `preferred` settles it when the folder holds both."""
     if not bundle.is_dir():
         raise UsageError(f"There is no folder {bundle}.")
-    found = [target for target, name in _MAIN_FILES.items() if (bundle / name).is_file()]
+    main_files: dict[Target, str] = {"pytorch": f"{name}.py", "burn": "Cargo.toml"}
+    found = [target for target, file in main_files.items() if (bundle / file).is_file()]
     if not found:
-        raise UsageError(f"{bundle} is not a bundle: it has neither model.py nor Cargo.toml.")
+        raise UsageError(f"{bundle} is not a bundle: it has neither {name}.py nor Cargo.toml.")
     return preferred if preferred is not None and preferred in found else found[0]

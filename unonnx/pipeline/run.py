@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from unonnx.errors import ConversionError, UsageError
 from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
-from unonnx.pipeline.bundle import blank_report, find_target
+from unonnx.pipeline.bundle import blank_report, find_name, find_target
 from unonnx.pipeline.digests import bundle_digests, sha256_of
 from unonnx.pipeline.messages import Event, Job
 from unonnx.processes.failures import Crashed, HostFailed, blaming_the_host
@@ -71,7 +71,8 @@ def validate_again(
         earlier = Report.read(bundle)
     except (OSError, ValidationError):
         earlier = None
-    target = find_target(bundle, preferred=earlier.target if earlier else None)
+    options = options.model_copy(update={"name": find_name(bundle, earlier)})
+    target = find_target(bundle, options.name, preferred=earlier.target if earlier else None)
     report = blank_report(model, target, with_default_device(options, target))
     # Not taken anew, so that edits still show as edits after they have been validated.
     report.files = earlier.files if earlier else {}

@@ -54,7 +54,7 @@ def validate(
             if report.target == "pytorch":
                 runner = TorchRunner(
                     helpers.torch,
-                    bundle,
+                    bundle / options.source_file("pytorch"),
                     options.device,
                     signature.outputs,
                     Path(folder),

@@ -122,7 +122,9 @@ class Batch:
         return dict.fromkeys(objected, f"rustfmt objects:\n{done.stderr}")
 
     def _build(self):
-        shared = _RUN.sub("", (TEMPLATE / "run.rs").read_text()).replace("use model::Model;\n", "")
+        shared = _RUN.sub("", (TEMPLATE / "run.rs").read_text()).replace(
+            "use $library::Model;\n", ""
+        )
         shared = re.sub(r"^//!.*|\$\{imports}|^use std::time.*", "", shared, flags=re.MULTILINE)
         shared = re.sub(r"^fn main\(.*?^}\n", "", shared, flags=re.DOTALL | re.MULTILINE)
         modules, arms = [], []

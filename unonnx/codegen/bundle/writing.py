@@ -1,5 +1,7 @@
 """Put a printed program into a folder."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
 
 from unonnx.codegen.bundle.weights import write_hashed
@@ -11,6 +13,7 @@ from unonnx.codegen.emit.target import Source, Target
 def write_bundle(program: Program, source: Source, target: Target, out: Path) -> dict[str, str]:
     """Returns the SHA-256 of the weights by their file's name, to save reading them again."""
     texts = {source.map.file: source.map.text, WEIGHTS_MAP_FILE: weights_map(program)}
+    texts["metadata.json"] = json.dumps(asdict(program.tree.model.metadata), indent=2) + "\n"
     for name, text in target.files(program).items():
         is_code = Path(name).suffix == Path(source.map.file).suffix
         texts[name] = target.format(text).text if is_code else text

@@ -4,47 +4,63 @@ import subprocess
 from importlib import resources
 from string import Template
 
-from unonnx.codegen.bundle.readme import readme
 from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.burn.loaders import load_call, load_imports
 from unonnx.codegen.burn.printer import CRATE_HEAD
+from unonnx.codegen.burn.readme import crate_readme
 from unonnx.codegen.burn.syntax import string_literal
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.target import Formatted
 from unonnx.codegen.ir.graph import Port
+from unonnx.errors import UsageError
 
-_PACKAGE = "unonnx.codegen.burn"
-_TEMPLATE = resources.files(_PACKAGE) / "template"
+_TEMPLATE = resources.files("unonnx.codegen.burn") / "template"
+_LOCK_ENTRY = "\n\n[[package]]\n"
 
 
 def crate_files(program: Program) -> dict[str, str]:
     options = program.options
     source = options.source_file("burn")
     files = {
-        **_manifests(embeds=options.load_strategy == "embedded"),
+        **_manifests(options.name, embeds=options.load_strategy == "embedded"),
         "rustfmt.toml": (_TEMPLATE / "rustfmt.toml").read_text("utf-8"),
         "examples/run.rs": _example(program),
-        "README.md": readme(program, _PACKAGE, source=source, load=load_call(program)),
+        "README.md": crate_readme(program, _library(options.name)),
     }
     if options.single_file:
-        files["src/lib.rs"] = _including_library(needs_std=options.load_strategy == "file")
+        files["src/lib.rs"] = _including_library(source, needs_std=options.load_strategy == "file")
     return files
 
 
-def _manifests(embeds: bool) -> dict[str, str]:
+def _library(name: str) -> str:
+    """What Rust code calls a package."""
+    return name.replace("-", "_")
+
+
+def _manifests(name: str, embeds: bool) -> dict[str, str]:
     manifest, lock = ((_TEMPLATE / n).read_text("utf-8") for n in ("Cargo.toml", "Cargo.lock"))
+    head, *entries = lock.rstrip().split(_LOCK_ENTRY)
+    packages = [(entry.split('"')[1], entry) for entry in entries]
+    own = dict(packages)["model"]
+    packages.remove(("model", own))
+    if _library(name).lower() in {_library(other) for other, _ in packages}:
+        raise UsageError(f"The name {name!r} is taken by a crate that the bundle depends on.")
     if embeds:  # Burn borrows static memory only through the bytes crate, which it has built.
         dependency = 'bytes = { version = "1", default-features = false }'
         manifest = manifest.replace("\n\n[dev-", f"\n{dependency}\n\n[dev-")
-        own = 'name = "model"\nversion = "0.1.0"\ndependencies = [\n "burn",\n'
-        lock = lock.replace(own, f'{own} "bytes",\n')
-    return {"Cargo.toml": manifest, "Cargo.lock": lock}
+        own = own.replace(' "burn",\n', ' "burn",\n "bytes",\n')
+    packages.append((name, own.replace('"model"', f'"{name}"')))
+    entries = [entry for _, entry in sorted(packages, key=lambda package: package[0])]
+    return {
+        "Cargo.toml": manifest.replace('"model"', f'"{name}"'),
+        "Cargo.lock": _LOCK_ENTRY.join([head, *entries]) + "\n",
+    }
 
 
-def _including_library(needs_std: bool) -> str:
+def _including_library(source: str, needs_std: bool) -> str:
     """The library around a single file, so that the very file is what gets validated."""
     head = CRATE_HEAD.partition("\n")[0] + "\n" if needs_std else CRATE_HEAD
-    return f'{head}\ninclude!("../model.rs");\n'
+    return f'{head}\ninclude!("../{source}");\n'
 
 
 def _example(program: Program) -> str:
@@ -57,6 +73,7 @@ def _example(program: Program) -> str:
     }
     outputs = [f"output({string_literal(name)}, {result})" for name, result in results.items()]
     return Template((_TEMPLATE / "run.rs").read_text("utf-8")).substitute(
+        library=_library(program.options.name),
         imports=load_imports(program),
         load=load_call(program),
         inputs="inputs" if arguments else "_inputs",

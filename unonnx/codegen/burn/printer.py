@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from unonnx.codegen.burn.loaders import loader_items
 from unonnx.codegen.burn.ownership import never_moved, render_owned
-from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant
+from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant, string_literal
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.mapping import defined
 from unonnx.codegen.emit.program import Field, Kind, Program, Stub
@@ -56,6 +56,18 @@ def _imports(source: str) -> str:
     return f"extern crate alloc;\n\n{text}" if text.startswith("use alloc") else text
 
 
+def _names(program: Program) -> str:
+    model, lines = program.tree.model, []
+    for title, what, ports in (
+        ("INPUT", "arguments", model.inputs),
+        ("OUTPUT", "results", model.outputs),
+    ):
+        names = ", ".join(string_literal(port.name) for port in ports)
+        lines.append(f"/// What the ONNX file calls the {what} of `forward`.")
+        lines.append(f"pub const {title}_NAMES: [&str; {len(ports)}] = [{names}];")
+    return "\n".join(["impl Model {", *_indented(lines), "}\n"])
+
+
 def draft(program: Program) -> str:
     return _Printer(program).source()
 
@@ -70,7 +82,7 @@ class _Printer:
         blocks = [*map(_stub, self.program.stubs), *map(self._definition, self.program.kinds)]
         items = ["\n".join(lines) + "\n" for lines in blocks]
         support = called_functions(unmarked("".join(items)), "unonnx.codegen.burn")
-        body = "\n".join([*support, *items, *loader_items(self.program)])
+        body = "\n".join([*support, *items, *loader_items(self.program), _names(self.program)])
         head = _INCLUDED_HEAD if self.program.options.single_file else CRATE_HEAD
         return f"{head}\n{_imports(unmarked(body))}\n{body}"
 

@@ -1,5 +1,6 @@
 """The inputs and outputs in words, for doc comments and the bundle's README."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -9,14 +10,27 @@ from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.source.names import identifier, snake_case
 
+_LONGEST_FORMULA = 50
+
+
+def _label(text: str) -> str:
+    """A file may name an axis by a formula, such as `past + sequence`."""
+    parts = re.split(r"\s*(\+|\*|//?|(?<=\s)-|-(?=\s*\d+$))\s*", text.strip())
+    if len(text) > _LONGEST_FORMULA or not all(re.fullmatch(r"\w+", p) for p in parts[::2]):
+        return identifier(text, "n")
+    is_name = [len(parts) == 1 or re.fullmatch(r"[0-9+*/-]+", part) is None for part in parts]
+    return " ".join(identifier(p, "n") if n else p for p, n in zip(parts, is_name, strict=True))
+
 
 def _size(size: Dim, label: str = "") -> str:
     if isinstance(size, int):
         return str(size)
     if not all(atom.label and atom.kind in ("input", "broadcast") for atom in dims.atoms(size)):
         return identifier(label, "n") if label.replace("_", "").isalpha() else "?"
+    if " " in _label(label):
+        return _label(label)
     products = (
-        [str(factor)] * (factor != 1 or not atoms) + [identifier(a.label, "n") for a in atoms]
+        [str(factor)] * (factor != 1 or not atoms) + [_label(a.label) for a in atoms]
         for atoms, factor in dims.terms(size)
     )
     text = " + ".join(" * ".join(product) for product in products).replace("+ -", "- ")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unonnx.codegen.ir.derivation import Derived, Loader
-from unonnx.codegen.ir.dims import Dim, Shape, less
+from unonnx.codegen.ir.dims import Demand, Dim, Shape, less, symbols
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
 from unonnx.codegen.ir.emptiness import rule_out_empty
 from unonnx.codegen.ir.graph import Block, Constant, Invalid, Node, Origin, Value
@@ -82,6 +82,13 @@ def not_empty(*sizes: Dim) -> None:
     if cursor().always_runs:
         for size in sizes:
             rule_out_empty(size)
+
+
+def demand_equal(a: Dim, b: Dim, may_broadcast: bool = False) -> None:
+    """Note what the node being translated needs, for making inputs that are valid."""
+    if a != b and not (may_broadcast and 1 in (a, b)):
+        for symbol in symbols(a) | symbols(b):
+            symbol.demands.add(Demand(a, b, may_broadcast, cursor().always_runs))
 
 
 def constant(data: Any, dtype: DType | None = None, name: str = "") -> Value:

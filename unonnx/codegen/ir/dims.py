@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 # No axis is taken to be longer, so that a slice up to INT32_MAX means "to the end".
 MAX_SIZE = 2**31 - 1
@@ -25,6 +25,8 @@ class Atom:
         self.derived: dict[tuple[str, tuple[Dim, ...]], Atom] = {}
         # The formulas that begin with this atom and that a valid run makes positive.
         self.positive: set[Formula] = set()
+        # For a symbol: what nodes need of sizes that are made of it.
+        self.demands: set[Demand] = set()
         self.symbols: frozenset[Atom] = (
             frozenset().union(*map(symbols, args)) if args else frozenset([self])
         )
@@ -103,6 +105,16 @@ class Formula:
 
 Dim: TypeAlias = int | Formula
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+class Demand(NamedTuple):
+    """Two sizes that a node needs to be equal."""
+
+    a: Dim
+    b: Dim
+    may_broadcast: bool
+    # Every run passes the node.
+    is_certain: bool
 
 
 def axis_size(label: str = "") -> Formula:

@@ -259,6 +259,20 @@ class Port:
         return len(self.axis_names)
 
 
+@dataclass(frozen=True)
+class Metadata:
+    """What a file says about itself. All of it is the model's own text."""
+
+    producer_name: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    model_version: int = 0
+    doc_string: str = ""
+    graph_name: str = ""
+    graph_doc_string: str = ""
+    metadata_props: dict[str, str] = field(default_factory=dict)
+
+
 @dataclass(eq=False)
 class Model:
     body: Block
@@ -266,6 +280,7 @@ class Model:
     outputs: list[Port]
     # The classes of the original modules, where the exporter recorded them.
     class_names: dict[Scope, str]
+    metadata: Metadata = field(default_factory=Metadata)
 
     def input_values(self) -> Iterator[tuple[Port, Value]]:
         return zip(self.inputs, self.body.inputs, strict=True)

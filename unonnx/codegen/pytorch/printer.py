@@ -1,4 +1,4 @@
-"""Print the program as `model.py`."""
+"""Print the program as a Python module."""
 
 import ast
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.mapping import defined
 from unonnx.codegen.emit.program import Kind, Program, Stub
 from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.pytorch.entry_points import entry_points
 from unonnx.codegen.pytorch.fields import base_class, field_lines
 from unonnx.codegen.pytorch.syntax import IMPORTS
 from unonnx.codegen.source.code import Var, code, text_of
@@ -20,12 +21,6 @@ from unonnx.codegen.source.statements import (
 
 PACKAGE = "unonnx.codegen.pytorch"
 _STANDARD_LIBRARY = ("itertools", "math", "Path")
-_LOAD = '''def load(path: str | Path | None = None, device: str | torch.device = "cpu") -> Model:
-    """The model in eval mode, with the weights at `path` or else those beside this file."""
-    model = Model()
-    model.load_state_dict(load_file(path or Path(__file__).with_name("weights.safetensors")))
-    return model.to(device).eval()
-'''
 
 
 def draft(program: Program) -> str:
@@ -33,7 +28,11 @@ def draft(program: Program) -> str:
     blocks = [*map(_stub, program.stubs), *map(printer.definition, program.kinds)]
     definitions = ["\n".join(lines) + "\n" for lines in blocks]
     body = "\n\n".join(
-        [*called_functions(unmarked("".join(definitions)), PACKAGE), *definitions, _LOAD]
+        [
+            *called_functions(unmarked("".join(definitions)), PACKAGE),
+            *definitions,
+            *entry_points(program),
+        ]
     )
     return f'"""Converted from ONNX by unonnx."""\n\n{_imports(unmarked(body))}\n\n\n{body}'
 

@@ -32,7 +32,7 @@ RESERVED = frozenset(
         *_BUILTINS_IN_USE.split(),
         *(name for name in dir(builtins) if name[0].isupper()),
         *support_functions("unonnx.codegen.pytorch"),
-        *("self", "load", "l", "I", "O"),
+        *("self", "load", "example_inputs", "INPUT_NAMES", "OUTPUT_NAMES", "l", "I", "O"),
     ]
 )
 # The public attributes of nn.Module.

@@ -4,13 +4,13 @@ import subprocess
 
 from ruff import find_ruff_bin
 
-from unonnx.codegen.bundle.readme import readme
 from unonnx.codegen.bundle.weights import safetensors
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.target import Formatted, Target
 from unonnx.codegen.pytorch.dialect import DIALECT
 from unonnx.codegen.pytorch.operators import EMITTERS
-from unonnx.codegen.pytorch.printer import PACKAGE, draft
+from unonnx.codegen.pytorch.printer import draft
+from unonnx.codegen.pytorch.readme import torch_readme
 from unonnx.codegen.pytorch.writer import TorchWriter
 
 
@@ -21,7 +21,7 @@ def _ruff_format(text: str) -> Formatted:
 
 
 def _files(program: Program) -> dict[str, str]:
-    return {"README.md": readme(program, PACKAGE)}
+    return {"README.md": torch_readme(program)}
 
 
 PYTORCH = Target(

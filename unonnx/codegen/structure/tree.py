@@ -9,6 +9,7 @@ from unonnx.codegen.structure.modules import Call, Module
 from unonnx.codegen.structure.ownership import Ownership
 from unonnx.codegen.structure.places import Place, unnamed_place
 from unonnx.codegen.structure.roles import Role
+from unonnx.codegen.structure.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Tree:
     ownership: Ownership
     trainable: set[Value]
     roles: dict[Value, Role]
+    usage: Usage
 
     def place_of(self, tensor: Value, reader: Module) -> Place:
         """Where a stored tensor is kept if no layer has it."""

@@ -1,5 +1,7 @@
 """Which stored tensors belong to layers, and which of the rest are trained."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from unonnx.codegen.ir import ops
@@ -85,11 +87,10 @@ def holds_state(node: Node) -> bool:
     return any(is_layer(inner) or weights_of(inner) for inner in node.walk())
 
 
-def trainable_weights(body: Block) -> set[Value]:
-    """Weights that a gradient from the outputs reaches, and that don't look like fixed tables."""
+def gradient_reach(outputs: Sequence[Value]) -> set[Value]:
+    """The values that a gradient from these reaches."""
     reached: set[Value] = set()
-    in_layers: set[Value] = set()
-    pending = list(body.outputs)
+    pending = list(outputs)
     while pending:
         value = pending.pop()
         if value in reached or value.dtype not in FLOATS:
@@ -98,7 +99,14 @@ def trainable_weights(body: Block) -> set[Value]:
         if (node := value.producer) and node.op not in _NO_GRADIENT:
             operands = node.operands[:3] if node.op == "batch_norm" else node.operands
             pending += [*operands, *(out for block in node.blocks for out in block.outputs)]
-            in_layers.update(weights_of(node) if is_layer(node) and not _counts_up(node) else ())
+    return reached
+
+
+def trainable_weights(body: Block) -> set[Value]:
+    """Weights that a gradient from the outputs reaches, and that don't look like fixed tables."""
+    reached = gradient_reach(body.outputs)
+    layers = (v.producer for v in reached if v.producer and is_layer(v.producer))
+    in_layers = {weight for node in layers if not _counts_up(node) for weight in weights_of(node)}
     stored = {value for value in reached if value.is_stored}
     return {v for v in stored if v in in_layers or (v.is_weight and not _is_table(v))}
 

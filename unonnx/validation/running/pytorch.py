@@ -18,13 +18,13 @@ class TorchRunner:
     def __init__(
         self,
         process: Helper,
-        bundle: Path,
+        file: Path,
         device: str,
         outputs: list[str],
         scratch: Path,
         deadlines: Deadlines,
     ) -> None:
-        self._process, self._bundle, self._outputs = process, bundle, outputs
+        self._process, self._file, self._outputs = process, file, outputs
         self._device, self._scratch, self._deadlines = device, scratch, deadlines
         self._source: str | None = None
         self.versions: dict[str, str] = {}
@@ -73,7 +73,7 @@ class TorchRunner:
         if self._device in ("auto", "cuda"):
             self._device = "cuda" if setup["has_cuda"] else "cpu"
         answer = self._ask(
-            deadline, action="load", bundle=str(self._bundle), source=source, device=self._device
+            deadline, action="load", file=str(self._file), source=source, device=self._device
         )
         if not self._fell_back(answer) and "error" in answer:
             raise BundleFailed(f"The bundle failed to load.\n{answer['error'][-EXCERPT_LENGTH:]}")

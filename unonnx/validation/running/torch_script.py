@@ -54,7 +54,7 @@ class Session:
     def __init__(self) -> None:
         self._probes = Probes()
         self._model: Any = None
-        self._bundle, self._device = Path(), "cpu"
+        self._file, self._device = Path(), "cpu"
 
     def answer(self, request: dict[str, Any]) -> dict[str, object]:
         try:
@@ -72,14 +72,14 @@ class Session:
             "has_cuda": wants_cuda and torch.cuda.is_available(),
         }
 
-    def load(self, bundle: str, source: str | None, device: str) -> dict[str, object]:
-        self._model, self._bundle, self._device = None, Path(bundle), device
+    def load(self, file: str, source: str | None, device: str) -> dict[str, object]:
+        self._model, self._file, self._device = None, Path(file), device
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.empty_cache()
-        sys.path.append(bundle)
+        path = self._file
+        sys.path.append(str(path.parent))
         # Compiled from source, since cached bytecode can hide an edit made within the same second.
-        path = self._bundle / "model.py"
-        module = sys.modules["model"] = types.ModuleType("model")
+        module = sys.modules[path.stem] = types.ModuleType(path.stem)
         module.__file__ = str(path)
         if source is not None:
             module.__dict__["unonnx_probes"] = self._probes
@@ -117,10 +117,10 @@ class Session:
     def _explain(self, error: Exception) -> dict[str, object]:
         """The error, after the lines of the bundle that led to it."""
         stack = traceback.extract_tb(error.__traceback__)
-        frames = [frame for frame in stack if Path(frame.filename).parent == self._bundle]
+        frames = [frame for frame in stack if Path(frame.filename).parent == self._file.parent]
         lines = [f"{Path(frame.filename).name}:{frame.lineno}: {frame.line}" for frame in frames]
         message = f"{type(error).__name__}: {error}"
-        own = [frame.lineno for frame in frames if Path(frame.filename).name == "model.py"]
+        own = [frame.lineno for frame in frames if Path(frame.filename) == self._file]
         return {
             "error": "\n".join([*lines, message]).encode(errors="replace").decode(),
             "message": message,

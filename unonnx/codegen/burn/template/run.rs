@@ -5,7 +5,7 @@ use std::time::Instant;
 
 ${imports}use burn::tensor::kind::Basic;
 use burn::tensor::{BoolStore, DType, Device, Tensor, TensorData};
-use model::Model;
+use $library::Model;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import Fold, constant, emit, from_sizes, host_array
+from unonnx.codegen.ir.builder import Fold, constant, demand_equal, emit, from_sizes, host_array
 from unonnx.codegen.ir.dims import Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, Array, DType
 from unonnx.codegen.ir.graph import Invalid, Node, Operand, Value
@@ -121,7 +121,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
         merged: Dim | None = 1
         for size in sizes:
-            merged = None if merged is None else dims.broadcast(merged, size)
+            if merged is not None:
+                demand_equal(merged, size, may_broadcast=True)
+                merged = dims.broadcast(merged, size)
         if merged is None:
             listed = " and ".join(str(list(shape)) for shape in shapes)
             raise Invalid(f"the shapes {listed} don't broadcast")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unonnx.codegen.ir import dims
-from unonnx.codegen.ir.builder import add_node, emit, host_array, not_empty
+from unonnx.codegen.ir.builder import add_node, demand_equal, emit, host_array, not_empty
 from unonnx.codegen.ir.dims import Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import INT64, DType
 from unonnx.codegen.ir.emptiness import may_be_empty
@@ -29,6 +29,7 @@ def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
 
 
 def merge_sizes(a: Dim, b: Dim) -> Dim:
+    demand_equal(a, b)
     merged = dims.merge(a, b)
     if merged is None:
         raise Invalid(f"sizes {a} and {b} must be equal")
@@ -58,6 +59,7 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
         not_empty(*with_size(tuple(target), inferred))
         target[inferred] = x.size // others
     result = tuple(target)
+    demand_equal(dims.product(result), x.size)
     if dims.merge(dims.product(result), x.size) is None:
         raise Invalid(f"{list(x.shape)} can't be reshaped to {list(shape)}")
     if result == x.shape:

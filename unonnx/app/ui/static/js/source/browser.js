@@ -5,8 +5,6 @@ import { moduleTree } from "./modules.js";
 import { placeHref, placeIn } from "./places.js";
 import { fileViewer } from "./viewer.js";
 
-const MAIN_FILES = ["model.py", "model.rs", "src/lib.rs"];
-
 export function sourceBrowser({ id, files: unsorted }, report, { query, signal, onQuery }) {
   const files = unsorted.toSorted((a, b) => rank(a) - rank(b));
   const viewer = fileViewer(id, files, report.divergence, signal);
@@ -38,8 +36,9 @@ export function sourceBrowser({ id, files: unsorted }, report, { query, signal, 
 
 /** The model's own file, then other source, then the rest. */
 function rank({ path }) {
-  if (MAIN_FILES.includes(path)) return 0;
-  return /\.(py|rs)$/.test(path) ? 1 : 2;
+  if (/^[^/]+\.(py|rs)$/.test(path)) return 0;
+  if (path === "src/lib.rs") return 1;
+  return /\.(py|rs)$/.test(path) ? 2 : 3;
 }
 
 function reveal(viewer) {

@@ -1,0 +1,42 @@
+"""The README of a crate. Its program runs as it stands."""
+
+from unonnx.codegen.bundle.readme import readme
+from unonnx.codegen.bundle.weights import dtype_code
+from unonnx.codegen.burn.loaders import load_call, load_imports
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS
+from unonnx.codegen.structure.examples import Example
+
+
+def crate_readme(program: Program, library: str) -> str:
+    source = program.options.source_file("burn")
+    return readme(program, "unonnx.codegen.burn", source=source, main=_main(program, library))
+
+
+def _main(program: Program, library: str) -> str:
+    examples = program.tree.usage.examples
+    arguments = "".join(f"        {_tensor(example)},\n" for example in examples)
+    names = ["DType"] * any(e.dtype != BOOL for e in examples) + ["Device"]
+    names += ["Int"] * any(e.dtype not in FLOATS for e in examples) + ["Tensor"] * bool(examples)
+    first = "outputs.0" if len(program.tree.model.outputs) > 1 else "outputs"
+    return (
+        f"{load_imports(program)}use burn::tensor::{{{', '.join(names)}}};\n"
+        f"use {library}::Model;\n\n"
+        "fn main() -> Result<(), Box<dyn std::error::Error>> {\n"
+        "    let device = Device::default();\n"
+        f"    let model = {load_call(program)};\n"
+        f"    let outputs = model.forward(\n{arguments}    );\n"
+        f'    println!("{{:?}}", {first}.dims());\n'
+        "    Ok(())\n"
+        "}\n"
+    )
+
+
+def _tensor(example: Example) -> str:
+    shape = list(example.shape or [1])
+    if example.dtype == BOOL:
+        return f"Tensor::<{len(shape)}, Int>::ones({shape}, &device).bool()"
+    kind = "" if example.dtype in FLOATS else ", Int"
+    number = {"floats": 0.5, "number": example.number}.get(example.fill, 0)
+    options = f"(&device, DType::{dtype_code(example.dtype)})"
+    return f"Tensor::<{len(shape)}{kind}>::full({shape}, {number}, {options})"

@@ -1,0 +1,90 @@
+"""What a program that uses the model imports, besides the class."""
+
+import re
+from itertools import groupby
+
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.ir.dtypes import FLOAT32, INT64
+from unonnx.codegen.ir.graph import Port
+from unonnx.codegen.pytorch.syntax import dtype_name
+from unonnx.codegen.structure.examples import Example
+
+_LOAD = '''def load(
+    path: str | Path | None = None,
+    device: str | torch.device = "cpu",
+    dtype: torch.dtype | None = None,
+) -> Model:
+    """The model in eval mode, with the weights at `path` or else those beside this file."""
+    with torch.device("meta"):
+        model = Model()
+    weights = load_file(path or Path(__file__).with_name("weights.safetensors"))
+{widening}\
+    # Copied, since they are mapped from a file that may be overwritten.
+    weights = {{key: tensor.to(device, copy=True) for key, tensor in weights.items()}}
+    model.load_state_dict(weights, assign=True)
+    return model.to(device, dtype).eval()
+'''
+_WIDENING = """\
+    weights = {key: x.float() if x.dtype == torch.float16 else x for key, x in weights.items()}
+"""
+# The characters in one piece of a string, which has to fit a line.
+_LONGEST_PIECE = 80
+
+
+def entry_points(program: Program) -> list[str]:
+    model = program.tree.model
+    return [
+        _LOAD.format(widening=_WIDENING if program.halved else ""),
+        _example_inputs(program.tree.usage.examples),
+        "# What the ONNX file calls the arguments and results of `forward`.\n"
+        f"INPUT_NAMES = {_names(model.inputs)}\nOUTPUT_NAMES = {_names(model.outputs)}\n",
+    ]
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _names(ports: list[Port]) -> str:
+    return _tuple([_string(port.name) for port in ports])
+
+
+def _string(text: str) -> str:
+    pieces = [""]
+    for character in text:
+        if not re.fullmatch(r"[\w ./:-]", character, re.ASCII):
+            number = ord(character)
+            character = f"\\u{number:04x}" if number < 2**16 else f"\\U{number:08x}"
+        if len(pieces[-1] + character) > _LONGEST_PIECE:
+            pieces.append("")
+        pieces[-1] += character
+    joined = " ".join(f'"{piece}"' for piece in pieces)
+    return f"({joined})" if len(pieces) > 1 else joined
+
+
+def _example_inputs(examples: list[Example]) -> str:
+    items = []
+    for text, alike in groupby(map(_tensor, examples)):
+        count = len(list(alike))
+        items += [f"*({text} for _ in range({count}))"] if count > 2 else [text] * count
+    return (
+        "def example_inputs() -> tuple[Tensor, ...]:\n"
+        '    """Made-up arguments for `forward`."""\n'
+        f"    return {_tuple(items)}\n"
+    )
+
+
+def _tensor(example: Example) -> str:
+    dtype, shape, fill, number = example
+    sizes, named = ", ".join(map(str, shape)) or "()", f", dtype={dtype_name(dtype)}"
+    if_not_float, if_not_long = named * (dtype != FLOAT32), named * (dtype != INT64)
+    if fill == "floats":
+        return f"torch.rand({sizes}{if_not_float})"
+    if fill == "integers":
+        return f"torch.randint({number}, {shape}{if_not_long})"
+    if fill == "positions":
+        repeats = ", ".join(map(str, (*shape[:-1], 1)))
+        return f"torch.arange({shape[-1]}{if_not_long})" + f".repeat({repeats})" * (len(shape) > 1)
+    if number in (0, 1):
+        return f"torch.{'ones' if number else 'zeros'}({sizes}{if_not_float})"
+    return f"torch.full({shape}, {number}{if_not_long})"

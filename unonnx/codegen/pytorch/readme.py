@@ -1,0 +1,43 @@
+"""The README of a PyTorch bundle. Each of its blocks runs as it stands."""
+
+from unonnx.codegen.bundle.readme import readme, template
+from unonnx.codegen.emit.program import Program
+from unonnx.codegen.ir.dtypes import HALVES
+from unonnx.codegen.pytorch.printer import PACKAGE
+from unonnx.codegen.pytorch.syntax import dtype_name
+
+_UNTRAINABLE = """The model has no float weights to train. If its weights are quantised, \
+`unonnx convert --dequantize`
+makes ordinary layers of them.
+"""
+_WIDE_INPUTS = "[x.float() if x.is_floating_point() else x for x in example_inputs()]"
+
+
+def torch_readme(program: Program) -> str:
+    is_tuple = len(program.tree.model.outputs) > 1
+    return readme(
+        program,
+        PACKAGE,
+        result="outputs" if is_tuple else "output",
+        shown="[output.shape for output in outputs]" if is_tuple else "output.shape",
+        training=_training(program),
+    )
+
+
+def _training(program: Program) -> str:
+    tree, usage = program.tree, program.tree.usage
+    if usage.trained_output is None:
+        return _UNTRAINABLE
+    half = next((dtype for dtype in HALVES if dtype in tree.working_dtypes), None)
+    # A batch norm can't learn its statistics from one sample.
+    is_batch = all(example.shape[0] > 1 for example in usage.examples[:1] if example.shape)
+    has_statistics = any(node.op == "batch_norm" for node in tree.root.nodes())
+    return template(PACKAGE, "training.md").substitute(
+        name=program.options.name,
+        load="load(dtype=torch.float32)" if half else "load()",
+        mode=".train()" if is_batch or not has_statistics else "",
+        remark="  # An optimiser's steps need float32." if half else "",
+        inputs=_WIDE_INPUTS if half else "example_inputs()",
+        position=f"[{usage.trained_output}]" if len(tree.model.outputs) > 1 else "",
+        narrowing=f", dtype={dtype_name(half)}" if half else "",
+    )

@@ -82,7 +82,7 @@ def test_no_simplify_keeps_the_graphs_own_steps():
 
 def test_a_huge_constant_is_made_at_run_time():
     model = model_of(
-        """(float x) => (y) <int64[2] s = {100000, 100000}> {
-            c = ConstantOfShape<value=float[1] {2}>(s)  y = Mul(c, x) }"""
+        """(float[1,100000] x) => (y) <int64[2] s = {100000, 100000}> {
+            c = ConstantOfShape<value=float[1] {2}>(s)  y = Concat<axis=0>(c, x) }"""
     )
     assert "torch.full((100000, 100000), 2.0" in source_of(model)

@@ -20,17 +20,21 @@ from unonnx.codegen.frontend.model import import_model
 from unonnx.codegen.ir.graph import Block, Model, Unsupported
 from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.ir.verify import verify
-from unonnx.codegen.passes import fusion, tidy
+from unonnx.codegen.passes import fusion, grids, tidy
 from unonnx.codegen.passes.aliasing import copy_shared_outputs
+from unonnx.codegen.passes.attention_sizes import settle_attention_sizes
 from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.empty_axes import allow_empty_axes
+from unonnx.codegen.passes.functions import name_functions
 from unonnx.codegen.passes.fused_scopes import scope_fused_attention
 from unonnx.codegen.passes.half_precision import widen_overflowing_chains
 from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.liveness import drop_dead
+from unonnx.codegen.passes.merging import merge_branches
 from unonnx.codegen.passes.phase import settle_half_turns
 from unonnx.codegen.passes.repeats import merge_repeats
 from unonnx.codegen.passes.rewriting import first_match, rewrite
+from unonnx.codegen.passes.spelling import respell
 from unonnx.codegen.passes.widening import widen_queries
 from unonnx.codegen.pytorch.target import PYTORCH
 from unonnx.codegen.source.source_map import SourceMap
@@ -124,6 +128,12 @@ def lower(
         # Before the rules, so that the nodes which they make inherit the scope.
         run(scope_fused_attention)
         has_settled = _simplify(run, without_fusions)
+        # On fused attention, and before merging, since it makes layers and branches alike.
+        run(settle_attention_sizes)
+        # Branches are compared in their plainest form, and what they shared can then be fused.
+        if run(merge_branches):
+            run(drop_dead)
+            has_settled = _simplify(run, without_fusions)
         assert has_settled or not is_checked, "the simplifier hasn't settled"
         # It knows an angle by its simplified form, and its result must not be simplified away.
         run(settle_half_turns)
@@ -142,6 +152,10 @@ def lower(
     if options.strip_prefix:
         strip_prefix(model, options.strip_prefix)
     run(number_passes)
+    if options.simplify:
+        # No rule knows these forms, and a function goes into the module that its result has.
+        run(respell)
+        run(name_functions)
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
     # Decompositions make every result of an operator, wanted or not.
     run(prune_control)
@@ -156,7 +170,7 @@ def _simplify(
 ) -> bool:
     """Returns whether it came to an end. If not, the graph is still right."""
     # Tidying goes first, so that fusions need to know only one spelling.
-    rules = first_match(tidy.RULES), fusion.fuse(without_fusions)
+    rules = first_match(tidy.RULES, grids.RULES), fusion.fuse(without_fusions)
     for _ in range(_MAX_ROUNDS):
         # Patterns tell operands apart by identity, so equal work must be one node.
         run(merge_repeats)

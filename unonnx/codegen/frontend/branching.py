@@ -7,9 +7,10 @@ from types import MappingProxyType
 
 from unonnx.codegen.frontend.items import common_form, pack, unpack
 from unonnx.codegen.frontend.registry import Item
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import building, cursor
 from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.emptiness import zero_factors
 from unonnx.codegen.ir.graph import Block, Invalid, Value
 
 Side = Callable[[], list[Item]]
@@ -60,15 +61,18 @@ def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
         return then() if condition else otherwise()
     boundary = ops.new_boundary()
     sides: list[tuple[Dim, Block, list[Item]]] = []
-    faults = []
+    faults, filled = [], []
     for holds, side in ((condition, then), (1 - condition, otherwise)):
         try:
             with deciding(holds), building(Block()) as at:
                 sides.append((holds, at.block, side()))
+            filled.append({factor for size in at.filled for factor in zero_factors(size)})
         except Invalid as fault:
             faults.append(fault)
     if not sides:
         raise faults[0]
+    # What every side needs filled is so whichever of them runs.
+    ops.not_empty(*sorted(filter(dims.is_nonnegative, set.intersection(*filled)), key=dims.age))
     if faults:
         ((holds, block, results),) = sides
         ops.require(holds, "The inputs lead to a branch that can't run on their shapes")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -43,6 +43,8 @@ class Cursor:
     folds: bool = True
     # Every run of the model passes here, so what a node demands of its sizes always holds.
     always_runs: bool = False
+    # Elsewhere, the sizes that can't be zero in a run that passes here.
+    filled: list[Dim] = field(default_factory=list)
 
 
 _calls = count()
@@ -82,6 +84,8 @@ def not_empty(*sizes: Dim) -> None:
     if cursor().always_runs:
         for size in sizes:
             rule_out_empty(size)
+    else:
+        cursor().filled += sizes
 
 
 def demand_equal(a: Dim, b: Dim, may_broadcast: bool = False) -> None:

@@ -15,7 +15,7 @@ _LARGEST = 2**24
 # Stands for "finite": what layers compute from finite numbers is taken not to overflow.
 _HUGE = 1e300
 _MOVES = ("reshape", "squeeze_all", "transpose", "expand", "tile", "slice", "index", "flip", "same")
-_PICKS = ("split", "take", "take_along", "gather_nd", "reduce_max", "reduce_min")
+_PICKS = ("split", "take", "take_along", "gather_nd", "corner", "reduce_max", "reduce_min")
 _POSITIONS = ("argmax", "argmin", "argsort", "nonzero", "wrap_indices")
 _POLES = ("div", "log", "log1p", "log_softmax", "reciprocal", "pow", "exp", "if", "loop", "custom")
 _ORDERS = ("less", "less_equal", "greater", "greater_equal")

@@ -8,7 +8,7 @@ from unonnx.codegen.ir.graph import Block, Node, Origin, Value
 
 # The operators whose result may share its memory with their first operand.
 _VIEWS = {"reshape", "squeeze_all", "transpose", "slice", "index", "split", "bit_cast"}
-_VIEWS |= {"list_item", "list_erase", "expand", "frames", "same"}
+_VIEWS |= {"list_item", "list_erase", "expand", "frames", "same", "cut_to", "subscript"}
 # Several elements of their result are one in memory.
 _OVERLAPPING = ("expand", "frames")
 

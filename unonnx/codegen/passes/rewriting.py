@@ -39,11 +39,10 @@ def rewrite(block: Block, rule: Rule) -> bool:
         _uses.reset(token)
 
 
-def first_match(rules: Rules) -> Rule:
+def first_match(*tables: Rules) -> Rule:
     def apply(node: Node) -> Replacement:
-        return next(
-            (new for rule in rules.get(node.op, ()) if (new := rule(node)) is not None), None
-        )
+        rules = (rule for table in tables for rule in table.get(node.op, ()))
+        return next((new for rule in rules if (new := rule(node)) is not None), None)
 
     return apply
 

@@ -29,7 +29,7 @@ def uniform(value: Value) -> object:
 
 
 def drop_neutral(node: Node) -> Replacement:
-    """x + 0, x * 1, x & True."""
+    """x + 0, x * 1, x & True, x ^ False."""
     a, b = node.operands
     if node.op in _NEUTRAL:
         neutral, commutes = _NEUTRAL[node.op]
@@ -41,6 +41,31 @@ def drop_neutral(node: Node) -> Replacement:
         if uniform(other) == neutral:
             return ops.expand(kept, node.output.shape)
     return None
+
+
+def drop_decided_logic(node: Node) -> Replacement:
+    """x & False, x | True."""
+    outcome = node.op == "or"
+    is_decided = node.output.dtype == BOOL and outcome in map(uniform, node.operands)
+    return ops.full(node.output.shape, outcome, BOOL) if is_decided else None
+
+
+def negate_equality(node: Node) -> Replacement:
+    """Orders aren't negated, since NaN is neither below a number nor at least as large."""
+    test = made_by(node.operands[0], "equal")
+    return ops.binary("not_equal", *test.operands) if test and used_once(test.output) else None
+
+
+def join_bounds(node: Node) -> Replacement:
+    """min(max(x, low), high) is one clip."""
+    inner, high = made_by(node.operands[0], "max"), node.operands[1]
+    if not inner or not used_once(inner.output) or node.output.dtype not in (*FLOATS, *SIGNED):
+        return None
+    x, low = inner.operands
+    is_fixed = all(bound.scalar is not None and bound.rank <= x.rank for bound in (low, high))
+    return (
+        ops.clip(x, low, high) if is_fixed and not x.is_free and low.scalar <= high.scalar else None
+    )
 
 
 def subtract_negative(node: Node) -> Replacement:
@@ -60,13 +85,40 @@ def expand_afterwards(node: Node) -> Replacement:
     operands = [_unexpanded(value) for value in node.operands]
     if operands == node.operands:
         return None
-    result = ops.where(*operands) if node.op == "where" else ops.binary(node.op, *operands)
+    is_absorbed = ops.broadcast_shapes(*(value.shape for value in operands)) == node.output.shape
+    if not is_absorbed and any(made_by(value, "matmul") for value in operands):
+        return None  # An expand between scores and their softmax would hide the attention.
+    if node.op == "where":
+        result = ops.where(*operands)
+    elif node.op == "cast":
+        result = ops.cast(operands[0], node.output.dtype)
+    else:
+        result = (ops.unary if node.op in ops.UNARY else ops.binary)(node.op, *operands)
     return ops.expand(result, node.output.shape)
 
 
 def _unexpanded(value: Value) -> Value:
+    if value.producer and not value.constant and (number := uniform(value)) is not None:
+        return ops.constant(number, value.dtype)
     expand = made_by(value, "expand")
     return expand.operands[0] if expand else value
+
+
+def slice_before_expand(node: Node) -> Replacement:
+    expand, axis = made_by(node.operands[0], "expand"), node.attrs["axis"]
+    if not expand or expand.operands[0].rank != node.output.rank:
+        return None
+    (x,) = expand.operands
+    if x.shape[axis] != expand.output.shape[axis]:
+        return None
+    return ops.stretch(ops.slice(x, **node.attrs), node.output.shape)
+
+
+def outer_product(node: Node) -> Replacement:
+    """A column that is repeated for a batch, times a row, as in the angles of rotary embedding."""
+    column, row = node.operands
+    is_outer = column.shape[-1] == row.shape[-2] == 1
+    return column * row if is_outer and made_by(column, "expand") else None
 
 
 def drop_sign_check(node: Node) -> Replacement:
@@ -93,6 +145,31 @@ def slice_then_squeeze(node: Node) -> Replacement:
     if node.output.shape != ops.with_size(cut.output.shape, axis):
         return None
     return ops.index(cut.operands[0], axis, cut.attrs["start"])
+
+
+def split_then_squeeze(node: Node) -> Replacement:
+    """As exporters spell `unbind`."""
+    (part,) = node.operands
+    split = made_by(part, "split")
+    if not split or any(size != 1 for size in split.attrs["sizes"]):
+        return None
+    if node.output.shape != ops.with_size(part.shape, axis := split.attrs["axis"]):
+        return None
+    return ops.index(split.operands[0], axis, split.outputs.index(part))
+
+
+def rejoin_parts(node: Node) -> Replacement:
+    split = made_by(node.operands[0], "split")
+    is_whole = (
+        split and split.outputs == node.operands and split.attrs["axis"] == node.attrs["axis"]
+    )
+    return split.operands[0] if split and is_whole else None
+
+
+def index_of_new_axis(node: Node) -> Replacement:
+    (x,) = node.operands
+    is_new = made_by(x, "reshape") and x.shape[node.attrs["axis"]] == 1
+    return ops.reshape(x, node.output.shape) if is_new else None
 
 
 def reduce_then_squeeze(node: Node) -> Replacement:
@@ -135,12 +212,26 @@ def join_casts(node: Node) -> Replacement:
 
 
 RULES: Rules = {
-    **{op: [drop_neutral, expand_afterwards] for op in (*_NEUTRAL, "and", "or")},
+    **{op: [drop_neutral, expand_afterwards] for op in (*_NEUTRAL, "xor")},
+    **{op: [drop_neutral, drop_decided_logic, expand_afterwards] for op in ("and", "or")},
+    **{op: [expand_afterwards] for op in (*ops.COMPARISONS, "max")},
     "add": [drop_neutral, expand_afterwards, subtract_negative],
+    "min": [expand_afterwards, join_bounds],
+    "not": [expand_afterwards, negate_equality],
     "where": [drop_decided_where, expand_afterwards],
-    "greater_equal": [drop_sign_check],
-    "less": [drop_sign_check],
-    "reshape": [join_reshapes, slice_then_squeeze, reduce_then_squeeze, unfold_batched_transpose],
+    "greater_equal": [drop_sign_check, expand_afterwards],
+    "less": [drop_sign_check, expand_afterwards],
+    "reshape": [
+        join_reshapes,
+        slice_then_squeeze,
+        split_then_squeeze,
+        reduce_then_squeeze,
+        unfold_batched_transpose,
+    ],
     "transpose": [join_transposes],
-    "cast": [join_casts],
+    "cast": [join_casts, expand_afterwards],
+    "concat": [rejoin_parts],
+    "index": [index_of_new_axis],
+    "slice": [slice_before_expand],
+    "matmul": [outer_product],
 }

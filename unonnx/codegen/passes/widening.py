@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.passes.rewriting import Replacement, rewrite
+from unonnx.codegen.passes.rewriting import Replacement, made_by, rewrite
 
 
 def widen_queries(body: Block) -> None:
@@ -15,7 +15,7 @@ def widen_queries(body: Block) -> None:
         for node in body.walk()
         if node.op == "attention"
         for axis, own, other in _meetings(node)
-        if dims.broadcast(own, other) != own
+        if dims.broadcast(own, other) != own and node.output.shape[axis] != own
     }
 
     def widen(node: Node) -> Replacement:
@@ -50,5 +50,7 @@ def _with_every_key(key: Value, value: Value, mask: Value | None) -> Value:
     """A mask can spread a single key's score over all values. A cache holds as many of each."""
     count, needed = key.shape[2], value.shape[2]
     if mask is None or len(dims.terms(count)) > 1 or dims.equal(count, 1) == 0:
+        return key
+    if made_by(key, "if") or made_by(mask, "cut_to"):  # A cache, or a mask as short as the keys.
         return key
     return ops.stretch(key, ops.with_size(key.shape, 2, needed))

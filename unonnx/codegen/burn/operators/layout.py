@@ -81,6 +81,14 @@ def concat(w: BurnWriter, node: Node) -> Code:
     return code("Tensor::cat(vec![{}], {})", joined(map(w.use, node.operands)), node.attrs["axis"])
 
 
+@EMITTERS.emits("stack")
+def stack(w: BurnWriter, node: Node) -> Code:
+    rank, axis = node.output.rank, node.attrs["axis"]
+    is_plain = not may_be_empty(*node.output.shape[axis:])
+    function = f"Tensor::stack::<{rank}>" if is_plain else f"stack_exactly::<_, {rank}, _>"
+    return code(f"{function}(vec![{{}}], {axis})", joined(map(w.use, node.operands)))
+
+
 @EMITTERS.emits("split")
 def split(w: BurnWriter, node: Node) -> Code:
     axis, sizes = node.attrs.values()
@@ -97,6 +105,13 @@ def slice_axis(w: BurnWriter, node: Node) -> Code:
         stride = step if isinstance(step, int) else code("{} as isize", w.ints.number(step).code)
         span = code("s![{};{}]", span, stride)
     return code("{}.slice_dim({}, {})", w.use(x), axis, span)
+
+
+@EMITTERS.emits("cut_to")
+def cut_to(w: BurnWriter, node: Node) -> Code:
+    """Burn clamps the end of a range."""
+    (x, other), axis = node.operands, node.attrs["axis"]
+    return code(f"{{}}.slice_dim({x.rank - 1}, ..{{}}.dims()[{axis}])", w.use(x), w.look(other))
 
 
 @EMITTERS.lowers("index")

@@ -85,5 +85,5 @@ def suppress_overlaps(w: BurnWriter, node: Node) -> Code:
 
 @EMITTERS.emits("frames")
 def frames(w: BurnWriter, node: Node) -> Code:
-    sizes = map(w.size, node.attrs.values())
-    return code("{}.unfold::<3, _>(1, {}, {})", w.use(node.operands[0]), *sizes)
+    (x,), sizes = node.operands, map(w.size, node.attrs.values())
+    return code(f"{{}}.unfold::<{x.rank + 1}, _>({x.rank - 1}, {{}}, {{}})", w.use(x), *sizes)

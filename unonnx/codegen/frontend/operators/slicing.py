@@ -14,6 +14,16 @@ operator = Translations()
 _FAR = 2**62
 
 
+def _near(bound: Dim) -> Dim:
+    """The end is often given as the least or greatest int64, which arithmetic would overflow."""
+    counts_elements = not isinstance(bound, int) and all(
+        symbol.kind != "int" for symbol in dims.symbols(bound)
+    )
+    is_chosen = any(atom.kind == "select" for atom in dims.atoms(bound))
+    is_small = counts_elements and not is_chosen and abs(dims.offset(bound)) <= dims.MAX_SIZE
+    return bound if is_small else dims.clamp(bound, -_FAR, _FAR)
+
+
 def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
     if step == 0:
         raise Invalid("its step is zero")
@@ -21,8 +31,7 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
     if dims.less(step, 0) != 0:  # onnxruntime reads these two as "to the end" backwards as well.
         is_far = dims.both(dims.less(step, 0), dims.one_of(end, (2**31 - 1, 2**63 - 1)))
         end = dims.select(is_far, -_FAR, end)
-    # "To the end" is often the least or greatest int64, which arithmetic would overflow.
-    start, end = (dims.wrap(dims.clamp(n, -_FAR, _FAR), size) for n in (start, end))
+    start, end = (dims.wrap(_near(bound), size) for bound in (start, end))
 
     def forwards() -> list[Value]:
         stop = dims.maximum(dims.minimum(end, size), 0)

@@ -18,6 +18,6 @@ def fourier(kind: str, real: Value, imaginary: Value | None, axis: int, length: 
 
 
 def frames(x: Value, length: Dim, step: Dim) -> Value:
-    """The signals [batch, samples] as [batch, frames, length]."""
-    shape = (x.shape[0], (x.shape[1] - length) // step + 1, length)
+    """The signals [..., samples] as [..., frames, length]."""
+    shape = (*x.shape[:-1], (x.shape[-1] - length) // step + 1, length)
     return emit("frames", [x], x.dtype, shape, length=length, step=step)

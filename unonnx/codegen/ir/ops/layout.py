@@ -195,6 +195,11 @@ def stack(xs: Sequence[Value], axis: int) -> Value:
     return concat([unsqueeze(x, axis) for x in xs], axis)
 
 
+def stacked(xs: Sequence[Value], axis: int, shape: Shape) -> Value:
+    """As `stack`, but as one node, for printing. Rules know only the other form."""
+    return emit("stack", xs, xs[0].dtype, shape, axis=axis)
+
+
 def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
     axis = axis_of(axis, x.rank)
     merge_sizes(sum(sizes), x.shape[axis])
@@ -215,6 +220,17 @@ def slice(x: Value, axis: int, start: Dim, stop: Dim, step: Dim = 1) -> Value:
     return _moved(
         "slice", [x], shape, lambda a: a[index], axis=axis, start=start, stop=stop, step=step
     )
+
+
+def cut_to(x: Value, other: Value, axis: int) -> Value:
+    """The last axis of `x`, up to the length that `other` has along `axis`."""
+    shape = (*x.shape[:-1], dims.minimum(x.shape[-1], other.shape[axis]))
+    return emit("cut_to", [x, other], x.dtype, shape, axis=axis)
+
+
+def corner(x: Value, rows: Dim, columns: Dim) -> Value:
+    """`x[:rows, :columns]`, neither of them 0. A row that is too short runs on into the next."""
+    return emit("corner", [x], x.dtype, (rows, columns), rows=rows, columns=columns)
 
 
 def index(x: Value, axis: int, position: Dim) -> Value:

@@ -86,6 +86,11 @@ def softmax(x: Value, axis: int, log: bool = False) -> Value:
     return emit(op, [x], x.dtype, x.shape, axis=axis_of(axis, x.rank))
 
 
+def normalize(x: Value, axis: int, epsilon: float) -> Value:
+    """`x` over its Euclidean length along `axis`, or over `epsilon` if that is more."""
+    return emit("normalize", [x], x.dtype, x.shape, axis=axis, epsilon=epsilon)
+
+
 def matmul(a: Value, b: Value) -> Value:
     """As `numpy.matmul`. The node's operands have two axes or more."""
     same_type(a, b)

@@ -7,6 +7,8 @@ from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.naming import named
+from unonnx.codegen.ir.ops.fourier import frames
 
 
 def expm1(node: Node) -> Value:
@@ -157,3 +159,21 @@ def pad(node: Node) -> Value:
 def wrap_indices(node: Node) -> Value:
     (indices,) = node.operands
     return ops.where(indices < 0, indices + node.attrs["size"], indices)
+
+
+def normalize(node: Node) -> Value:
+    (x,), (axis, epsilon) = node.operands, node.attrs.values()
+    with ops.function("normalize"):
+        length = named(ops.unary("sqrt", ops.reduce("sum", x * x, [axis])), "length")
+        return x / (ops.clip(length, epsilon, None) if epsilon else length)
+
+
+def corner(node: Node) -> Value:
+    (x,), (rows, columns) = node.operands, node.attrs.values()
+    width = x.shape[1]
+
+    def overlapping() -> list[Value]:
+        return [frames(ops.flatten(x), columns, width)]
+
+    (wide,) = ops.branch(dims.at_least(columns, width + 1), overlapping, lambda: [x])
+    return ops.slice(ops.slice(wide, 0, 0, rows), 1, 0, columns)

@@ -6,11 +6,19 @@ from dataclasses import replace
 from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes import phase
-from unonnx.codegen.passes.fusion import activations, attention, linear, norms, quantized, recurrent
+from unonnx.codegen.passes.fusion import (
+    activations,
+    attention,
+    directions,
+    linear,
+    norms,
+    quantized,
+    recurrent,
+)
 from unonnx.codegen.passes.rewriting import Replacement, Rule
 
 RULES: dict[str, list[Rule]] = {}
-for _family in (linear, norms, activations, attention, recurrent, quantized, phase):
+for _family in (linear, norms, directions, activations, attention, recurrent, quantized, phase):
     for _op, _rules in _family.RULES.items():
         RULES.setdefault(_op, []).extend(_rules)
 

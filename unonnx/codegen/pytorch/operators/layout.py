@@ -1,12 +1,14 @@
 """Operators that make tensors or rearrange them."""
 
+from typing import Any
+
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.builder import cursor
+from unonnx.codegen.ir.builder import cursor, emit
 from unonnx.codegen.ir.dtypes import FLOATS, INT64
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.passes.rewriting import Replacement, made_by, used_once
 from unonnx.codegen.pytorch.syntax import call, literal, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Argument, Code, bracketed, code, joined
@@ -100,10 +102,11 @@ def tile(w: TorchWriter, node: Node) -> Code:
     )
 
 
-@EMITTERS.emits("concat")
+@EMITTERS.emits("concat", "stack")
 def concat(w: TorchWriter, node: Node) -> Code:
     axis = axis_text(node.attrs["axis"], node.output)
-    return call("torch.cat", bracketed(map(w.use, node.operands)), dim=axis or None)
+    function = "torch.cat" if node.op == "concat" else "torch.stack"
+    return call(function, bracketed(map(w.use, node.operands)), dim=axis or None)
 
 
 @EMITTERS.emits("split")
@@ -115,11 +118,7 @@ def split(w: TorchWriter, node: Node) -> Code:
     return call(code("{}.split", w.use(x)), bracketed(map(w.size, sizes)), dim=axis)
 
 
-@EMITTERS.emits("slice")
-def slice_axis(w: TorchWriter, node: Node) -> Code:
-    (x,), (axis, start, stop, step) = node.operands, node.attrs.values()
-    size = x.shape[axis]
-
+def _span(w: TorchWriter, size: dims.Dim, start: dims.Dim, stop: dims.Dim, step: dims.Dim) -> Code:
     def bound(position: dims.Dim, limit: dims.Dim) -> Argument:
         """Python clamps a bound and counts a negative one from the end, so leave that to it."""
         atom = dims.as_atom(position)
@@ -135,7 +134,52 @@ def slice_axis(w: TorchWriter, node: Node) -> Code:
         return w.size(position)
 
     parts = ["" if start == 0 else bound(start, stop), "" if stop == size else bound(stop, size)]
-    return subscript(w, x, axis, joined([*parts, *([w.size(step)] if step != 1 else [])], ":"))
+    return joined([*parts, *([w.size(step)] if step != 1 else [])], ":")
+
+
+@EMITTERS.emits("slice")
+def slice_axis(w: TorchWriter, node: Node) -> Code:
+    (x,), (axis, *span) = node.operands, node.attrs.values()
+    return subscript(w, x, axis, _span(w, x.shape[axis], *span))
+
+
+@EMITTERS.lowers("slice", "reshape")
+def one_subscript(node: Node) -> Replacement:
+    """x[:a][:, :b].unsqueeze(1) is x[:a, None, :b]."""
+    added = inserted_axes(node.operands[0].shape, node.output.shape) if node.op == "reshape" else []
+    x = node.output if node.op == "slice" else node.operands[0]
+    spans: dict[int, tuple[dims.Dim, ...]] = {}
+    while (cut := made_by(x, "slice", "subscript")) and cut.origin.scope == node.origin.scope:
+        axis, *span = cut.attrs.values()
+        earlier = {axis: tuple(span)} if cut.op == "slice" else dict(cut.attrs["spans"])
+        is_shared = cut is not node and not used_once(x)
+        if is_shared or cut.attrs.get("added") or earlier.keys() & spans.keys():
+            break
+        spans |= earlier
+        x = cut.operands[0]
+    if added is None or len(spans) + bool(added) < 2:
+        return None
+    attrs: dict[str, Any] = {"spans": tuple(spans.items()), "added": tuple(added)}
+    return emit("subscript", [x], x.dtype, node.output.shape, **attrs)
+
+
+@EMITTERS.emits("subscript")
+def subscripts(w: TorchWriter, node: Node) -> Code:
+    (x,), spans = node.operands, dict(node.attrs["spans"])
+    marks: list[Argument] = [
+        _span(w, size, *spans[axis]) if axis in spans else ":" for axis, size in enumerate(x.shape)
+    ]
+    for axis in node.attrs["added"]:
+        marks.insert(axis, "None")
+    while marks[-1] == ":":
+        marks.pop()
+    return code("{}[{}]", w.use(x), joined(marks))
+
+
+@EMITTERS.emits("cut_to")
+def cut_to(w: TorchWriter, node: Node) -> Code:
+    x, other = node.operands
+    return code("{}[..., : {}.shape[{}]]", w.use(x), w.look(other), node.attrs["axis"])
 
 
 @EMITTERS.emits("index")

@@ -6,7 +6,7 @@ from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.operators.layout import axis_text
-from unonnx.codegen.pytorch.syntax import call, dtype_name, tuple_of
+from unonnx.codegen.pytorch.syntax import call, dtype_name, literal, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter
 from unonnx.codegen.source.code import Code, code
 
@@ -61,6 +61,15 @@ def along_axis(w: TorchWriter, node: Node) -> Code:
     (x,) = node.operands
     method = code(f"{{}}.{node.op}", w.use(x))
     return call(method, dim=axis_text(node.attrs["axis"], x), dtype=_kept_dtype(node))
+
+
+@EMITTERS.emits("normalize")
+def normalize(w: TorchWriter, node: Node) -> Code:
+    (x,), (axis, epsilon) = node.operands, node.attrs.values()
+    eps = literal(epsilon, x.dtype)
+    return call(
+        "F.normalize", w.use(x), dim=axis_text(axis, x), eps=None if eps == "1e-12" else eps
+    )
 
 
 @EMITTERS.emits("einsum", when=lambda node: node.output.dtype in FLOATS)

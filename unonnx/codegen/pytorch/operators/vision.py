@@ -128,4 +128,5 @@ def fourier(w: TorchWriter, node: Node) -> Code:
 
 @EMITTERS.emits("frames")
 def frames(w: TorchWriter, node: Node) -> Code:
-    return code("{}.unfold(1, {}, {})", w.use(node.operands[0]), *map(w.size, node.attrs.values()))
+    (x,), sizes = node.operands, map(w.size, node.attrs.values())
+    return code("{}.unfold({}, {}, {})", w.use(x), x.rank - 1, *sizes)

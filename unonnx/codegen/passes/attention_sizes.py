@@ -1,0 +1,78 @@
+"""Keep attention layers alike where the graph shows more of their sizes in some than in others."""
+
+from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import cursor
+from unonnx.codegen.ir.emptiness import may_be_empty
+from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.passes.liveness import drop_dead
+from unonnx.codegen.passes.rewriting import Replacement, made_by, rewrite, used_once
+
+
+def settle_attention_sizes(body: Block) -> None:
+    if any(node.op == "attention" for node in body.walk()):
+        rewrite(body, _merged_heads)
+        _cut_masks_alike(body)
+        drop_dead(body)
+
+
+def _merged_heads(node: Node) -> Replacement:
+    """The output projection fixes the width, so nothing can have widened the queries' batch."""
+    merge = made_by(node.operands[0], "reshape") if node.op == "linear" else None
+    swap = merge and used_once(merge.output) and made_by(merge.operands[0], "transpose")
+    layer = swap and made_by(swap.operands[0], "attention")
+    if not merge or not swap or not layer:
+        return None
+    width = node.operands[1].shape[0 if node.attrs["transposed"] else 1]
+    shape = (*merge.output.shape[:-1], width)
+    if may_be_empty(*shape):
+        return None
+    merge.output.shape = merge.attrs["shape"] = shape
+    own = (*layer.operands[0].shape[:3], layer.output.shape[3])
+    if dims.product(own) == dims.product(shape):
+        layer.output.shape = own
+        swap.output.shape = tuple(own[axis] for axis in swap.attrs["perm"])
+    return None
+
+
+def _uncut_mask(node: Node) -> Value | None:
+    """m, where the attention's mask is m[..., :keys]."""
+    cut = made_by(node.inputs[3], "slice")
+    if not cut:
+        return None
+    (mask,), count = cut.operands, node.operands[1].shape[2]
+    stop = dims.minimum(mask.shape[-1], count)
+    return mask if tuple(cut.attrs.values()) == (mask.rank - 1, 0, stop, 1) else None
+
+
+def _role(node: Node) -> tuple[str, ...]:
+    return tuple(part for part in node.origin.scope.labels() if not part.isdecimal())
+
+
+def _cut_masks_alike(body: Block) -> None:
+    """Each layer cuts the mask to its keys. Translation drops that where the two are one size.
+
+    That is mostly in the first layer only, whose cache the mask was measured by.
+    """
+    layers = [node for node in body.walk() if node.op == "attention"]
+    cutting = {_role(node) for node in layers if _uncut_mask(node)}
+
+    # A mask that the first layer cuts for all of them is still cut once.
+    done: dict[tuple[Block, Value], Value] = {}
+
+    def cut(node: Node) -> Replacement:
+        if node.op != "attention" or _role(node) not in cutting:
+            return None
+        query, key, value, mask = node.inputs
+        if not (query and key and mask):
+            return None
+        if (place := (cursor().block, mask)) in done:
+            mask = done[place]
+        elif whole := _uncut_mask(node):
+            mask = done[place] = ops.cut_to(whole, key, 2)
+        elif mask.shape[-1:] == key.shape[2:3]:
+            mask = ops.cut_to(mask, key, 2)
+        else:
+            return None
+        return ops.like(node, [query, key, value, mask], query.dtype)
+
+    rewrite(body, cut)

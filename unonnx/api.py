@@ -18,8 +18,9 @@ from unonnx.choices import (
 from unonnx.errors import UsageError
 from unonnx.options import Options, Target
 from unonnx.pipeline import run_pipeline, validate_again
-from unonnx.pipeline.bundle import completed, generate_bundle
+from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.digests import bundle_digests, sha256_of
+from unonnx.pipeline.preparing import prepared
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
 
@@ -47,9 +48,9 @@ def _generate_here(
     model: Path, bundle: Path, target: Target, options: Options, functions: Sequence[Path]
 ) -> Report:
     start = time.monotonic()
-    with completed(model, functions) as whole:
-        report = generate_bundle(whole, bundle, target, options)
-    if functions:
+    with prepared(model, functions, options) as given:
+        report = given.describe(generate_bundle(given.model, bundle, target, options))
+    if given.model != model:
         report.model_sha256 = sha256_of(model)
     report.timings = {"generate": round(time.monotonic() - start, 3)}
     report.files = bundle_digests(bundle, report.files)

@@ -24,6 +24,7 @@ class GenerationChoices(_Shared, total=False):
     partition: bool
     strip_prefix: str
     precision: Precision
+    dequantize: bool
     load_strategy: LoadStrategy
     single_file: bool
     allow_custom_ops: bool

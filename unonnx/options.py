@@ -19,6 +19,7 @@ GENERATION_OPTIONS = (
     "partition",
     "strip_prefix",
     "precision",
+    "dequantize",
     "load_strategy",
     "single_file",
     "allow_custom_ops",
@@ -99,6 +100,11 @@ class Options(BaseModel):
     )
     precision: Precision = Field(
         default="full", description="half stores weights as float16. They are widened on loading."
+    )
+    dequantize: bool = Field(
+        default=False,
+        description="Make ordinary float layers of quantised ones.",
+        exclude_if=lambda is_chosen: not is_chosen,
     )
     load_strategy: LoadStrategy = Field(
         default="file",

@@ -255,6 +255,14 @@ class HalfPrecision(BaseModel):
     rms_relative: float | None = None
 
 
+class Dequantized(BaseModel):
+    """How far a dequantised bundle's float outputs are from the quantised file's, at worst."""
+
+    max_absolute: float
+    rms_relative: float
+    cosine: float | None = None
+
+
 class HostFault(BaseModel):
     """A fault of the machine, which says nothing about the model or its bundle."""
 
@@ -304,6 +312,9 @@ class Report(BaseModel):
     conditions: list[Condition] = []
     half_precision: HalfPrecision | None = Field(
         default=None, description="Null unless some weights are stored as float16."
+    )
+    dequantized: Dequantized | None = Field(
+        default=None, description="Null unless the bundle was dequantised and has been run."
     )
 
     reference: Literal["onnxruntime", "onnx.reference"] | None = None

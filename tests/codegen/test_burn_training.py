@@ -39,9 +39,11 @@ fn main() {
 
 def test_a_gradient_step_reaches_the_weights_and_lowers_the_loss(tmp_path):
     text = """(float[N,3] x) => (y) {
-        h = Gemm(x, w, b)  n = LayerNormalization(h, gamma)  g = Mul(n, gain)  y = Mul(g, mask) }"""
+        h = Gemm(x, w, b)  n = LayerNormalization(h, gamma)  g = Mul(n, gain)  m = Mul(g, mask)
+        y = com.microsoft.DynamicQuantizeMatMul(m, codes, scale) }"""
     mask = np.float32([1, 0, 1, 1])
     weights = {"w": (3, 4), "b": (4,), "gamma": (4,), "gain": (4,), "mask": mask}
+    weights |= {"codes": np.eye(4, dtype=np.int8) * 100, "scale": np.float32(0.01)}
     convert(model_of(text, weights=weights), tmp_path, "burn")
     (tmp_path / "main.rs").write_text(_MAIN)
     faults = burn.compile_program(tmp_path / "main.rs", "autodiff")
@@ -49,5 +51,5 @@ def test_a_gradient_step_reaches_the_weights_and_lowers_the_loss(tmp_path):
     printed = subprocess.run([tmp_path / "main"], cwd=tmp_path, capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     before, trained, after, _ = map(float, printed.stdout.split())
-    assert trained == 4  # All but the mask, which is a table.
+    assert trained == 4  # All but the mask, which is a table, and the quantised layer.
     assert after < before

@@ -34,7 +34,7 @@ _MODELS = {
         weights={"w": (2, 3, 5, 5), "scale": (2,), "bias": (2,), "mean": (2,)}
         | {"variance": np.float32([1, 2])},
     ),
-    "half": model_of("(float16[N,4] x) => (y) { y = MatMul(x, w) }", weights={"w": _HALF}),
+    "float16": model_of("(float16[N,4] x) => (y) { y = MatMul(x, w) }", weights={"w": _HALF}),
     "weightless": model_of("(bool[N] a, int32 b) => (y) { c = Cast<to=6>(a)  y = Div(c, b) }"),
 }
 _RUN_BLOCKS = """
@@ -106,7 +106,7 @@ def test_an_axis_that_is_a_sum_keeps_its_plus(tmp_path):
 
 
 def test_the_rust_block_runs(tmp_path):
-    names = ("decoder", "half", "weightless")
+    names = ("decoder", "float16", "weightless")
     source, calls = "", ""
     for name in names:
         bundle = convert(_MODELS[name], tmp_path / name, "burn", name=name)

@@ -48,7 +48,7 @@ EXAMPLES = [
 
 
 def forward_of(source):
-    body = source.split('"""\n')[-2].split("\n\n\n")[0]
+    body = source.partition("def load(")[0].split('"""\n')[-1].split("\n\n\n")[0]
     return "\n".join(line.strip() for line in body.splitlines())
 
 

@@ -101,6 +101,9 @@ def convert(
         ),
     ] = "",
     precision: Annotated[Precision, typer.Option(help="half stores weights as float16.")] = "full",
+    dequantize: Annotated[
+        bool, typer.Option("--dequantize", help="Make ordinary float layers of quantised ones.")
+    ] = False,
     load_strategy: Annotated[
         LoadStrategy | None,
         typer.Option(help="Burn: where the weights are loaded from. The default is file."),
@@ -150,6 +153,7 @@ def convert(
             "partition": not no_partition,
             "strip_prefix": strip_prefix,
             "precision": precision,
+            "dequantize": dequantize,
             "load_strategy": _load_strategy(load_strategy, embed_states),
             "single_file": single_file,
             "allow_custom_ops": allow_custom_ops,

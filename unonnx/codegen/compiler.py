@@ -27,6 +27,7 @@ from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.empty_axes import allow_empty_axes
 from unonnx.codegen.passes.functions import name_functions
 from unonnx.codegen.passes.fused_scopes import scope_fused_attention
+from unonnx.codegen.passes.gradients import carry_gradients
 from unonnx.codegen.passes.half_precision import widen_overflowing_chains
 from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.liveness import drop_dead
@@ -139,6 +140,8 @@ def lower(
         run(settle_half_turns)
     # On what fusion has left, since a recovered norm or attention widens by itself.
     run(widen_overflowing_chains)
+    # After fusion, which knows quantised layers by their integers.
+    run(carry_gradients)
     # Both need every size as well known as it will get, and their results must not be fused.
     run(widen_queries)
     run(partial(allow_empty_axes, own_rule=target.emitters.guard))
@@ -159,6 +162,8 @@ def lower(
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
     # Decompositions make every result of an operator, wanted or not.
     run(prune_control)
+    # On the operators as they will be printed.
+    run(target.settle_dtypes)
     if target.has_views:
         # Last, since any rewrite may leave an output that is only a view.
         run(copy_shared_outputs)

@@ -1,10 +1,8 @@
 """A bundle before validation: making one, and recognising one."""
 
 import platform
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,18 +45,6 @@ def generate_bundle(
         first = functions[0]
         report.next_step = NextStep(action="fill_in_functions", file=first.file, line=first.line)
     return report
-
-
-@contextmanager
-def completed(model: Path, functions: Sequence[Path]) -> Iterator[Path]:
-    """The model with the user's definitions of its custom operators, if there are any."""
-    if not functions:
-        yield model
-        return
-    from unonnx.codegen.definitions import with_functions
-
-    with tempfile.TemporaryDirectory() as folder:
-        yield with_functions(model, functions, Path(folder))
 
 
 def blank_report(model: Path, target: Target, options: Options) -> Report:

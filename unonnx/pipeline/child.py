@@ -8,8 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from unonnx.errors import ConversionError, UsageError
-from unonnx.pipeline.bundle import completed, generate_bundle
+from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.messages import Event, Job
+from unonnx.pipeline.preparing import Prepared, prepared
 from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import die_with_parent
 from unonnx.report import Report
@@ -32,8 +33,8 @@ def main() -> None:
                 # First: they may be forks, and otherwise they import during generation.
                 helpers.start(job.target)
             die_with_parent()
-            with completed(job.model, job.functions) as model:
-                report = _work(job.model_copy(update={"model": model}), helpers, send)
+            with prepared(job.model, job.functions, job.options) as given:
+                report = _work(job, given, helpers, send)
             send(Event(finished=report))
         except ConversionError as error:
             send(Event(blockers=error.blockers))
@@ -44,8 +45,10 @@ def main() -> None:
             send(Event(host_fault=fault) if fault else Event(internal_error=_describe(error)))
 
 
-def _work(job: Job, helpers: Helpers, send: Callable[[Event], None]) -> Report:
-    report = job.report or generate_bundle(job.model, job.bundle, job.target, job.options)
+def _work(job: Job, given: Prepared, helpers: Helpers, send: Callable[[Event], None]) -> Report:
+    report = given.describe(
+        job.report or generate_bundle(given.model, job.bundle, job.target, job.options)
+    )
     if not job.options.run_validation or report.custom_functions:
         return report
     send(Event(generated=report))
@@ -55,9 +58,17 @@ def _work(job: Job, helpers: Helpers, send: Callable[[Event], None]) -> Report:
     from unonnx.pipeline.proving import prove
 
     with tempfile.TemporaryDirectory() as folder:
-        mended = job.model_copy(update={"model": mended_file(job.model, Path(folder))})
-        proved = prove(mended, report, lambda stage: send(Event(stage=stage)), helpers)
-    return proved.model_copy(update={"model_sha256": report.model_sha256})
+        # The float form of a quantised file was written by us, and needs no mending.
+        original = mended_file(given.quantized or given.model, Path(folder))
+        files = (
+            {"model": given.model, "quantized": original}
+            if given.quantized
+            else {"model": original}
+        )
+        proved = prove(
+            job.model_copy(update=files), report, lambda stage: send(Event(stage=stage)), helpers
+        )
+    return given.describe(proved).model_copy(update={"model_sha256": report.model_sha256})
 
 
 def _describe(error: Exception) -> str:

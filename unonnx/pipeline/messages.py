@@ -18,6 +18,8 @@ class Job(BaseModel):
     options: Options
     inputs: list[Path]
     functions: list[Path] = []
+    quantized: Path | None = None
+    """Set by the child, when it has put this file's float form in the place of `model`."""
     report: Report | None = None
     """Set when the bundle exists already, and is only to be validated."""
 

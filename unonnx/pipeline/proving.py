@@ -16,7 +16,7 @@ _MAX_ATTEMPTS = 3
 
 
 def prove(job: Job, report: Report, on_stage: Callable[[str], None], helpers: Helpers) -> Report:
-    report = validate(job.model, job.bundle, report, helpers, job.inputs, on_stage)
+    report = validate(job.model, job.bundle, report, helpers, job.inputs, on_stage, job.quantized)
     # A bundle that was there before may hold the user's edits, so it is never replaced.
     if job.report is None:
         return _without_faulty_fusions(job, report, on_stage, helpers) or report
@@ -43,7 +43,9 @@ def _without_faulty_fusions(
                 report = generate_bundle(job.model, bundle, job.target, job.options, disabled)
             except ConversionError:
                 break
-            report = validate(job.model, bundle, report, helpers, job.inputs)
+            report = validate(
+                job.model, bundle, report, helpers, job.inputs, quantized=job.quantized
+            )
             if report.verdict == "match":
                 shutil.copytree(bundle, job.bundle, dirs_exist_ok=True)
                 report.notes.append(

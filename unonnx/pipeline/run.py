@@ -151,7 +151,7 @@ def _run(
         report.host_fault = fault = crash.fault if isinstance(crash, HostFailed) else None
         report.next_step = NextStep.after(fault) if fault else NextStep(action="report_bug")
     assert report is not None
-    if job.functions:  # The child saw a copy that holds them.
+    if job.functions or job.options.dequantize:  # The child saw a changed copy.
         report.model_sha256 = sha256_of(job.model)
     report.timings = stages.timings()
     if job.report is None:

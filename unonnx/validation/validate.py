@@ -11,6 +11,7 @@ from unonnx.report import InputSetResult, Latency, NextStep, Report
 from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.deadlines import Deadlines
 from unonnx.validation.declining import declined_condition, is_as_generated
+from unonnx.validation.dequantized import add_distance
 from unonnx.validation.errors import NotRun, OutOfTime
 from unonnx.validation.helpers import Helpers
 from unonnx.validation.input_sets import InputSet, check_pins
@@ -38,9 +39,11 @@ def validate(
     helpers: Helpers,
     inputs: Sequence[Path] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
+    quantized: Path | None = None,
 ) -> Report:
     """Run the bundle against the model, and return its report with the outcome filled in.
 
+    `quantized` is the file that the model is the float form of. It has no say in the verdict.
     A fault of the machine is raised, as HostFailed or as whatever a library makes of it.
     """
     report = report.model_copy(deep=True)
@@ -68,7 +71,10 @@ def validate(
             plan = plan_sets(model, signature, inputs, options.dims, reference)
             check = _Check(model, bundle, report, signature, reference, runner, deadlines, on_stage)
             try:
-                check.run(plan)
+                cases = check.run(plan)
+                if quantized:
+                    runs = [(s.inputs, r.outputs) for s, r, _ in cases if r.outputs and not s.edge]
+                    add_distance(report, quantized, runs, helpers.reference, deadlines)
             finally:
                 report.versions |= runner.versions
                 report.notes = list(dict.fromkeys(report.notes + plan.notes + runner.notes))
@@ -95,7 +101,7 @@ class _Check:
     deadlines: Deadlines
     on_stage: Callable[[str], None]
 
-    def run(self, plan: Plan) -> None:
+    def run(self, plan: Plan) -> list[Case]:
         report = self.report
         if report.target == "pytorch":
             self.on_stage("run")
@@ -125,6 +131,7 @@ class _Check:
         report.coverage = plan.coverage(s for s, _, result in cases if proving_runs([result]))
         conclude(report, is_as_generated(self.bundle, report))
         _add_cost_of_half_precision(report)
+        return cases
 
     def _runs(self, sets: Sequence[InputSet], deadline: float) -> Iterator[Run]:
         """A bundle that fails on an ordinary set isn't run on the edges."""

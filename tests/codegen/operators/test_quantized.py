@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import onnx
 import pytest
 import torch
 from ml_dtypes import float8_e4m3fn, float8_e5m2, int4, uint4
@@ -7,6 +10,7 @@ from safetensors.numpy import load_file
 
 from tests.codegen.harness import Suite, case, convert, model_of, source_of
 from tests.codegen.harness.pytorch import import_bundle
+from unonnx.codegen.frontend.dequantizing.model import widen
 from unonnx.errors import ConversionError
 
 _random = np.random.default_rng(0)
@@ -376,3 +380,25 @@ def test_refusals(text, weights, reason):
     stored = {"s": f32(0.5)} | weights
     with pytest.raises(ConversionError, match=reason):
         source_of(model_of(f"(float[4] x) => (y) {{ {text} }}", opset=29, weights=stored))
+
+
+# Those that onnxruntime runs, but for some with indices or values out of range.
+_WIDENED = [
+    each
+    for each in TestQuantized.cases + TestQuantizedVariations.cases
+    if each.model.opset_import[0].version <= 23
+    and each.name not in ("gather_outside", "qlinear_chain", "run_time_scales_on_last_axis")
+]
+
+
+@pytest.mark.parametrize("case", _WIDENED, ids=lambda case: case.name)
+def test_the_float_form_is_within_rounding_of_the_file(case, tmp_path):
+    onnx.save(case.model, tmp_path / "model.onnx")
+    (tmp_path / "wide").mkdir()
+    widened = widen(tmp_path / "model.onnx", tmp_path / "wide")
+    results = replace(case, model=onnx.load(widened.file), expected=None).references()
+    for outputs, references in zip(results, case.references(), strict=True):
+        for actual, expected in zip(outputs, map(np.asarray, references), strict=True):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            step = 1 if expected.dtype.kind in "iu" else 0.02 * np.abs(expected).max()
+            np.testing.assert_allclose(actual.astype(float), expected.astype(float), atol=step)

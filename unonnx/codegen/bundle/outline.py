@@ -66,8 +66,8 @@ class Outline:
         )
 
     def _count(self, tensors: Iterable[Stored]) -> int:
-        trained = {stored.value for stored in tensors} & self._program.tree.trainable
-        return sum(value.size for value in trained if isinstance(value.size, int))
+        counts = self._program.tree.usage.parameter_counts
+        return sum(counts.get(value, 0) for value in {stored.value for stored in tensors})
 
     def _types(self, values: Iterable[Value]) -> list[str]:
         return [f"list of {v.dtype}" if v.is_list else self._type_text(v) for v in values]

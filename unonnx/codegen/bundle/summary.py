@@ -35,7 +35,7 @@ def summarize(
     outline = Outline(program, source.map)
     saving = HalfPrecision(tensors=len(halved), bytes_saved=2 * _elements(halved))
     return Generated(
-        parameter_count=_elements(program.tree.trainable),
+        parameter_count=sum(program.tree.usage.parameter_counts.values()),
         operators_before=_tally(onnx_operators),
         operators_after=_tally(node.op for node in nodes),
         is_random=any(node.op == "random" for node in nodes),

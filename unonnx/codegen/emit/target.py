@@ -12,7 +12,7 @@ from unonnx.codegen.emit.mapping import map_source
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.graph import Block, Node
 from unonnx.codegen.passes.decompose import DECOMPOSITIONS
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.marks import unmarked
@@ -40,6 +40,8 @@ class Target:
     writer: type[Writer]
     # Whether a write to one of its tensors can change another.
     has_views: bool
+    # For a target whose models can be cast as a whole: says which values must not follow.
+    settle_dtypes: Callable[[Block], None] = lambda body: None
     # The model's code before its lines are broken, with marks around its definitions and sites.
     draft: Callable[[Program], str]
     format: Callable[[str], Formatted]

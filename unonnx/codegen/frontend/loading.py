@@ -84,12 +84,13 @@ def mended_file(path: Path, folder: Path) -> Path:
 
 
 def save_copy(model: onnx.ModelProto, source: Path, folder: Path) -> Path:
-    """Write a model that was read from `source` into an empty folder, with its external data."""
+    """Write a model that was read from `source` into a folder, with the external data it lacks."""
     external = (t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
     # Copies, since onnx refuses links as external data.
     for location in {e.value for t in external for e in t.external_data if e.key == "location"}:
-        (folder / location).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source.parent / location, folder / location)
+        if not (folder / location).exists():
+            (folder / location).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source.parent / location, folder / location)
     (folder / source.name).write_bytes(model.SerializeToString())
     return folder / source.name
 

@@ -22,6 +22,8 @@ FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+# Equal to FLOAT32 in all but `is_pinned`: it stays float32 when the model is cast as a whole.
+PINNED: DType = np.dtype(np.float32, metadata={"is_pinned": True})
 
 HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
@@ -29,6 +31,10 @@ SIGNED = (INT8, INT16, INT32, INT64)
 UNSIGNED = (UINT8, UINT16, UINT32, UINT64)
 INTEGERS = (*SIGNED, *UNSIGNED)
 SUPPORTED = (BOOL, *INTEGERS, *FLOATS)
+
+
+def is_pinned(dtype: DType) -> bool:
+    return dtype.metadata is not None
 
 
 def lowest(dtype: DType) -> float:

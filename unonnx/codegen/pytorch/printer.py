@@ -7,6 +7,7 @@ from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.mapping import defined
 from unonnx.codegen.emit.program import Kind, Program, Stub
 from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.ir.dtypes import is_pinned
 from unonnx.codegen.pytorch.entry_points import entry_points
 from unonnx.codegen.pytorch.fields import base_class, field_lines
 from unonnx.codegen.pytorch.syntax import IMPORTS
@@ -20,7 +21,7 @@ from unonnx.codegen.source.statements import (
 )
 
 PACKAGE = "unonnx.codegen.pytorch"
-_STANDARD_LIBRARY = ("itertools", "math", "Path")
+_STANDARD_LIBRARY = ("itertools", "math", "Callable", "Path", "Any")
 
 
 def draft(program: Program) -> str:
@@ -43,6 +44,14 @@ def _stub(stub: Stub) -> Iterator[str]:
     yield f"def {defined(stub.name)}({parameters}) -> {returns}:"
     yield from _indented([f'"""{stub.doc[0]}', *stub.doc[1:], '"""'])
     yield f'    raise NotImplementedError("{stub.name}")'
+
+
+def _casting(program: Program) -> Iterator[str]:
+    if keys := [f'"{key}"' for key, stored in program.tensors.items() if is_pinned(stored.dtype)]:
+        yield ""
+        yield "def _apply(self, fn: Callable, recurse: bool = True) -> nn.Module:"
+        yield '    """These tensors stay float32 when the model is cast."""'
+        yield f"    return super()._apply(keeping_float32(fn, self, {', '.join(keys)}), recurse)"
 
 
 def _imports(source: str) -> str:
@@ -77,6 +86,8 @@ class _Printer:
             yield from (f"        {line}" for line in field_lines(kind))
             yield ""
         yield from _indented(self._function("forward", ["self"], kind))
+        if is_model:
+            yield from _indented(_casting(self.program))
 
     def _function(self, name: str, receiver: list[str], kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]

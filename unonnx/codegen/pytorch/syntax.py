@@ -17,7 +17,9 @@ from unonnx.codegen.source.numbers import float_text
 IMPORTS = {
     "itertools": "import itertools",
     "math": "import math",
+    "Callable": "from collections.abc import Callable",
     "Path": "from pathlib import Path",
+    "Any": "from typing import Any",
     "torch": "import torch",
     "F": "import torch.nn.functional as F",
     "load_file": "from safetensors.torch import load_file",

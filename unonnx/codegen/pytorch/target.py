@@ -9,6 +9,7 @@ from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.target import Formatted, Target
 from unonnx.codegen.pytorch.dialect import DIALECT
 from unonnx.codegen.pytorch.operators import EMITTERS
+from unonnx.codegen.pytorch.precision import pin_float32
 from unonnx.codegen.pytorch.printer import draft
 from unonnx.codegen.pytorch.readme import torch_readme
 from unonnx.codegen.pytorch.writer import TorchWriter
@@ -30,6 +31,7 @@ PYTORCH = Target(
     emitters=EMITTERS,
     writer=TorchWriter,
     has_views=True,
+    settle_dtypes=pin_float32,
     draft=draft,
     format=_ruff_format,
     files=_files,

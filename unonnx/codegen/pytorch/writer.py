@@ -1,5 +1,6 @@
 """What PyTorch emitters have to work with."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,27 @@ from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dims import Dim, Formula
-from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, INT64, DType
-from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOATS, INT64, DType, is_pinned
+from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.pytorch.syntax import (
     call,
     dtype_name,
     literal,
     tuple_of,
 )
-from unonnx.codegen.source.code import Argument, Code, Size, bracketed, code
+from unonnx.codegen.source.code import Argument, Code, Size, Unless, bracketed, code
 from unonnx.codegen.structure.places import Place
+
+_NARROWED_BY_AUTOCAST = {
+    "attention",
+    "conv",
+    "conv_transpose",
+    "einsum",
+    "linear",
+    "matmul",
+    "prelu",
+}
+_FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (FLOAT16, FLOAT32))
 
 
 class TorchWriter(Writer):
@@ -32,16 +44,17 @@ class TorchWriter(Writer):
         return code("{}", self.local(extra))
 
     def context_of(self, what: str) -> Code | None:
-        working = self.tree.working_dtypes
         for value in self.block.inputs:
-            if not value.is_list and (what == "device" or value.dtype in working):
+            if not value.is_list and (what == "device" or self._follows(value.dtype)):
                 return code(f"{{}}.{what}", self.vars[value])
-        if self.module in self.tree.with_parameters:
+        is_ambiguous = what == "dtype" and self.tree.has_mixed_parameters
+        if self.module in self.tree.with_parameters and not is_ambiguous:
             return code(f"next(self.parameters()).{what}")
         if not self.is_root:
             return None
-        # With no input and no weight, an empty buffer tells where the model is.
-        anchor = self.add(self.tensor_member(ops.constant([], FLOAT32), Place("anchor")))
+        # Where no input or weight does, an empty buffer tells the model's device and dtype.
+        dtype = next(iter(self.tree.working_dtypes), FLOAT32)
+        anchor = self.add(self.tensor_member(ops.constant([], dtype), Place("anchor")))
         return code(f"self{{}}.{what}", anchor.access)
 
     def tensor_member(self, value: Value, place: Place) -> Member:
@@ -57,7 +70,7 @@ class TorchWriter(Writer):
             return (
                 self.ints.signed(items)
                 if isinstance(items, Formula)
-                else literal(items, value.dtype)
+                else self.limit(items, value.dtype)
             )
 
         if value.size == 0:
@@ -71,8 +84,18 @@ class TorchWriter(Writer):
 
     def dtype(self, dtype: DType) -> Code:
         """The model's float type is read from a tensor, so that `.double()` and `.half()` work."""
-        follows = dtype in self.tree.working_dtypes
-        return code("{}", self.local("dtype") if follows else dtype_name(dtype))
+        return code("{}", self.local("dtype") if self._follows(dtype) else dtype_name(dtype))
+
+    def _follows(self, dtype: DType) -> bool:
+        return dtype in self.tree.working_dtypes and not is_pinned(dtype)
+
+    def compute(
+        self, node: Node, function: Argument, *arguments: Argument | Unless, **keywords: Any
+    ) -> Code:
+        """A call of a layer or function that autocast would run in 16 bits."""
+        if node.op in _NARROWED_BY_AUTOCAST and is_pinned(node.output.dtype):
+            return call("without_autocast", function, *arguments, **keywords)
+        return call(function, *arguments, **keywords)
 
     def create(
         self, function: str, *arguments: Argument, dtype: DType, implied: Sequence[DType] = ()
@@ -99,9 +122,25 @@ class TorchWriter(Writer):
 
     def number(self, number: float, dtype: DType) -> Code:
         """The ends of a type's range follow the type, since a narrower one would overflow."""
-        if dtype == FLOAT32 and abs(number) == float(np.finfo(FLOAT32).max):
-            return code(f"torch.finfo({{}}).{'min' if number < 0 else 'max'}", self.dtype(dtype))
-        return code("{}", literal(number, dtype))
+        is_end = dtype == FLOAT32 and abs(number) == _FLOAT32_MAX
+        return self.limit(number, dtype) if is_end else code("{}", literal(number, dtype))
+
+    def limit(self, number: float, dtype: DType, beside: Value | None = None) -> Code:
+        """A fill or a bound. One that float16 can't hold becomes the end of the type in use."""
+        if not self._follows(dtype) or not _FLOAT16_MAX < abs(number) < math.inf:
+            return code("{}", literal(number, dtype))
+        # Under autocast, a tensor may be narrower than the model.
+        actual = code("{}.dtype", self.look(beside)) if beside else self.dtype(dtype)
+        end = code(f"torch.finfo({{}}).{'min' if number < 0 else 'max'}", actual)
+        if abs(number) == _FLOAT32_MAX and dtype == FLOAT32:
+            return end
+        return call("max" if number < 0 else "min", literal(number, dtype), end)
+
+    def bound(self, value: Value, beside: Value, other: Value) -> Code | None:
+        """As `scalar`, for a number that takes the place of elements of `other`."""
+        if value.scalar is None or value.dtype not in FLOATS or value.rank > beside.rank:
+            return self.scalar(value, beside)
+        return self.limit(value.scalar, value.dtype, None if other.is_free else other)
 
     def operands(self, a: Value, b: Value) -> tuple[Code, Code]:
         """Two operands, of which one may be a number."""

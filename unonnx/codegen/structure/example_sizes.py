@@ -124,7 +124,7 @@ class _Search:
                 for atom in dims.atoms(size):
                     is_batch = "batch" in atom.label.lower() or position == 0 < value.rank - 1
                     sizes.setdefault(_axis(atom), batch if is_batch else max(length, least))
-        return sizes | self._totals(sizes)
+        return {**sizes, **self._totals(sizes)}
 
     def _totals(self, sizes: _Sizes) -> _Sizes:
         """A decoder's mask covers the past tokens and the new ones."""

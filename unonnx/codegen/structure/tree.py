@@ -1,8 +1,11 @@
 """The model as a tree of modules: all that is decided before a target writes any code."""
 
+from collections import Counter
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dtypes import FLOATS, DType
 from unonnx.codegen.ir.graph import Model, Value
 from unonnx.codegen.structure.modules import Call, Module
@@ -10,6 +13,17 @@ from unonnx.codegen.structure.ownership import Ownership
 from unonnx.codegen.structure.places import Place, unnamed_place
 from unonnx.codegen.structure.roles import Role
 from unonnx.codegen.structure.usage import Usage
+
+
+def working_dtypes(trainable: Set[Value], inputs: Sequence[Value]) -> set[DType]:
+    """The float type that follows the model when it is cast as a whole: that of most weights."""
+    elements = Counter[DType]()
+    for weight in trainable:
+        elements[weight.dtype] += dims.bounds(weight.size)[0]
+    if elements:
+        return {max(elements, key=lambda dtype: (elements[dtype], dtype.name))}
+    floats = {value.dtype for value in inputs if value.dtype in FLOATS}
+    return floats if len(floats) == 1 else set()
 
 
 @dataclass(frozen=True)
@@ -33,9 +47,11 @@ class Tree:
 
     @cached_property
     def working_dtypes(self) -> set[DType]:
-        """The float type that follows the model when it is cast as a whole, if it has just one."""
-        floats = {v.dtype for v in self.trainable or self.root.body.inputs if v.dtype in FLOATS}
-        return floats if len(floats) == 1 else set()
+        return working_dtypes(self.trainable, self.root.body.inputs)
+
+    @cached_property
+    def has_mixed_parameters(self) -> bool:
+        return len({value.dtype for value in self.trainable}) > 1
 
     @cached_property
     def with_parameters(self) -> set[Module]:

@@ -11,8 +11,9 @@ from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.ops.recurrent import GATES
 from unonnx.codegen.ir.paths import path_of
 
-_NO_GRADIENT = {"floor", "ceil", "round", "sign", "quantize", "saturate", "fake_quantize"}
-_NO_GRADIENT |= {"dequantize", "dynamic_quantize"}
+_NO_GRADIENT = {"floor", "ceil", "round", "sign"}
+# A gradient passes to their first operand. Scales stay as they were calibrated.
+_QUANTIZING = {"quantize", "saturate", "fake_quantize", "dequantize", "dynamic_quantize"}
 _TABLE_NAMES = ("running_mean", "running_var", "inv_freq", "_cached", "mask", ".pe")
 _GRID_NAMES = ("anchors", "anchor_grid", "strides", "cos_cache", "sin_cache")
 _SLOT_NAMES = ("weight", "bias", "running_mean", "running_var")
@@ -98,6 +99,11 @@ def gradient_reach(outputs: Sequence[Value]) -> set[Value]:
         reached.add(value)
         if (node := value.producer) and node.op not in _NO_GRADIENT:
             operands = node.operands[:3] if node.op == "batch_norm" else node.operands
+            if node.op in _QUANTIZING:
+                is_frozen = node.op == "dequantize" and operands[0].is_stored
+                operands = [] if is_frozen or value is not node.output else operands[:1]
+            elif node.origin.operator.startswith("QLinear"):  # What it stores is a scale.
+                operands = [operand for operand in operands if not operand.is_stored]
             pending += [*operands, *(out for block in node.blocks for out in block.outputs)]
     return reached
 
@@ -108,6 +114,7 @@ def trainable_weights(body: Block) -> set[Value]:
     layers = (v.producer for v in reached if v.producer and is_layer(v.producer))
     in_layers = {weight for node in layers if not _counts_up(node) for weight in weights_of(node)}
     stored = {value for value in reached if value.is_stored}
+    stored -= {v for v in stored if v.constant and v.constant.name.endswith("inv_freq")}
     return {v for v in stored if v in in_layers or (v.is_weight and not _is_table(v))}
 
 

@@ -322,12 +322,13 @@ def _is_close(expected: Array, tensor: Recorded) -> bool:
 
 
 def _as_onnx_has_it(tensor: Recorded, dtype: np.dtype[np.generic], rank: int) -> Array:
-    """Burn has no rank 0, and either target may keep integers in a wider type."""
+    """Burn has no rank 0, and either target may keep integers in a wider type, or as floats."""
     array = tensor.load()
     if rank == 0 and array.shape == (1,):
         array = array.reshape(())
-    if array.dtype != dtype and not is_float(array.dtype) and not is_float(dtype):
-        narrowed = array.astype(dtype)
+    if array.dtype != dtype and not is_float(dtype):
+        with np.errstate(invalid="ignore"):
+            narrowed = array.astype(dtype)
         return narrowed if np.array_equal(narrowed, array) else array
     return array
 

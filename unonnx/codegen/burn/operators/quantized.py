@@ -3,8 +3,11 @@
 from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.emptiness import is_filled
 from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.passes.empty_axes import filled_unless
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code
@@ -27,6 +30,14 @@ def without_scales(node: Node) -> Replacement:
     return filled_unless(is_filled(*node.operands[1].shape), node)
 
 
+@EMITTERS.lowers("dequantize")
+def of_float_codes(node: Node) -> Replacement:
+    codes, scale, zero_point, _ = node.inputs
+    if not (codes and scale and zero_point and codes.dtype in FLOATS):
+        return None
+    return quantized.dequantize(codes - ops.convert(zero_point, codes.dtype), scale)
+
+
 @EMITTERS.emits("dequantize")
 def dequantize(w: BurnWriter, node: Node) -> Code:
     (codes, scale, zero_point, bias), result = node.inputs, node.output
@@ -44,7 +55,8 @@ def dequantize(w: BurnWriter, node: Node) -> Code:
 def integer_matmul(w: BurnWriter, node: Node) -> Code:
     a, a_zero_point, b, b_zero_point = node.operands
     return code(
-        "integer_matmul({}, {}, {}, {})",
+        "{}({}, {}, {}, {})",
+        "code_matmul" if node.output.dtype in FLOATS else "integer_matmul",
         w.aligned(a, node.output),
         w.use(a_zero_point),
         w.aligned(b, node.output),

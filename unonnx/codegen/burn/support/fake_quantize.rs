@@ -4,5 +4,5 @@ fn fake_quantize<const D: usize, const S: usize, const Z: usize>(
     zero_point: Tensor<Z, Int>,
 ) -> Tensor<D> {
     let codes = quantize(x, scale.clone(), zero_point.clone());
-    dequantize(codes, scale, zero_point)
+    (codes - zero_point.cast(FloatDType::F32).unsqueeze()) * scale.unsqueeze()
 }

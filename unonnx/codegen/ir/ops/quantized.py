@@ -1,6 +1,7 @@
 """Operators on quantised tensors. None folds, so that weights stay as small as they are stored.
 
-A scale or a zero point broadcasts against the tensor that it belongs to.
+A scale or a zero point broadcasts against the tensor that it belongs to. `passes/gradients.py`
+later makes floats of the codes and sums that a run computes.
 """
 
 import re

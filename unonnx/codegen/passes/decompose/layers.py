@@ -86,6 +86,10 @@ def embedding(node: Node) -> Value:
 
 def integer_conv(node: Node) -> Value:
     """Float64 holds the sums exactly. Rounding undoes the noise of Winograd and FFT kernels."""
+    if node.output.dtype != INT32:  # Its sums are only scaled, so float32's rounding is enough.
+        x, x_zero_point, weight, weight_zero_point = node.operands
+        x = x - ops.convert(x_zero_point, x.dtype)
+        return ops.conv(x, weight - ops.convert(weight_zero_point, x.dtype), None, **node.attrs)
     x, x_zero_point, weight, weight_zero_point = (
         ops.convert(value, FLOAT64) for value in node.operands
     )

@@ -4,7 +4,7 @@ import math
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, is_pinned
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.syntax import call, dtype_name, literal
@@ -63,6 +63,8 @@ def binary(w: TorchWriter, node: Node) -> Code:
     is_odd |= a is b or any(math.isnan(x.scalar or 0) for x in (a, b))
     if node.op in ops.COMPARISONS and is_odd:
         return call("torch.eq" if node.op == "equal" else f"torch.{node.op}", w.use(a), w.use(b))
+    if node.op == "mul" and a.dtype in FLOATS and (b.scalar or 0) < 0 and b.rank <= a.rank:
+        return infix("*", [w.use(a), w.limit(b.scalar, b.dtype)])  # A large one makes a mask.
     return infix(_INFIX[node.op], w.operands(a, b))
 
 
@@ -93,7 +95,7 @@ def fmod(w: TorchWriter, node: Node) -> Code:
 def extreme(w: TorchWriter, node: Node) -> Code:
     a, b = node.operands
     for x, bound in ((a, b), (b, a)):
-        if x.dtype != BOOL and (number := w.scalar(bound, x)):
+        if x.dtype != BOOL and (number := w.bound(bound, x, x)):
             return code(
                 f"{{}}.clamp({'max' if node.op == 'min' else 'min'}={{}})", w.use(x), number
             )
@@ -105,7 +107,7 @@ def clip(w: TorchWriter, node: Node) -> Code:
     (x,) = node.operands
     if x.dtype in FLOATS and tuple(node.attrs.values()) == (0, 6):
         return call("F.relu6", w.use(x))
-    low, high = (None if n is None else w.number(n, x.dtype) for n in node.attrs.values())
+    low, high = (None if n is None else w.limit(n, x.dtype, x) for n in node.attrs.values())
     method = code("{}.clamp", w.use(x))
     return call(method, low, high) if low and high else call(method, min=low, max=high)
 
@@ -114,7 +116,7 @@ def clip(w: TorchWriter, node: Node) -> Code:
 def where(w: TorchWriter, node: Node) -> Code:
     condition, a, b = node.operands
     widest = max((condition, a, b), key=lambda v: v.rank if v is condition or v.size != 1 else 0)
-    then, otherwise = w.scalar(a, widest), w.scalar(b, widest)
+    then, otherwise = w.bound(a, widest, b), w.bound(b, widest, a)
     if then and otherwise and a.dtype not in (INT64, BOOL):  # Two numbers don't say their dtype.
         if a.dtype.itemsize == 4 and a.dtype in FLOATS:
             chosen = call("torch.where", w.use(condition), then, otherwise)
@@ -126,7 +128,9 @@ def where(w: TorchWriter, node: Node) -> Code:
 @EMITTERS.emits("cast")
 def cast(w: TorchWriter, node: Node) -> Code:
     x, dtype = w.use(node.operands[0]), node.output.dtype
-    method = {BOOL: "bool", INT64: "long"}.get(dtype)
+    if node.attrs.get("keeps_wider"):
+        return call("widened", x)
+    method = "float" if is_pinned(dtype) else {BOOL: "bool", INT64: "long"}.get(dtype)
     return code(f"{{}}.{method}()", x) if method else code("{}.to({})", x, w.dtype(dtype))
 
 

@@ -2,7 +2,8 @@
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
 from unonnx.codegen.pytorch.syntax import call, tuple_of
@@ -40,9 +41,17 @@ def take_along(w: TorchWriter, node: Node) -> Code:
     return code("{}.gather({}, {})", w.use(x), axis_text(node.attrs["axis"], x), w.use(indices))
 
 
+def _updates(w: TorchWriter, updates: Value, x: Value) -> Code:
+    """A scatter doesn't promote, and under autocast its two tensors may differ in dtype."""
+    if x.dtype not in FLOATS or (x.producer is None and updates.is_free):
+        return w.use(updates)
+    return code("{}.to({}.dtype)", w.use(updates), w.look(x))
+
+
 @EMITTERS.emits("scatter_along")
 def scatter_along(w: TorchWriter, node: Node) -> Code:
-    x, indices, updates = map(w.use, node.operands)
+    x, indices = map(w.use, node.operands[:2])
+    updates = _updates(w, node.operands[2], node.operands[0])
     axis, reduction = node.attrs.values()
     method = {"none": "scatter", "add": "scatter_add"}.get(reduction, "scatter_reduce")
     how = {"mul": ['"prod"'], "min": ['"amin"'], "max": ['"amax"']}.get(reduction, [])
@@ -57,7 +66,8 @@ def gather_nd(w: TorchWriter, node: Node) -> Code:
 
 @EMITTERS.emits("scatter_nd", when=lambda node: node.attrs["reduction"] in ("none", "add"))
 def scatter_nd(w: TorchWriter, node: Node) -> Code:
-    x, updates, *columns = map(w.use, node.operands)
+    x, *columns = map(w.use, (node.operands[0], *node.operands[2:]))
+    updates = _updates(w, node.operands[1], node.operands[0])
     accumulate = "True" if node.attrs["reduction"] == "add" else None
     return call(code("{}.index_put", x), tuple_of(columns), updates, accumulate=accumulate)
 

@@ -9,6 +9,7 @@ from unonnx.codegen.ir.dtypes import FLOATS, HALVES, INT64
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.pytorch.operators.reductions import matmul
 from unonnx.codegen.pytorch.syntax import call, literal, optional, per_axis, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter, stored_dtype
 from unonnx.codegen.source.code import Argument, Code, Unless, code
@@ -35,7 +36,7 @@ def _add(
 
 def _apply(w: TorchWriter, node: Node, layer: str, *arguments: Any, **keywords: Any) -> Code:
     """Add the layer, and call it on the node's first operand."""
-    return code("{}({})", _add(w, node, layer, *arguments, **keywords), w.use(node.operands[0]))
+    return w.compute(node, _add(w, node, layer, *arguments, **keywords), w.use(node.operands[0]))
 
 
 def _functional(
@@ -45,7 +46,7 @@ def _functional(
     *extra: Argument | Unless,
     **keywords: Argument | None,
 ) -> Code:
-    return call(function, *map(w.use, node.operands), *extra, **keywords)
+    return w.compute(node, function, *map(w.use, node.operands), *extra, **keywords)
 
 
 def _no_bias(node: Node) -> str | None:
@@ -59,11 +60,11 @@ def _epsilon(node: Node) -> str | None:
 
 @EMITTERS.emits("linear")
 def linear(w: TorchWriter, node: Node) -> Code:
-    (x, weight, *bias), transposed = node.operands, node.attrs["transposed"]
+    (_, weight, *bias), transposed = node.operands, node.attrs["transposed"]
     if not w.owns(node):
         if not transposed:
             return _functional(w, node, "F.linear")
-        product = code("{} @ {}", w.use(x), w.use(weight))
+        product = matmul(w, node)
         return code("{} + {}", product, w.use(bias[0])) if bias else product
     tensors = {"weight": Stored(weight, transposed)} | ({"bias": Stored(bias[0])} if bias else {})
     sizes = (
@@ -231,7 +232,8 @@ def mask_of_rank_two(node: Node) -> Replacement:
 @EMITTERS.emits("attention")
 def attention(w: TorchWriter, node: Node) -> Code:
     mask, scale = node.inputs[3], node.attrs["scale"]
-    return call(
+    return w.compute(
+        node,
         "F.scaled_dot_product_attention",
         *map(w.use, node.operands[:3]),
         attn_mask=w.use(mask) if mask else None,

@@ -233,7 +233,7 @@ def pad(w: TorchWriter, node: Node) -> Code:
     (x,), (pads, mode, value) = node.operands, node.attrs.values()
     widths = [w.ints.size(width) for pair in pads[::-1][: _padded_axes(node)] for width in pair]
     name = {"constant": None, "edge": '"replicate"', "wrap": '"circular"', "reflect": '"reflect"'}
-    fill = literal(value, x.dtype) if mode == "constant" and value != 0 else None
+    fill = w.limit(value, x.dtype, x) if mode == "constant" and value != 0 else None
     return call("F.pad", w.use(x), tuple_of(widths), mode=name[mode], value=fill)
 
 
@@ -242,7 +242,7 @@ def full(w: TorchWriter, node: Node) -> Code:
     value, dtype, shape = node.attrs["value"], node.output.dtype, w.shape(node.output.shape)
     if value in (0, 1):
         return w.create("torch.ones" if value else "torch.zeros", shape, dtype=dtype)
-    return w.create("torch.full", shape, literal(value, dtype), dtype=dtype, implied=[INT64])
+    return w.create("torch.full", shape, w.limit(value, dtype), dtype=dtype, implied=[INT64])
 
 
 @EMITTERS.emits("arange")

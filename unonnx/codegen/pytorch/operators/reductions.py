@@ -2,7 +2,7 @@
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, is_pinned
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.operators.layout import axis_text
@@ -15,7 +15,17 @@ EMITTERS = Emitters[TorchWriter]()
 _METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
 _BOOL_METHODS = {"reduce_max": "any", "reduce_min": "all"}
 
-EMITTERS.rows({"matmul": "{} @ {}", "determinant": "torch.linalg.det({})"})
+EMITTERS.rows({"determinant": "torch.linalg.det({})"})
+
+
+@EMITTERS.emits("matmul")
+def matmul(w: TorchWriter, node: Node) -> Code:
+    a, b = node.operands[:2]
+    if not is_pinned(node.output.dtype):
+        return code("{} @ {}", w.use(a), w.use(b))
+    if a.rank > 1 and b.rank > 1 and a.shape[-1] == 1:  # Autocast leaves this form alone.
+        return code("{} * {}", w.use(a), w.use(b))
+    return w.compute(node, "torch.matmul", w.use(a), w.use(b))
 
 
 def _kept_dtype(node: Node) -> str | None:
@@ -74,4 +84,6 @@ def normalize(w: TorchWriter, node: Node) -> Code:
 
 @EMITTERS.emits("einsum", when=lambda node: node.output.dtype in FLOATS)
 def einsum(w: TorchWriter, node: Node) -> Code:
-    return call("torch.einsum", f'"{node.attrs["equation"]}"', *map(w.use, node.operands))
+    return w.compute(
+        node, "torch.einsum", f'"{node.attrs["equation"]}"', *map(w.use, node.operands)
+    )

@@ -42,11 +42,11 @@ def _split_by_type(name: str, members: list[Member]) -> list[Field]:
     segments = [[m for _, m in items] for _, items in groupby(enumerate(members), key)]
     if is_short_mix(members):
         segments = [[member] for member in members]
-    is_only = sum(len(segment) > 1 for segment in segments) == 1
+    is_only = sum(len(segment) > 1 or segment[0].is_looped for segment in segments) == 1
     fields = []
     for segment in segments:
         index = segment[0].place.index
-        if len(segment) == 1:
+        if len(segment) == 1 and not segment[0].is_looped:
             fields.append(Field(f"{name}_{index}", segment, "one"))
         else:
             fields.append(Field(name if is_only else f"{name}_from_{index}", segment, "list"))

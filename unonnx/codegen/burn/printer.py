@@ -93,7 +93,8 @@ class _Printer:
             yield from self._function(f"fn {defined(kind.name)}", [], kind)
             return
         yield from ("#[derive(Module, Debug)]", f"pub struct {defined(kind.name)} {{")
-        yield from (f"    {name}: usize," for name in kind.kept_sizes)
+        flags = [parameter.name for parameter in kind.parameters if parameter.is_flag]
+        yield from (f"    {n}: {'bool' if n in flags else 'usize'}," for n in kind.kept_sizes)
         for entry in instance.fields:
             yield f"    {defined(entry.name, kind.name)}: {_field_type(entry)},"
         yield from ("}", "", f"impl {kind.name} {{")
@@ -227,7 +228,7 @@ def _constructor(kind: Kind) -> Iterator[str]:
     values |= {entry.name: _build(entry) for entry in kind.instances[0].fields}
     device = "device" if any("device)" in value for value in values.values()) else "_device"
     parameters = [
-        *(f"{parameter.name}: usize" for parameter in kind.parameters),
+        *(f"{p.name}: {'bool' if p.is_flag else 'usize'}" for p in kind.parameters),
         f"{device}: &Device",
     ]
     yield from _allowances(len(parameters), 1, [])

@@ -1,13 +1,16 @@
 """Write the nodes of a block, with the branches and loops among them."""
 
+from functools import partial
 from typing import Any
 
 from unonnx.codegen.emit.calls import write_call, write_repeat
 from unonnx.codegen.emit.emitters import Emitters
+from unonnx.codegen.emit.lockstep import write_lockstep
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.source.code import Code, Var, code
+from unonnx.codegen.source.code import Code, Flag, Size, Var, code
 from unonnx.codegen.source.statements import Statement, all_statements
+from unonnx.codegen.structure.lockstep import Lockstep
 from unonnx.codegen.structure.loops import Repeat
 from unonnx.codegen.structure.modules import Call
 
@@ -22,6 +25,10 @@ def write_block(w: Writer, block: Block, emitters: Emitters[Any]) -> None:
                 write_call(w, node)
             case Repeat():
                 write_repeat(w, node)
+            case Lockstep():
+                write_lockstep(w, node, partial(write_block, w, emitters=emitters))
+            case Node(op="shortcut"):
+                _shortcut(w, node)
             case Node(op="if"):
                 _if(w, node, emitters)
             case Node(op="loop"):
@@ -41,6 +48,11 @@ def _layer_hint(w: Writer, node: Node) -> str:
     if place is None or node.origin.scope == w.module.scope:
         return ""
     return place.name if place.name[:1].isalpha() else "hidden"
+
+
+def _shortcut(w: Writer, node: Node) -> None:
+    flag = Size(Flag.of(node.attrs["is_taken"], w.templates.flags), "residual")
+    w.define(node, code(w.templates.shortcut, flag, *map(w.use, node.operands)))
 
 
 def _outline(block: Block) -> list[object]:

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import pairwise, starmap
 
 from unonnx.codegen.emit.blocks import write_block
 from unonnx.codegen.emit.classes import finish_classes
 from unonnx.codegen.emit.fields import FEW_ITEMS
+from unonnx.codegen.emit.lockstep import list_items
 from unonnx.codegen.emit.program import Instance, Kind, Program
 from unonnx.codegen.emit.sharing import skeleton
 from unonnx.codegen.emit.sites import mark_sites
@@ -16,16 +18,21 @@ from unonnx.codegen.emit.writer import Shared
 from unonnx.codegen.ir.graph import Block, Node
 from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import code
-from unonnx.codegen.structure.loops import pass_lists_whole, roll_loops
+from unonnx.codegen.structure.lockstep import roll_lockstep
+from unonnx.codegen.structure.loops import collect_chains, pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Call, Module
+from unonnx.codegen.structure.shortcuts import optional_shortcuts, with_shortcut
 from unonnx.codegen.structure.tree import Tree
 from unonnx.options import Options
 
 
 def build(tree: Tree, target: Target, options: Options) -> Program:
     """The tree stays as it is."""
-    builder = _Builder(tree, target)
+    builder = _Builder(tree, target, optional_shortcuts(tree.root))
     builder.write(tree.root)
+    while idle := builder.idle_shortcuts():
+        builder = _Builder(tree, target, builder.shortcuts - idle)
+        builder.write(tree.root)
     kinds = [kind for kind in builder.kinds.values() if not kind.instances[0].is_sequence]
     stubs = builder.shared.stubs
     finish_classes(kinds, stubs, tree.model.class_names, target.dialect)
@@ -65,7 +72,9 @@ def _is_sequence(instance: Instance) -> bool:
 
 
 class _Builder:
-    def __init__(self, tree: Tree, target: Target) -> None:
+    def __init__(self, tree: Tree, target: Target, shortcuts: set[Module]) -> None:
+        """`shortcuts` are the modules that get a flag for adding their input to their result."""
+        self.shortcuts = shortcuts
         self.target, self.shared = target, Shared(tree, target.dialect)
         self.kinds: dict[Hashable, Kind] = {}
         self.items = _list_items(tree)
@@ -73,17 +82,40 @@ class _Builder:
     def write(self, module: Module) -> list[Node]:
         """Returns what the caller is to run: the call, and what packs and unpacks its lists."""
         is_root = module is self.shared.tree.root
-        block = self._with_callees_written(module.body)
+        body = with_shortcut(module.body) if module in self.shortcuts else module.body
+        block = self._with_callees_written(body)
+        items = list_items(self.shared, module, block)
+        collect_chains(block, self._is_whole_list)
         roll_loops(block, self._is_next)
+        roll_lockstep(block, items)
         before, after = ([], []) if is_root else pass_lists_whole(block)
         writer = self.target.writer(self.shared, module, block)
         write_block(writer, block, self.target.emitters)
         instance = self.shared.instances[module] = writer.finish()
         key = module if is_root else skeleton(instance, self.target.dialect.mixes_types)
         can_chain = bool(self.target.dialect.templates.sequence) and not is_root
-        instance.is_sequence = can_chain and _is_sequence(instance)
+        instance.is_sequence = can_chain and module not in self.shortcuts and _is_sequence(instance)
         self._classify(instance, key)
-        return [*before, Call.of(module, block), *after]
+        passed = module.body if module in self.shortcuts else block
+        return [*before, Call.of(module, passed), *after]
+
+    def idle_shortcuts(self) -> set[Module]:
+        """The modules that differ from their twins in more, so that a flag saves no class."""
+        kinds = {self.shared.instances[module].kind for module in self.shortcuts}
+        return {
+            instance.module
+            for kind in kinds
+            if len({i.block.nodes[-1].attrs["is_taken"] for i in kind.instances}) == 1
+            for instance in kind.instances
+        }
+
+    def _is_whole_list(self, calls: list[Call]) -> bool:
+        scope = calls[0].module.scope
+        is_whole = scope.name == "0" and len(self.items.get(scope.parent, ())) == len(calls)
+        first = self.shared.instances[calls[0].module]
+        is_named = is_whole and self.shared.tree.ownership.children[first.module].name
+        is_plain = not (first.is_function or first.module.size_outputs or scope.is_pass)
+        return bool(is_named) and is_plain and all(starmap(self._is_next, pairwise(calls)))
 
     def _with_callees_written(self, block: Block) -> Block:
         """A copy that is free to change. Writing a callee settles what its call passes."""

@@ -4,7 +4,7 @@ from unonnx.codegen.emit.program import Extra, Field, Instance, Member
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.ir.scopes import SEQUENTIAL
-from unonnx.codegen.source.code import Code, Var, code, joined
+from unonnx.codegen.source.code import Code, Var, bracketed, code, joined
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.loops import Feed, Repeat, Result
 from unonnx.codegen.structure.modules import Call
@@ -63,7 +63,14 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
         return
     extras = [_extra(w, extra) for extra in children[0].extras]
     index, item = Var("index"), Var(_singular(members[0].place.name))
-    is_one_module = members[0] is members[1]
+    is_one_module = len(members) > 1 and members[0] is members[1]
+    members[0].is_looped = True
+    pairs = list(zip(repeat.outputs, repeat.results, strict=True))
+    lists = {
+        at: w.mutable(value, w.use(repeat.start)) if repeat.start else w.empty_list(value)
+        for value, (at, is_list) in pairs
+        if is_list
+    }
     arguments, carried = [], []
     for value, link in zip(repeat.operands, repeat.wiring, strict=True):
         if isinstance(link, int):
@@ -73,8 +80,7 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
             arguments.append(w.use(value))
         else:
             arguments.append(code(w.templates.item, w.look(value), index))
-    pairs = list(zip(repeat.outputs, repeat.results, strict=True))
-    lists = {at: w.empty_list(value) for value, (at, is_list) in pairs if is_list}
+    finals = {link: var for var, link in carried}
     step = [w.new_var(value) for value in repeat.calls[0].outputs]
     for position, var in enumerate(step):
         var.stays = False
@@ -83,10 +89,12 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
         callee = code("self{}", members[0].access) if is_one_module else item
         call = code(w.templates.call, callee, joined([*arguments, *extras]))
         body.append(Statement("let", step, [call]))
-        for position, items in lists.items():
-            w.append(items, code("{}", step[position]))
+        for position in sorted(lists.keys() - finals.keys()):
+            w.append(lists[position], code("{}", step[position]))
         updates = [code("{}", step[link]) for _, link in carried]
         body.append(Statement("assign", [var for var, _ in carried], updates))
+        for position in sorted(lists.keys() & finals.keys()):
+            w.append(lists[position], code("{}", finals[position]))
     if is_one_module:
         targets, header = [index], code(w.templates.range, w.size(len(members), "passes"))
     else:
@@ -96,7 +104,6 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
             w.templates.enumerate if is_indexed else w.templates.iterate, _list_of(w, members)
         )
     w.statements.append(Statement("for", targets, [header], [body]))
-    finals = {link: var for var, link in carried}
     for value, (at, is_list) in pairs:
         w.bind(value, lists[at] if is_list else finals[at])
 
@@ -134,7 +141,7 @@ def _list_of(w: Writer, members: list[Member]) -> Code:
 def _span(w: Writer, fields: list[Field], members: list[Member]) -> Code:
     entry = next(entry for entry in fields if members[0] in entry.members)
     if entry.form != "list":  # A dict, or the module itself with other fields beside the items.
-        return code("({})", joined(code("self{}", member.access) for member in members))
+        return bracketed(code("self{}", member.access) for member in members)
     start, stop = entry.members.index(members[0]), entry.members.index(members[-1]) + 1
     whole = code("self{}", entry.access)
     if (start, stop) == (0, len(entry.members)):

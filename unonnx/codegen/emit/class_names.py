@@ -8,7 +8,6 @@ from unonnx.codegen.emit.program import Instance, Kind
 from unonnx.codegen.ir.scopes import SEQUENTIAL, Scope
 from unonnx.codegen.source.code import code
 from unonnx.codegen.source.names import identifier, pascal_case, snake_case, without_number
-from unonnx.codegen.structure.loops import Repeat
 from unonnx.codegen.structure.modules import Call
 from unonnx.codegen.structure.titles import (
     ACTIVATIONS,
@@ -25,7 +24,6 @@ _OPPOSITES = {
     "dilated": "undilated",
     "padded": "unpadded",
     "residual": "plain",
-    "deep": "shallow",
 }
 
 
@@ -127,7 +125,6 @@ def _features(instance: Instance) -> list[str]:
         "dilated": any(max(window.dilations, default=1) > 1 for window in windows),
         "padded": any(node.op == "pad" for node in own),
         "residual": any(nodes[-1].op == "add" for nodes in (own, *calls) if nodes),
-        "deep": any(isinstance(node, Repeat) for node in instance.block.nodes),
     }
     return [word for word, holds in found.items() if holds]
 

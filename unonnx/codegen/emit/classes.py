@@ -58,11 +58,12 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
         if {f"in_{plain}", f"out_{plain}"} <= hints[tuple(size.value for size in sizes)]:
             sizes[0].hint = plain
         sizes[0].code = _expression(kind, sizes, dialect, taken, users.get(sizes[0], ""))
-    kept: dict[tuple[int, ...], str] = {}
+    kept: dict[tuple[str, ...], str] = {}
     for sizes in zip(*(list(i.forward_sizes()) for i in kind.instances), strict=True):
-        values = tuple(size.value for size in sizes)
+        # As text, so that a flag is never taken for a number.
+        values = tuple(str(size.value) for size in sizes)
         if values not in kept and (expression := _expression(kind, sizes, dialect, taken)):
-            same = [p.name for p in kind.parameters if p.values == values]
+            same = [p.name for p in kind.parameters if tuple(map(str, p.values)) == values]
             kept[values] = (
                 same[0] if same else unique(sizes[0].hint, dialect.reserved_fields, taken)
             )
@@ -92,10 +93,8 @@ def _expression(
             return code(dialect.templates.half, parameter.name)
         if old and hint in _WIDTHS and all(a * (new // old) == b for a, b in pairs):
             return code("{} * {}", new // old, parameter.name)
-    is_telling = len(user) > 1 and user.replace("_", "").isalpha()
-    others = [f"hidden_{hint}"] * (hint in _WIDTHS) + [
-        snake_case(f"{user}_{hint}", "")
-    ] * is_telling
+    others = [snake_case(f"{user}_{hint}", "size")] if len(user) > 1 else []
+    others = [f"hidden_{hint}"] * (hint in ("channels", "features", "size")) + others
     name = next((name for name in (hint, *others) if name not in taken), hint)
     name = unique(name, dialect.reserved_fields, taken)
     taken.add(name)

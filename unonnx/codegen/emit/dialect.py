@@ -19,6 +19,7 @@ class Templates:
     construct: str  # class, sizes
     empty_list: str
     enumerate: str  # list
+    flags: tuple[str, str]  # false and true
     forever: str
     half: str  # size
     is_false: str  # tensor
@@ -30,6 +31,7 @@ class Templates:
     # Modules that are run in turn, and several alike among them. Empty if the target has none.
     sequence: str = ""  # modules
     several: str = ""  # module, count
+    shortcut: str  # flag, input, result
     span: str  # list, start, stop
     steps: str  # a fixed count, where the counter is read
 

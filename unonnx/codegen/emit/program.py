@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.source.code import Code, Size, Var, walk
+from unonnx.codegen.source.code import Code, Flag, Size, Var, walk
 from unonnx.codegen.source.source_map import Probe
 from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.modules import Module
@@ -39,6 +39,8 @@ class Member:
     path: str = ""
     # Its list is called as a whole.
     is_chained: bool = False
+    # A loop runs through its list, even if it is the only item.
+    is_looped: bool = False
 
     @property
     def type(self) -> Hashable:
@@ -72,6 +74,10 @@ class Parameter:
     name: str
     hint: str
     values: tuple[int, ...]
+
+    @property
+    def is_flag(self) -> bool:
+        return isinstance(self.values[0], Flag)
 
 
 @dataclass(eq=False)

@@ -28,7 +28,8 @@ def mark_sites(kinds: list[Kind], conditional: Set[Module]) -> Sites:
         if len(set(map(len, found))) > 1:
             continue  # The same text, but reached in different steps.
         for twins in zip(*found, strict=True):
-            probes, code = list(map(_probe, twins, kind.instances)), twins[0].code
+            code, pairs = twins[0].code, zip(twins, kind.instances, strict=True)
+            probes = [_probe(step, instance) for site, instance in pairs for step in _steps(site)]
             if isinstance(code, Statement):
                 code.mark = f"check {len(sites.checks)}"
                 sites.checks[code.mark] = probes
@@ -36,6 +37,13 @@ def mark_sites(kinds: list[Kind], conditional: Set[Module]) -> Sites:
                 code.mark = f"expression {len(sites.expressions)}"
                 sites.expressions[code.mark] = probes
     return sites
+
+
+def _steps(site: _Site) -> Iterator[_Site]:
+    """The site once for each node that it stands for."""
+    yield site
+    for targets in zip(*(var.later for var in site.targets), strict=True):
+        yield site._replace(origin=targets[0].origin or site.origin, targets=[*targets])
 
 
 def _probe(site: _Site, instance: Instance) -> Probe:

@@ -117,6 +117,15 @@ class Writer(ABC):
             code("{}", Size(dim, hint)) if isinstance(dim, int) and dim > 1 else self.ints.size(dim)
         )
 
+    def pad_widths(self, pair: Sequence[Dim]) -> list[Code]:
+        """What is added before and after an axis. Fixed widths may become arguments too."""
+        return [
+            code("{}", Size(width, hint))
+            if isinstance(width, int) and width >= 0 and any(other != 0 for other in pair)
+            else self.ints.size(width)
+            for width, hint in zip(pair, ("pad_before", "pad_after"), strict=True)
+        ]
+
     def declare(self, expression: Code, hint: str) -> Var:
         var = Var(hint)
         self.statements.append(Statement("let", [var], [expression]))

@@ -78,7 +78,9 @@ class _Printer:
             return
         yield f"class {defined(kind.name)}({base_class(instance)}):"
         if instance.fields:
-            parameters = "".join(f", {parameter.name}: int" for parameter in kind.parameters)
+            parameters = "".join(
+                f", {p.name}: {'bool' if p.is_flag else 'int'}" for p in kind.parameters
+            )
             yield f"    def __init__(self{parameters}) -> None:"
             yield "        super().__init__()"
             for name, size in kind.kept_sizes.items():

@@ -46,6 +46,8 @@ class Var:
     inlined: Code | None = None
     # For when its name is taken.
     other_hints: Sequence[str] = ()
+    # In a loop that stands for several steps of the graph: what it is in each later step.
+    later: list[Var] = field(default_factory=list)
     name: str = ""
 
 
@@ -63,6 +65,21 @@ class Size:
     value: int
     hint: str = "size"
     code: Code | None = None
+
+
+class Flag(int):
+    """The value of a `Size` that says yes or no."""
+
+    text: str
+
+    @classmethod
+    def of(cls, is_set: bool, spellings: tuple[str, str]) -> Flag:
+        flag = cls(is_set)
+        flag.text = spellings[is_set]
+        return flag
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from unonnx.codegen.ir.dtypes import BOOL
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops import LAYERS
 
@@ -11,7 +11,7 @@ _LAYOUT = {"reshape", "transpose", "expand", "cast"}
 _RESULTS = {
     "abs": "magnitude",
     "add": "summed",
-    "and": "both",
+    "and": "combined",
     "attention": "context",
     "avg_pool": "pooled",
     "batch_norm": "normed",
@@ -42,7 +42,7 @@ _RESULTS = {
     "mul": "scaled",
     "neg": "negated",
     "not": "inverted",
-    "or": "either",
+    "or": "combined",
     "pow": "power",
     "relu": "activated",
     "rms_norm": "normed",
@@ -70,11 +70,13 @@ def other_names(value: Value | None, usual: str) -> Iterator[str]:
         yield from _axis_names(value, usual)
     elif len(node.outputs) > 1 and node.outputs.index(made) < len(_ORDINALS):
         yield f"{_ORDINALS[node.outputs.index(made)]}_{usual}"
+    elif made.dtype == BOOL and value.dtype in FLOATS:
+        yield "float_mask"
     elif word := _RESULTS.get(node.op):
         is_plain = usual in ("hidden", "indices", "residual") or word.startswith("is_")
         yield from [word] if is_plain else []
         yield from _after_layer(node, word) if node.op in LAYERS else ()
-        yield from [] if word.startswith("is_") else [f"{word}_{usual}"]
+        yield from [f"{word}_{usual}"] if word.endswith("ed") else []
     if value.dtype == BOOL and usual != "mask":
         yield "mask"
 

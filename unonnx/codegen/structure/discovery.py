@@ -11,6 +11,7 @@ from unonnx.codegen.structure.cutting import LONG, holds_path, is_list_item, len
 from unonnx.codegen.structure.modules import Call, Dependencies, Module, within
 from unonnx.codegen.structure.scoping import move
 from unonnx.codegen.structure.titles import title_of
+from unonnx.codegen.structure.units import name_units, wrap_gates, wrap_units
 from unonnx.codegen.structure.weights import is_layer, weights_of
 
 _MAX_PERIOD = 24
@@ -23,7 +24,38 @@ def discover(module: Module) -> None:
         discover(child)
     for block in [inner for node in module.body.walk() for inner in node.blocks]:
         _discover_block(block, module.scope, [])
-    _discover_block(module.body, module.scope, module.size_outputs)
+    if _is_tangled(module):
+        made = wrap_units(module, _signature)
+        shorten(module.body, module.scope, module.size_outputs, has_names=False)
+    else:
+        made = wrap_gates(module, _signature)
+        _discover_block(module.body, module.scope, module.size_outputs)
+    if made:
+        name_units(module.body, module.scope, made)
+
+
+def _is_tangled(module: Module) -> bool:
+    """Whether it is a nameless network of convolutions, with skip connections over much of it."""
+    nodes = module.body.nodes
+    holders = [node for node in nodes if _has_weights(node)]
+    if len(nodes) <= _MAX_PERIOD or any(node.origin.scope != module.scope for node in holders):
+        return False
+    if 3 * sum(node.op == "conv" for node in holders) < len(holders) or any(map(holds_path, nodes)):
+        return False
+    links = Dependencies(module.body, module.size_outputs)
+    aside = set(_side_work(module.body, links))
+    pieces = _pieces([node for node in nodes if node not in aside], links, set())
+    longest = max(pieces, key=len, default=[])
+    if 2 * len(longest) < len(nodes):
+        return False
+    # One long skip may hide a plain run of blocks, which is better found from the top.
+    position = {node: at for at, node in enumerate(longest)}
+    spans = (
+        max(position.get(user, at) if user else at for user in links.users[value] or [None]) - at
+        for at, node in enumerate(longest)
+        for value in node.outputs
+    )
+    return sum(4 * span > len(longest) for span in spans) > 1
 
 
 def _discover_block(

@@ -37,6 +37,8 @@ class Repeat(Node):
     calls: list[Call]
     wiring: Wiring
     results: list[Result]
+    # The list that collected results are added to, if it doesn't start empty.
+    start: Value | None = None
 
 
 def roll_loops(block: Block, is_next: Callable[[Call, Call], bool]) -> None:
@@ -58,6 +60,33 @@ def roll_loops(block: Block, is_next: Callable[[Call, Call], bool]) -> None:
             after.insert(0, calls.pop())
         block.nodes += _repeat(calls, wiring, uses) if len(calls) > 1 else calls
         pending += after[::-1]
+
+
+def collect_chains(block: Block, is_whole_list: Callable[[list[Call]], bool]) -> None:
+    """Where the results of all of a list's items are joined, a loop collects them."""
+    makers = {value: node for node in block.nodes for value in node.outputs}
+    uses = count_uses(block)
+    for join in [node for node in block.nodes if node.op == "concat"]:
+        parts, calls = join.operands, list[Call]()
+        while len(parts) > 1 and isinstance(call := makers.get(parts[-1]), Call):
+            is_link = call.inputs == parts[-2:-1] and len(call.outputs) == 1
+            if not is_link or not call.module.scope.is_item or uses[parts[-1]] > 1 + bool(calls):
+                break
+            calls.insert(0, call)
+            parts.pop()
+        if not calls or not is_whole_list(calls) or any(map(_makes_symbols, (*calls, join))):
+            continue
+        start, items = _list_like(parts[0]), _list_like(parts[0])
+        start.producer = Node("make_list", [*parts], [start], {}, Origin())
+        results = [Result(0, is_collected=True)]
+        loop = Repeat(
+            "repeat", [parts[-1]], [items], {}, Origin(), calls=calls, wiring=[0], results=results
+        )
+        loop.start = start
+        joined = Node("list_concat", [items], join.outputs, join.attrs, join.origin)
+        at = block.nodes.index(join)
+        block.nodes[at : at + 1] = [start.producer, loop, joined]
+        block.nodes = [node for node in block.nodes if node not in calls]
 
 
 def _next_call(pending: list[Node]) -> Call | None:

@@ -35,6 +35,8 @@ def title_of(nodes: list[Node]) -> str:
         return "inverted_residual" if own[-1] == "add" else "inverted_bottleneck"
     if own[-1] == "add":
         return "residual_block"
+    if own.count("concat") > 1 and len(convs) > 1 and own[-1] != "call" and "split" in own:
+        return "head"
     return "conv_block" if convs and len(convs) == len(own) else "block"
 
 

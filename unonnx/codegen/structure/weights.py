@@ -115,6 +115,9 @@ def trainable_weights(body: Block) -> set[Value]:
     in_layers = {weight for node in layers if not _counts_up(node) for weight in weights_of(node)}
     stored = {value for value in reached if value.is_stored}
     stored -= {v for v in stored if v.constant and v.constant.name.endswith("inv_freq")}
+    # A norm that is written as a function has parameters wherever a layer would have.
+    norms = (node for node in body.walk() if node.op == "layer_norm" and is_layer(node))
+    stored.update(weight for node in norms if not fits_layer(node) for weight in weights_of(node))
     return {v for v in stored if v in in_layers or (v.is_weight and not _is_table(v))}
 
 

@@ -170,7 +170,7 @@ def reflection_of_nothing(node: Node) -> Replacement:
 def pad(w: BurnWriter, node: Node) -> Code:
     (x,), (pads, mode, value) = node.operands, node.attrs.values()
     first = next(axis for axis, pair in enumerate(pads) if pair != (0, 0))
-    pairs = [code("({}, {})", *map(w.ints.size, pair)) for pair in pads[first:]]
+    pairs = [code("({}, {})", *w.pad_widths(pair)) for pair in pads[first:]]
     fill = literal(value).replace("f64::from(", "").replace(")", "").replace("f64", "f32")
     how = f"Constant({fill})" if mode == "constant" else mode.title()
     return code(f"{{}}.pad({{}}, PadMode::{how})", w.use(x), bracketed(pairs))

@@ -231,7 +231,7 @@ def _can_repeat(mode: str, width: dims.Dim, size: dims.Dim) -> bool:
 @EMITTERS.emits("pad", when=_torch_can_pad)
 def pad(w: TorchWriter, node: Node) -> Code:
     (x,), (pads, mode, value) = node.operands, node.attrs.values()
-    widths = [w.ints.size(width) for pair in pads[::-1][: _padded_axes(node)] for width in pair]
+    widths = [width for pair in pads[::-1][: _padded_axes(node)] for width in w.pad_widths(pair)]
     name = {"constant": None, "edge": '"replicate"', "wrap": '"circular"', "reflect": '"reflect"'}
     fill = w.limit(value, x.dtype, x) if mode == "constant" and value != 0 else None
     return call("F.pad", w.use(x), tuple_of(widths), mode=name[mode], value=fill)

@@ -23,7 +23,7 @@ SQUARE, ROW = (4, 4), (4,)
 
 
 def linear(scope, x, y, weight):
-    return f'["{scope}/Gemm"] {y} = Gemm<transB=1>({x}, "{weight}")\n'
+    return f'["{scope}/Gemm_{y}"] {y} = Gemm<transB=1>({x}, "{weight}")\n'
 
 
 def chain(*steps):
@@ -88,7 +88,7 @@ PATHS = {
 
 
 class TestPathsRun(Suite):
-    cases = [case(name, text, weights=weights) for name, (text, weights) in PATHS.items()]
+    cases = tuple(case(name, text, weights=weights) for name, (text, weights) in PATHS.items())
 
 
 def model_from(text, weights):
@@ -100,8 +100,7 @@ def initializers(model):
 
 
 def loaded(model, folder, **options):
-    convert(model, folder, "pytorch", **options)
-    return import_bundle(next(folder.rglob("model.py")).parent).load()
+    return import_bundle(convert(model, folder, "pytorch", **options)).load()
 
 
 @pytest.mark.parametrize("name", PATHS)
@@ -150,7 +149,7 @@ class Mixed(nn.Module):
     def __init__(self):
         super().__init__()
         self.embed = nn.Embedding(9, 4)
-        self.lstm = nn.LSTM(4, 2, bidirectional=True, batch_first=True)
+        self.lstm = nn.LSTM(4, 2, num_layers=3, bidirectional=True, batch_first=True)
         self.gru = nn.GRU(4, 4, batch_first=True)
         self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
         self.gains = nn.ParameterList(torch.rand(4) for _ in range(2))
@@ -238,8 +237,7 @@ def read_burnpack(file):
 @pytest.mark.parametrize("folds", [True, False])
 def test_the_weights_map_can_be_undone(target, folds, tmp_path):
     model = exported(Wrapper().eval(), do_constant_folding=folds)
-    convert(model, tmp_path, target)
-    file = next(tmp_path.rglob("weights_map.json"))
+    file = convert(model, tmp_path, target) / "weights_map.json"
     tensors, keys = stored_tensors(file.parent, target), json.loads(file.read_text())["keys"]
     assert keys.keys() == tensors.keys()
     # Number every element of the file, run the steps on the numbers, and put the values back.

@@ -53,7 +53,7 @@ class _Layout:
         groups = self._named(members)
         is_only = list(groups) == [()] and not guests and bool(members[1:] or members[0].child)
         self.is_list = is_only and self._is_dense((), groups[()])
-        is_dict = () in groups or () in self.numbered
+        is_dict = (() in groups or () in self.numbered) and self._may_be_dict(())
         self.owners[()] = _Owner("", "", "list" if self.is_list else "dict" if is_dict else "one")
         self.pending = dict(groups)
         for path in groups:
@@ -105,6 +105,11 @@ class _Layout:
         is_mixed = bool(tensors) and (not path or {m.annotation for m in group} != {"nn.Parameter"})
         return is_full and not has_more and not is_mixed
 
+    def _may_be_dict(self, path: _Path) -> bool:
+        """A dict's methods would hide the parts of their names."""
+        hidden = {(*path, name) for name in _TAKEN_BY_DICTS}
+        return hidden.isdisjoint(self.claimed) and hidden.isdisjoint(self.taken)
+
     def _add(self, path: _Path) -> None:
         group = self.pending.pop(path, None)
         if group is None:
@@ -117,7 +122,7 @@ class _Layout:
             self._address(group, self.owners[()])
         elif path and self._is_dense(path, group):
             self._set(path, group, "list")
-        elif path and not any(member.annotation in _TENSORS for member in group):
+        elif path and self._may_be_dict(path) and all(m.annotation not in _TENSORS for m in group):
             self._set(path, group, "dict")
         else:
             for member in group:
@@ -125,7 +130,7 @@ class _Layout:
 
     def _set(self, path: _Path, group: list[Member], form: Form) -> None:
         owner, name = self._owner(path[:-1]), path[-1]
-        if name in _TAKEN_BY_MODULES or (owner.form == "dict" and name in _TAKEN_BY_DICTS):
+        if name in _TAKEN_BY_MODULES:
             names = (f"{name}{'_' * count}" for count in range(1, len(self.claimed) + 2))
             name = next(n for n in names if (*path[:-1], n) not in self.claimed)
         what = _TENSORS.get(group[0].annotation, "submodule") if form == "one" else "submodule"
@@ -174,7 +179,8 @@ class _Layout:
         for end in range(len(path) + 1):
             self._add(path[:end])
         if path not in self.owners:
-            kind = "nn.ModuleDict" if path in self.numbered else "nn.Module"
+            is_dict = path in self.numbered and self._may_be_dict(path)
+            kind = "nn.ModuleDict" if is_dict else "nn.Module"
             self._set(path, [Member(Place(path[-1]), kind, code(f"{kind}()"))], "one")
         return self.owners[path]
 

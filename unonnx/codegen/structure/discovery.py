@@ -49,11 +49,12 @@ def _is_tangled(module: Module) -> bool:
     if 2 * len(longest) < len(nodes):
         return False
     # One long skip may hide a plain run of blocks, which is better found from the top.
-    position = {node: at for at, node in enumerate(longest)}
+    position = {node: at for at, node in enumerate(nodes)}
     spans = (
         max(position.get(user, at) if user else at for user in links.users[value] or [None]) - at
-        for at, node in enumerate(longest)
+        for at, node in enumerate(nodes)
         for value in node.outputs
+        if node not in aside
     )
     return sum(4 * span > len(longest) for span in spans) > 1
 

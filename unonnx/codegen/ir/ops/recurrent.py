@@ -78,7 +78,8 @@ def recurrent(cell: Cell, given: Operands) -> list[Value]:
 
 
 def operands_of(node: Node) -> Operands:
-    return Operands._make(node.inputs)
+    """Those of its first layer. A stack's inputs go on with the weights of the others."""
+    return Operands._make(node.inputs[: len(Operands._fields)])
 
 
 def is_standard(node: Node) -> bool:

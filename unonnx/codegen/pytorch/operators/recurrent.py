@@ -9,11 +9,12 @@ from unonnx.codegen.ir.ops.recurrent import (
     GATES,
     RELU,
     USUAL_ACTIVATIONS,
+    Operands,
     gate_rows,
     is_standard,
     operands_of,
 )
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.passes.rewriting import Replacement, made_by, used_once
 from unonnx.codegen.pytorch.syntax import call, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter, stored_dtype
 from unonnx.codegen.source.code import Argument, Code, code
@@ -42,14 +43,44 @@ def states_as_pair(node: Node) -> Replacement:
     return [y, ops.list_item(pair, 0), ops.list_item(pair, 1)]
 
 
+@EMITTERS.lowers(*GATES)
+def stacked(node: Node) -> Replacement:
+    """Exporters write a node for each of `num_layers`, all in one module."""
+    below = made_by(node.inputs[0], node.op)
+    if not below or not used_once(below.output) or not node.origin.scope:
+        return None
+    if (below.origin.scope, below.attrs) != (node.origin.scope, node.attrs):
+        return None
+    pair = [operands_of(each) for each in (below, node)]
+    has_states = any(given.hidden or given.memory or given.lengths for given in pair)
+    is_plain = all(len(each.outputs) == 1 and _is_torch_layer(each) for each in (below, node))
+    if has_states or not is_plain or len({(g.hidden_weight.shape, not g.bias) for g in pair}) > 1:
+        return None
+    weights = [pair[1].input_weight, pair[1].hidden_weight, pair[1].bias]
+    result = Value(node.output.dtype, node.output.shape)
+    return add_node(node.op, [*below.inputs, *weights], [result], **node.attrs).output
+
+
+def _layers(node: Node) -> list[list[Value | None]]:
+    """The input weight, the hidden weight and the bias of each layer of a stack."""
+    given, others = operands_of(node), node.inputs[len(Operands._fields) :]
+    first: list[Value | None] = [given.input_weight, given.hidden_weight, given.bias]
+    return [first, *(others[at : at + 3] for at in range(0, len(others), 3))]
+
+
 def _tensors(node: Node) -> dict[str, Stored]:
-    given, order = operands_of(node), _GATE_ORDER[node.op]
-    parts = [("weight_ih", given.input_weight, 0), ("weight_hh", given.hidden_weight, 0)]
-    parts += [("bias_ih", given.bias, 0), ("bias_hh", given.bias, 1)] if given.bias else []
+    order = _GATE_ORDER[node.op]
     return {
-        f"{name}_l0{'_reverse' * way}": Stored(gate_rows(weight, way, node.op, order, half))
+        f"{name}_l{depth}{'_reverse' * way}": Stored(gate_rows(weight, way, node.op, order, half))
+        for depth, (from_input, from_hidden, bias) in enumerate(_layers(node))
         for way in range(len(node.attrs["cell"].reversals))
-        for name, weight, half in parts
+        for name, weight, half in (
+            ("weight_ih", from_input, 0),
+            ("weight_hh", from_hidden, 0),
+            ("bias_ih", bias, 0),
+            ("bias_hh", bias, 1),
+        )
+        if weight
     }
 
 
@@ -60,6 +91,7 @@ def layer(w: TorchWriter, node: Node) -> Code:
         name,
         stored_size(given.input_weight, 2, "in_features"),
         stored_size(given.hidden_weight, 2, "features"),
+        num_layers=depth if (depth := len(_layers(node))) > 1 else None,
         nonlinearity='"relu"' if cell.activations[0] == (RELU,) else None,
         bias=None if given.bias else "False",
         batch_first="True" if cell.batch_first else None,

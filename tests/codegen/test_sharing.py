@@ -104,6 +104,16 @@ class Layer(nn.Module):
         return x + self.down(F.silu(self.gate(h)) * self.up(h))
 
 
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(*(Layer() for _ in range(3)))
+        self.head = nn.Linear(4, 3, bias=False)
+
+    def forward(self, x):
+        return self.head(self.layers(x)).tanh()
+
+
 def without_scopes(model):
     for node in model.graph.node:
         node.name = ""
@@ -136,9 +146,7 @@ BUILDERS = {
     "parallel_with_a_skip": lambda: exported(Parallel(keeps_first=True)),
     "unet": lambda: exported(UNet()),
     "nameless_unet": lambda: without_names(exported(UNet())),
-    "bare_transformer": lambda: without_scopes(
-        exported(nn.Sequential(nn.Sequential(*(Layer() for _ in range(3)))))
-    ),
+    "bare_transformer": lambda: without_scopes(exported(Transformer())),
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.ops import LAYERS
@@ -76,7 +77,8 @@ def other_names(value: Value | None, usual: str) -> Iterator[str]:
         is_plain = usual in ("hidden", "indices", "residual") or word.startswith("is_")
         yield from [word] if is_plain else []
         yield from _after_layer(node, word) if node.op in LAYERS else ()
-        yield from [f"{word}_{usual}"] if word.endswith("ed") else []
+        if not word.startswith("is_"):
+            yield f"{word}_{usual}" if word.endswith("ed") else f"{usual}_{word}"
     if value.dtype == BOOL and usual != "mask":
         yield "mask"
 
@@ -86,8 +88,8 @@ def _axis_names(positions: Value, usual: str) -> Iterator[str]:
     long = [axis - positions.rank for axis, size in enumerate(positions.shape) if size != 1]
     if positions.rank > 1 and long in ([-1], [-2]):
         yield "columns" if long == [-1] else "rows"
-    label = next((str(size) for size in positions.shape if str(size).isidentifier()), "")
-    yield from [f"{label}_{usual}"] if label else []
+    labels = (atom.label for atom in map(dims.as_atom, positions.shape) if atom)
+    yield from (f"{label}_{usual}" for label in labels if label.replace("_", "").isalpha())
 
 
 def _after_layer(node: Node, word: str) -> Iterator[str]:

@@ -44,6 +44,8 @@ def settle_scopes(body: Block, bare: Set[Block]) -> None:
         _adopt_orphans(block, users, block in bare)
         if block in bare:
             _gather_sublayers(block)
+            _pass_on_layouts(block, users)
+            _trim_last_items(block)
         _close_residuals(block)
         _hoist_shared_work(block, users)
 
@@ -119,6 +121,34 @@ def _gather_sublayers(block: Block) -> None:
         for node in between:
             if not has_path(node):
                 move(node, home.child(*node.origin.scope.below(module_scope(node))))
+
+
+def _pass_on_layouts(block: Block, users: dict[Value, list[Node]]) -> None:
+    """An item that reads a value as it is and turned has done the turning itself."""
+    for node in reversed(block.nodes):
+        if node.op in ("transpose", "reshape") and users[node.output]:
+            home = Scope.common(map(module_scope, users[node.output]))
+            item = next((s for s in reversed([*home.lineage()]) if s.is_item), None)
+            others = (user for user in users[node.operands[0]] if user is not node)
+            is_outside = item and not node.origin.scope.is_inside(item)
+            if item and is_outside and any(user.origin.scope.is_inside(item) for user in others):
+                move(node, home)
+
+
+def _trim_last_items(block: Block) -> None:
+    """What follows a list looks like more of its last item. The item before shows where it ends."""
+    lists: dict[Scope, dict[Scope, list[Node]]] = defaultdict(lambda: defaultdict(list))
+    for node in block.nodes:
+        for scope in filter(lambda scope: scope.is_item, node.origin.scope.lineage()):
+            lists[scope.parent][scope].append(node)
+    for scope, items in lists.items():
+        if len(items) < 2 or not scope or scope.is_item:
+            continue
+        *_, before, last = items.values()
+        extra = last[len(before) :]
+        is_same = [node.op for node in before] == [node.op for node in last[: len(before)]]
+        for node in extra if is_same and not any(map(has_path, extra)) else ():
+            move(node, scope.parent.child(*node.origin.scope.below(module_scope(node))))
 
 
 def _close_residuals(block: Block) -> None:

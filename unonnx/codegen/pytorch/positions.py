@@ -21,11 +21,12 @@ _MASKING = 65504
 
 
 class _Source(IntEnum):
-    """The furthest from plain counting of all that went into a value."""
+    """The last of these that went into a value."""
 
-    COUNTS = 0
-    INPUTS = 1
-    WEIGHTS = 2
+    CONSTANTS = 0
+    COUNTS = 1
+    INPUTS = 2
+    WEIGHTS = 3
 
 
 def position_arithmetic(body: Block, trainable: Set[Value]) -> set[Node]:
@@ -35,12 +36,12 @@ def position_arithmetic(body: Block, trainable: Set[Value]) -> set[Node]:
     sources = dict.fromkeys(body.inputs, _Source.INPUTS)
 
     def source(value: Value) -> _Source:
-        if value.dtype not in FLOATS:
+        if value.dtype not in FLOATS or value.sizes is not None:
             return _Source.COUNTS
         if not value.is_free:
             return sources.get(value, _Source.WEIGHTS)
         is_learned = value in trainable and value not in frequencies
-        return _Source.WEIGHTS if is_learned or _is_masking(value.scalar) else _Source.COUNTS
+        return _Source.WEIGHTS if is_learned or _is_masking(value.scalar) else _Source.CONSTANTS
 
     pending = []
     for node in nodes:

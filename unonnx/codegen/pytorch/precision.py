@@ -11,7 +11,7 @@ from unonnx.codegen.structure.tree import working_dtypes
 from unonnx.codegen.structure.weights import trainable_weights
 
 # PyTorch has no 16-bit kernel for these, or 16 bits are too few for their coordinates.
-_WIDE_ONLY = ("determinant", "fourier", "grid_sample", "suppress_overlaps")
+_WIDE_ONLY = ("determinant", "fourier", "grid_sample", "response_norm", "suppress_overlaps")
 _ADDING = {*LAYOUT, "add", "clip", "divide_by_count", "max", "mean", "sum"}
 _SHRINKING = ("div", "log", "log1p", "reciprocal", "sqrt")
 
@@ -25,9 +25,13 @@ def pin_float32(body: Block) -> None:
             value.dtype = PINNED if value.dtype == FLOAT32 else value.dtype
     elif FLOAT32 in working:
         positions = position_arithmetic(body, trainable)
-        wide = {node for node in body.walk() if node.op in _WIDE_ONLY} | _overflowing(body)
+        wide = {node for node in body.walk() if _is_wide_only(node)} | _overflowing(body)
         if positions or wide:
             _Pinning(body, positions, wide, trainable_weights(body)).block(body)
+
+
+def _is_wide_only(node: Node) -> bool:
+    return node.op in _WIDE_ONLY or (node.op == "avg_pool" and node.output.rank == 5)
 
 
 def _overflowing(body: Block) -> set[Node]:

@@ -1,5 +1,6 @@
 """The float graph being written. Quantised nodes stay in it until nothing reads them."""
 
+import hashlib
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,7 @@ class Draft:
         self._taken, self._serials = _defined(model.graph), count()
         # For each new tensor, the name that it gets if that is free in the end.
         self._wishes: dict[str, str] = {}
+        self._written: dict[tuple[object, ...], str] = {}
         self._nodes: list[NodeProto] = []
         self._stored = ChainMap[str, TensorProto]()
         self.makers = ChainMap[str, NodeProto]()
@@ -97,9 +99,15 @@ class Draft:
         if array.ndim == 2 and _plain(like).endswith(_TRANSPOSED):
             weight = self.store(array.T, _plain(like).removesuffix(_TRANSPOSED))
             return self.add("Transpose", [weight], NodeProto(output=[like]))
-        name = self.fresh(like)
+        # The branches of a merged decoder each ask for the same weight.
+        key = like, array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).digest()
+        if key not in self._written:
+            self._written[key] = self._write(array, self.fresh(like))
+        return self._written[key]
+
+    def _write(self, array: Array, name: str) -> str:
         if array.size <= FOLD_LIMIT:
-            tensor = self._stored[name] = numpy_helper.from_array(array, name)
+            tensor = self._stored.maps[-1][name] = numpy_helper.from_array(array, name)
         else:
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
             tensor = TensorProto(name=name, data_type=kind, dims=array.shape)

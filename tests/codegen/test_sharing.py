@@ -58,7 +58,7 @@ class Parallel(nn.Module):
         self.units = nn.ModuleList(Unit(4, 4) for _ in scales)
 
     def forward(self, x):
-        gate, results = x.sigmoid(), []
+        gate, results = x.cos(), []
         for conv, unit, scale in zip(self.convs, self.units, self.scales, strict=True):
             x = x + unit(conv(x * gate)) * scale
             results.append(x)
@@ -185,9 +185,12 @@ def test_parallel_lists_share_a_loop(target):
     assert "self.convs[index]" in source("parallel", target)
 
 
-def test_steps_that_differ_or_are_read_later_are_not_rolled():
+def test_steps_that_differ_are_not_rolled():
     assert "[index]" not in source("parallel_with_other_scales")
-    assert "range(3):" not in source("parallel_with_a_skip")
+
+
+def test_a_step_that_is_read_later_is_collected():
+    assert "items[0]" in source("parallel_with_a_skip")
 
 
 def test_a_nameless_unet_is_about_as_short():

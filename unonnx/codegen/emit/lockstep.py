@@ -57,12 +57,17 @@ def list_items(shared: Shared, module: Module, block: Block) -> dict[Node, Item]
 def write_lockstep(w: Writer, loop: Lockstep, write: Callable[[Block], None]) -> None:
     """Every step is written, for its members. The first step's code stands for them all."""
     outer = {value: w.vars[value] for value in loop.starts}
-    carried = [w.mutable(last, w.use(v)) for v, last in zip(loop.starts, loop.outputs, strict=True)]
+    carried = [
+        w.mutable(last, w.use(v)) for v, last in zip(loop.starts, loop.carried[-1], strict=True)
+    ]
+    lists = [w.empty_list(value) for value in loop.outputs[len(carried) :]]
     index, known = Var("index"), len(w.members)
     with w.nested() as body:
         for value, var in zip(loop.starts, carried, strict=True):
             w.bind(value, var)
         write(Block(nodes=loop.steps[0]))
+        for items, value in zip(lists, loop.collected, strict=True):
+            w.append(items, w.use(value))
         body.append(Statement("assign", carried, [w.use(value) for value in loop.carried[0]]))
     for member in w.members[known:]:
         w.after_layout.append(partial(_index, member.access, member, index))
@@ -76,7 +81,7 @@ def write_lockstep(w: Writer, loop: Lockstep, write: Callable[[Block], None]) ->
     header = code(w.templates.range, Size(len(loop.steps), "depth"))
     w.statements.append(Statement("for", [index], [header], [body]))
     w.vars |= outer
-    for value, var in zip(loop.outputs, carried, strict=True):
+    for value, var in zip(loop.outputs, carried + lists, strict=True):
         w.bind(value, var)
 
 

@@ -212,6 +212,8 @@ def _fold(
             raise Invalid(str(error)) from error
     if weights:
         step = attrs | {"dtype": dtype.name} if op == "cast" else attrs
+        if op == "expand" and size == held:  # It only adds axes, and so can be undone.
+            op, step = "reshape", {"shape": shape}
         read = Derived(read, op, step, tuple(source.load for source in sources))
     has_path = any(weight.has_path for weight in weights)
     return Constant(read, name, is_weight=bool(weights) and dtype in FLOATS, has_path=has_path)

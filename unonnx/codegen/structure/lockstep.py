@@ -28,6 +28,10 @@ class Lockstep(Node):
     # What each step hands on, as the first step reads it and as each step makes it.
     starts: list[Value]
     carried: list[list[Value]]
+    # What is read afterwards of each step, as the first step makes it. Each gives a list.
+    collected: list[Value]
+    # Take the items of those lists.
+    after: list[Node]
 
 
 def roll_lockstep(block: Block, items: dict[Node, Item]) -> None:
@@ -45,10 +49,14 @@ def roll_lockstep(block: Block, items: dict[Node, Item]) -> None:
         loops = ((start, _loop(nodes[start:], period, items, uses)) for start in starts)
         found = [(start, loop) for start, loop in loops if loop] if period <= _LONGEST_STEP else []
         if found:
-            start, loop = max(found, key=lambda pair: (len(pair[1].steps), -len(pair[1].starts)))
-            block.nodes += [*nodes[done:start], loop]
+            start, loop = max(found, key=lambda pair: _merit(pair[1]))
+            block.nodes += [*nodes[done:start], loop, *loop.after]
             done = start + period * len(loop.steps)
     block.nodes += nodes[done:]
+
+
+def _merit(loop: Lockstep) -> tuple[int, int]:
+    return len(loop.steps), -len(loop.outputs)
 
 
 def _loop(
@@ -73,18 +81,32 @@ def _loop(
     carried = [[values[at] for at in wiring.values()] for values in made]
     inside = count_uses(Block([], [node for step in steps for node in step]))
     escaping = {value for values in made for value in values if uses[value] > inside[value]}
-    if not escaping <= {*carried[-1]} or len({*wiring.values()}) < len(wiring):
+    escaping -= {*carried[-1]}
+    columns = [column for column in zip(*made, strict=True) if not escaping.isdisjoint(column)]
+    # A list of results pays only if it is the only one, and the loop isn't of the shortest.
+    if len({*wiring.values()}) < len(wiring) or len(columns) > (1 if len(steps) > 2 else 0):
         return None
+    if any(column[0].is_list for column in columns):
+        return None
+    lists = [Value(column[0].dtype, column[0].shape, is_list=True) for column in columns]
+    after = [
+        Node("list_item", [whole], [value], {"position": at}, Origin())
+        for whole, column in zip(lists, columns, strict=True)
+        for at, value in enumerate(column)
+        if value in escaping
+    ]
     read = Block([], [node for step in steps for node in step]).captures()
     return Lockstep(
         "lockstep",
         [*read],
-        carried[-1],
+        [*carried[-1], *lists],
         {},
         Origin(),
         steps=steps,
         starts=[*wiring],
         carried=carried,
+        collected=[column[0] for column in columns],
+        after=after,
     )
 
 

@@ -23,6 +23,7 @@ class GenerationChoices(_Shared, total=False):
     simplify: bool
     partition: bool
     strip_prefix: str
+    fixed_batch: bool
     precision: Precision
     dequantize: bool
     load_strategy: LoadStrategy

@@ -18,6 +18,7 @@ GENERATION_OPTIONS = (
     "simplify",
     "partition",
     "strip_prefix",
+    "fixed_batch",
     "precision",
     "dequantize",
     "load_strategy",
@@ -97,6 +98,11 @@ class Options(BaseModel):
         title="Strip prefix",
         description="Drop this from the start of the weights' keys, such as net.timm_model.",
         exclude_if=lambda prefix: not prefix,
+    )
+    fixed_batch: bool = Field(
+        default=False,
+        title="Fixed batch",
+        description="Keep a batch of 1 as it is. By default the bundle takes any, where it can.",
     )
     precision: Precision = Field(
         default="full", description="half stores weights as float16. They are widened on loading."

@@ -22,6 +22,7 @@ Edge = Literal[
     "nonfinite",
     "selection",
     "branch",
+    "batch",
 ]
 # Where onnxruntime's result is not the only right one, or not the most exact.
 Leeway = Literal["accuracy_level", "integer_resize", "unsorted_top_k", "sigmoid_tail"]
@@ -246,6 +247,17 @@ class Condition(BaseModel):
     needs: str
 
 
+class Batch(BaseModel):
+    """What became of a batch that the file fixes at 1."""
+
+    is_free: bool
+    inputs: dict[str, int] = Field(default={}, description="Its axis. Samples share the others.")
+    outputs: dict[str, int] = Field(default={}, description="As for the inputs.")
+    reason: str | None = Field(default=None, description="Why it stays fixed.")
+    node: str | None = Field(default=None, description="The first that prevents freeing it.")
+    operator: str | None = None
+
+
 class HalfPrecision(BaseModel):
     """What storing weights as float16 saves, and the worst error of an output with them."""
 
@@ -310,6 +322,7 @@ class Report(BaseModel):
     structure: ModuleOutline | None = None
     custom_functions: list[CustomFunction] = []
     conditions: list[Condition] = []
+    batch: Batch | None = Field(default=None, description="Null unless the file fixes it at 1.")
     half_precision: HalfPrecision | None = Field(
         default=None, description="Null unless some weights are stored as float16."
     )

@@ -145,3 +145,17 @@ def test_a_bug_in_a_translation_does_not_pass_for_an_impossible_branch(monkeypat
 def test_a_branch_that_the_standard_rules_out_is_impossible():
     source = source_of(model_of(_IN_A_BRANCH % "DepthToSpace<blocksize=2>(x)"))
     assert "a branch that can't run" in source
+
+
+def test_an_attribute_without_a_type_is_refused():
+    functions = f"{LOCAL} f <a: float = 0.5> (x) => (y) {{ y = LeakyRelu<alpha: float = @a>(x) }}"
+    model = model_of("(float[2] x) => (y) { y = local.f(x) }", functions=functions)
+    model.functions[0].attribute_proto[0].type = onnx.AttributeProto.UNDEFINED
+    with pytest.raises(ConversionError, match="has no type"):
+        source_of(model)
+
+
+def test_a_size_that_is_infinite_is_refused():
+    model = model_of("() => (y) { y = ConstantOfShape(s) }", weights={"s": np.float32([np.inf])})
+    with pytest.raises(ConversionError, match="isn't finite"):
+        source_of(model)

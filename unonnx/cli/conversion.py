@@ -100,6 +100,9 @@ def convert(
             help="Drop an export wrapper's prefix from the keys.",
         ),
     ] = "",
+    fixed_batch: Annotated[
+        bool, typer.Option("--fixed-batch", help="Keep a batch of 1, instead of taking any.")
+    ] = False,
     precision: Annotated[Precision, typer.Option(help="half stores weights as float16.")] = "full",
     dequantize: Annotated[
         bool, typer.Option("--dequantize", help="Make ordinary float layers of quantised ones.")
@@ -152,6 +155,7 @@ def convert(
             "simplify": not no_simplify,
             "partition": not no_partition,
             "strip_prefix": strip_prefix,
+            "fixed_batch": fixed_batch,
             "precision": precision,
             "dequantize": dequantize,
             "load_strategy": _load_strategy(load_strategy, embed_states),

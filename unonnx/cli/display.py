@@ -33,6 +33,7 @@ def _details(report: Report, model: Path, bundle: Path) -> Iterator[str]:
         yield f"First difference: {wording.first_difference(found)}"
         yield f"  {wording.location(found.model_copy(update={'file': bundle / found.file}))}"
     yield from wording.conditions(report)
+    yield from wording.batch(report)
     yield from wording.coverage(report)
     yield from (f"Note: {note}" for note in report.notes)
     layers = (layer for run in report.input_sets for layer in run.layers)

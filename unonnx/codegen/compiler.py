@@ -8,6 +8,8 @@ from pathlib import Path
 
 import onnx
 
+from unonnx.codegen.batching.freeing import free_batch
+from unonnx.codegen.batching.guards import guard_fixed_sizes
 from unonnx.codegen.bundle.summary import Generated, summarize
 from unonnx.codegen.bundle.writing import write_bundle
 from unonnx.codegen.burn.target import BURN
@@ -16,7 +18,7 @@ from unonnx.codegen.emit.target import Target
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
 from unonnx.codegen.frontend.metadata import metadata_of
-from unonnx.codegen.frontend.model import import_model
+from unonnx.codegen.frontend.model import import_model, translate_for
 from unonnx.codegen.ir.graph import Block, Model, Unsupported
 from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.ir.verify import verify
@@ -125,6 +127,11 @@ def lower(
 
     # First, since rules ask whether a value has other readers, and dead ones would count.
     run(prune_control)
+    # Before the rules too, which then meet the graph as a dynamic export would have it.
+    declared = model.body.inputs
+    free_batch(model, is_wanted=not options.fixed_batch)
+    guard_fixed_sizes(model, declared, partial(translate_for, proto, folder, options))
+    run(drop_dead)
     if options.simplify:
         # Before the rules, so that the nodes which they make inherit the scope.
         run(scope_fused_attention)

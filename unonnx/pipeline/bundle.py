@@ -32,6 +32,7 @@ def generate_bundle(
     report.structure = generated.structure
     report.half_precision = generated.half_precision
     report.conditions = generated.conditions
+    report.batch = generated.batch
     report.notes += generated.notes
     if options.precision == "half" and not generated.half_precision:
         report.notes.append(

@@ -87,6 +87,7 @@ def validate_again(
         report.is_random = earlier.is_random
         report.structure = earlier.structure
         report.conditions = earlier.conditions
+        report.batch = earlier.batch
         report.half_precision = earlier.half_precision
     job = Job(
         model=model.absolute(),

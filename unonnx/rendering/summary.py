@@ -37,7 +37,7 @@ class Summary:
     @classmethod
     def of_report(cls, model: str, report: Report) -> Self:
         state = report.verdict if report.options.run_validation else "skipped"
-        notes = [*wording.conditions(report), *report.notes]
+        notes = [*wording.conditions(report), *wording.batch(report), *report.notes]
         return cls(model, report.target, state, report.reason, report, notes=notes)
 
     @classmethod

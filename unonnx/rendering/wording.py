@@ -31,6 +31,7 @@ _EDGES: dict[Edge, str] = {
     "nonfinite": "NaN or Inf",
     "selection": "few or no hits",
     "branch": "other branches",
+    "batch": "a larger batch",
 }
 
 
@@ -95,6 +96,15 @@ def conditions(report: Report) -> list[str]:
     needs = dict.fromkeys(condition.needs for condition in report.conditions)
     unsaid = (each for each in needs if each not in report.reason)
     return [f"The bundle declines an unsupported input: {each}." for each in unsaid]
+
+
+def batch(report: Report) -> list[str]:
+    if (found := report.batch) is None:
+        return []
+    if found.is_free:
+        return ["The file fixes the batch at 1. The bundle takes any."]
+    cause = f", because of {found.operator} (node {found.node!r})" if found.operator else ""
+    return [f"The batch stays fixed at 1{cause}: {found.reason}."]
 
 
 def circumstances(report: Report) -> list[str]:

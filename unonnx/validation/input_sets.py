@@ -34,6 +34,8 @@ class InputSet:
     seconds: float
     """What the reference took."""
     edge: Edge | None = None
+    samples: tuple["InputSet", ...] = ()
+    """Of a batch that the reference can't run as one."""
 
 
 def check_pins(pins: Mapping[str, int], signature: Signature) -> None:

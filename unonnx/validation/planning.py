@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unonnx.report import Coverage, SkippedSet
+from unonnx.report import Batch, Coverage, SkippedSet
 from unonnx.validation.branches import Branches
+from unonnx.validation.edges.batches import try_batch
 from unonnx.validation.edges.conditions import try_conditions
 from unonnx.validation.edges.sizes import Axes, try_sizes
 from unonnx.validation.edges.trials import Trials
@@ -27,7 +28,8 @@ class Plan:
         """A branch counts as covered only by a set that proves something."""
         coverage = Coverage(skipped=self.skipped)
         if branches := self.branches:
-            taken = {branch for each in proving for branch in branches.taken(each.inputs)}
+            whole = (each for each in proving if not each.samples)
+            taken = {branch for each in whole for branch in branches.taken(each.inputs)}
             coverage.branches, coverage.branches_taken = len(branches.all), len(taken)
             coverage.untaken_branches = branches.untaken(taken)
         return coverage
@@ -39,6 +41,7 @@ def plan_sets(
     files: Sequence[Path],
     pins: Mapping[str, int],
     reference: Reference,
+    batch: Batch | None,
 ) -> Plan:
     if files:
         plan = Plan(given_sets(files, signature, reference))
@@ -55,13 +58,15 @@ def plan_sets(
             plan.branches = Branches(model, reference)
         except ReferenceFailed:
             plan.notes.append("It couldn't be told which of the model's branches the inputs take.")
+    trials = Trials(signature, pins, reference, tuple(plan.sets))
+    if batch and batch.is_free:
+        try_batch(trials, batch)
     if not files:
-        trials = Trials(signature, pins, reference, tuple(plan.sets))
         axes = Axes(trials)
         try_sizes(trials, axes)
         try_values(trials)
         if plan.branches:
             try_conditions(trials, axes, plan.branches)
-        plan.sets += trials.sets
-        plan.skipped = trials.skipped
+    plan.sets += trials.sets
+    plan.skipped = trials.skipped
     return plan

@@ -12,6 +12,7 @@ from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.deadlines import Deadlines
 from unonnx.validation.declining import declined_condition, is_as_generated
 from unonnx.validation.dequantized import add_distance
+from unonnx.validation.edges.batches import excuse_amplified, joined
 from unonnx.validation.errors import NotRun, OutOfTime
 from unonnx.validation.helpers import Helpers
 from unonnx.validation.input_sets import InputSet, check_pins
@@ -21,6 +22,7 @@ from unonnx.validation.reference import Reference, ReferenceFailed, load_referen
 from unonnx.validation.running import BundleFailed, Run, Runner
 from unonnx.validation.running.burn import BurnRunner
 from unonnx.validation.running.pytorch import TorchRunner
+from unonnx.validation.shapes import shapes_of
 from unonnx.validation.signature import Signature, read_signature
 from unonnx.validation.tensors import Tensors, type_of
 from unonnx.validation.unordered import in_order
@@ -68,7 +70,7 @@ def validate(
             reference = load_reference(model, helpers.reference, deadlines)
             report.reference = reference.name
             report.versions["onnxruntime"] = reference.onnxruntime_version
-            plan = plan_sets(model, signature, inputs, options.dims, reference)
+            plan = plan_sets(model, signature, inputs, options.dims, reference, report.batch)
             check = _Check(model, bundle, report, signature, reference, runner, deadlines, on_stage)
             try:
                 cases = check.run(plan)
@@ -113,7 +115,12 @@ class _Check:
 
         self.on_stage("compare")
         cases = list(map(self._compare, plan.sets, runs))
-        report.input_sets = [result for _, _, result in cases]
+        batch = next((case for case in cases if case[0].samples), None)
+        if batch:
+            cases.remove(batch)
+            batch, alone = self._take_apart(batch, deadline)
+            cases += alone
+        report.input_sets = [result for _, _, result in (*cases, *filter(None, [batch]))]
         self._measure_reference([case for case in cases if not case[0].edge or differs(case[2])])
         if doubtful := [case for case in cases if self._is_doubtful(case[2])]:
             self.on_stage("layers")
@@ -128,6 +135,8 @@ class _Check:
                 if case[0].edge is None or report.divergence is None:
                     examiner.examine(*case)
             examiner.check_draws([s for s, run, _ in cases if run.outputs and s.edge is None])
+        if batch:
+            excuse_amplified(batch[2], [result for _, _, result in cases])
         report.coverage = plan.coverage(s for s, _, result in cases if proving_runs([result]))
         conclude(report, is_as_generated(self.bundle, report))
         _add_cost_of_half_precision(report)
@@ -162,6 +171,26 @@ class _Check:
             for name, value in expected.items()
         ]
         return replace(input_set, expected=expected), replace(run, outputs=actual), result
+
+    def _take_apart(self, batch: Case, deadline: float) -> tuple[Case, list[Case]]:
+        """A batch that differs is held to the bundle's own results for its samples alone.
+
+        Those become sets of their own, since only a single sample can be followed by layers.
+        """
+        input_set, run, result = batch
+        if not differs(result) or self.report.batch is None:
+            return batch, []
+        alone = [
+            replace(sample, name=f"sample {number} of the batch", edge="batch")
+            for number, sample in enumerate(input_set.samples, 1)
+        ]
+        runs = [self.runner.run(each.inputs, deadline, timed=False) for each in alone]
+        outputs = [each.outputs for each in runs if each.outputs is not None]
+        if len(outputs) == len(runs) and len({str(shapes_of(each)) for each in outputs}) == 1:
+            with suppress(ValueError):  # An edit has taken an axis away.
+                own = replace(input_set, expected=joined(outputs, self.report.batch.outputs))
+                batch = self._compare(own, run)
+        return batch, list(map(self._compare, alone[1:], runs[1:]))
 
     def _measure_reference(self, cases: Sequence[Case]) -> None:
         """Its speed, and for outputs that differ, how far it moves against itself."""

@@ -225,4 +225,5 @@ def test_a_zero_that_no_run_survives_gets_no_code():
             flat = Concat<axis=0>(rows, four)  r = Reshape(x, flat)  e = Exp(r)
             back = Shape(x)  b = Reshape(e, back)  y = Add(b, x) }"""
     )
-    assert " if " not in source_of(model)
+    tests = [line.strip() for line in source_of(model).splitlines() if " if " in line]
+    assert tests == ["if x.shape[2] != 4:"]

@@ -1,15 +1,15 @@
 """What the report says of a generated bundle."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from unonnx.codegen.bundle.outline import Outline
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.target import Source
-from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.graph import BatchAxes, FixedBatch, Model, Node, Origin, Port, Value
 from unonnx.codegen.ir.ops.control import UNSUPPORTED_INPUT
-from unonnx.report import Condition, CustomFunction, HalfPrecision, ModuleOutline
+from unonnx.report import Batch, Condition, CustomFunction, HalfPrecision, ModuleOutline
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Generated:
     # The SHA-256 of the weights, by the name of their file.
     digests: dict[str, str]
     conditions: list[Condition]
+    batch: Batch | None
     notes: list[str]
 
 
@@ -44,6 +45,7 @@ def summarize(
         half_precision=saving if halved else None,
         digests=digests,
         conditions=_conditions(nodes),
+        batch=_batch(program.tree.model),
         notes=list(source.notes),
     )
 
@@ -59,6 +61,25 @@ def _conditions(nodes: Iterable[Node]) -> list[Condition]:
         if node.op == "require" and (message := node.attrs["message"]).startswith(UNSUPPORTED_INPUT)
     )
     return [Condition(node=node, operator=operator, needs=needs) for node, operator, needs in found]
+
+
+def _batch(model: Model) -> Batch | None:
+    def by_name(ports: Sequence[Port], axes: Sequence[int | None]) -> dict[str, int]:
+        pairs = zip(ports, axes, strict=True)
+        return {port.name: axis for port, axis in pairs if axis is not None}
+
+    match model.batch:
+        case BatchAxes(inputs, outputs):
+            return Batch(
+                is_free=True,
+                inputs=by_name(model.inputs, inputs),
+                outputs=by_name(model.outputs, outputs),
+            )
+        case FixedBatch(reason, None):
+            return Batch(is_free=False, reason=reason)
+        case FixedBatch(reason, Origin(name, operator)):
+            return Batch(is_free=False, reason=reason, node=name, operator=operator)
+    return None
 
 
 def _elements(values: Iterable[Value]) -> int:

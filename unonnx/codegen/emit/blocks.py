@@ -7,8 +7,9 @@ from unonnx.codegen.emit.calls import write_call, write_repeat
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.lockstep import write_lockstep
 from unonnx.codegen.emit.writer import Writer
+from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.source.code import Code, Flag, Size, Var, code
+from unonnx.codegen.source.code import Code, Flag, Size, Var, code, joined
 from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.lockstep import Lockstep
 from unonnx.codegen.structure.loops import Repeat
@@ -139,6 +140,22 @@ def _list_length(w: Writer, node: Node, expression: Code) -> None:
 
 
 def _require(w: Writer, node: Node) -> None:
-    condition = w.ints.condition(node.attrs["condition"], holds=w.shared.dialect.asserts)
+    if node.inputs:
+        condition = _size_tests(w, node.operands[0], dict(node.attrs["sizes"]))
+    else:
+        condition = w.ints.condition(node.attrs["condition"], holds=w.shared.dialect.asserts)
     message = code('"{}"', Code([(node.attrs["message"], 0)]))
     w.statements.append(Statement("require", codes=[condition, message], origin=node.origin))
+
+
+def _size_tests(w: Writer, x: Value, sizes: dict[int, Dim]) -> Code:
+    texts = {axis: w.ints.size(size) for axis, size in sizes.items()}
+    first = x.rank
+    while first - 1 in sizes:
+        first -= 1
+    last = [texts.pop(axis) for axis in range(first, x.rank)] if first < x.rank - 1 else []
+    tests = [code(w.templates.size_test, w.look(x), axis, text) for axis, text in texts.items()]
+    if last:
+        span = code(w.templates.size_span, first) if first else ""
+        tests.append(code(w.templates.sizes_test, w.look(x), span, joined(last)))
+    return joined(tests, w.templates.size_tests)

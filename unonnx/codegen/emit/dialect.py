@@ -32,6 +32,10 @@ class Templates:
     sequence: str = ""  # modules
     several: str = ""  # module, count
     shortcut: str  # flag, input, result
+    size_span: str  # the first of the last axes
+    size_test: str  # tensor, axis, size; as `Dialect.asserts` has it
+    size_tests: str  # what stands between two tests
+    sizes_test: str  # tensor, `size_span` or nothing, sizes
     span: str  # list, start, stop
     steps: str  # a fixed count, where the counter is read
 

@@ -268,7 +268,8 @@ class Writer(ABC):
             4: ["batch", "size", "height", "width"],
         }
         names = usual.get(value.rank, ["batch", *["size"] * value.rank])
-        return _label(value.shape[axis]) or names[axis]
+        is_taken = names[axis] in map(_label, value.shape)
+        return _label(value.shape[axis]) or ("size" if is_taken else names[axis])
 
     def _parameter_hint(self, value: Value) -> str:
         is_added = any(n.op == "add" and value in n.inputs for n in self.block.nodes)

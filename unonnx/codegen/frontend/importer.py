@@ -343,6 +343,8 @@ class Importer:
 
     def _attribute(self, attribute: AttributeProto, node: onnx.NodeProto, frame: Frame) -> Any:
         match attribute.type:
+            case AttributeProto.UNDEFINED:
+                raise Invalid(f"its attribute {attribute.name!r} has no type")
             case AttributeProto.GRAPH:
                 return Body(self, attribute.g, frame)
             case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:

@@ -1,6 +1,6 @@
 """From a file's graph to a core model: its inputs, the walk over its nodes, and its outputs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,17 @@ def import_model(proto: onnx.ModelProto, folder: Path, options: Options) -> Mode
         importer.blockers |= dict.fromkeys(blockers)
         with suppress(AxesJoined):
             return _translate(importer, inputs)
+
+
+def translate_for(
+    proto: onnx.ModelProto, folder: Path, options: Options, values: Sequence[Value]
+) -> Block | None:
+    """The graph on other inputs than those that it declares, or None if that is refused."""
+    inputs = dict(zip(declared_inputs(proto.graph), values, strict=True))
+    try:
+        return _translate(Importer(proto, folder, options, Trials(inputs, None)), inputs).body
+    except ConversionError:
+        return None
 
 
 def _input_values(

@@ -273,6 +273,22 @@ class Metadata:
     metadata_props: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class BatchAxes:
+    """Where each input and output has the batch that was freed. None if the samples share it."""
+
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class FixedBatch:
+    """Why a batch of 1 stays as it is, and the node that is the cause, if one is."""
+
+    reason: str
+    origin: Origin | None
+
+
 @dataclass(eq=False)
 class Model:
     body: Block
@@ -281,6 +297,8 @@ class Model:
     # The classes of the original modules, where the exporter recorded them.
     class_names: dict[Scope, str]
     metadata: Metadata = field(default_factory=Metadata)
+    # None unless the file fixes the batch at 1.
+    batch: BatchAxes | FixedBatch | None = None
 
     def input_values(self) -> Iterator[tuple[Port, Value]]:
         return zip(self.inputs, self.body.inputs, strict=True)

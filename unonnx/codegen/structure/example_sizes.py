@@ -87,7 +87,7 @@ def _demands_of_nodes(block: Block, is_certain: bool) -> Iterator[Demand]:
         # Not `at_least`, which takes for granted what every valid run has.
         yield Demand(Atom(">=", (size - 1,), 0, 1).dim, 1, False, is_certain)
     for node in block.nodes:
-        if node.op == "require":
+        if node.op == "require" and not node.inputs:
             yield Demand(node.attrs["condition"], 1, False, is_certain)
         for inner in node.blocks:
             yield from _demands_of_nodes(inner, False)

@@ -1,6 +1,6 @@
 """Branches, loops, and the lists that loops fill."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import starmap
 
@@ -134,6 +134,12 @@ def require(condition: Dim, message: str) -> None:
         raise Invalid(message)
     if isinstance(condition, Formula):
         add_node("require", [], [], condition=condition, message=message)
+
+
+def require_sizes(x: Value, sizes: Mapping[int, Dim], message: str) -> None:
+    """As `require`, for axes whose sizes the graph takes for granted."""
+    if sizes:
+        add_node("require", [x], [], sizes=tuple(sorted(sizes.items())), message=message)
 
 
 def support_only(condition: Dim, needed: str) -> None:

@@ -31,7 +31,10 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     if positions is not None and indices.rank == 0:
         return index(x, axis, positions.item())
     if sizes is not None and indices.constant:
-        return from_sizes(np.take(sizes, indices.constant.load(), axis), x.dtype)
+        try:
+            return from_sizes(np.take(sizes, indices.constant.load(), axis), x.dtype)
+        except IndexError as error:
+            raise Invalid(str(error)) from error
     shape = with_size(x.shape, axis, *indices.shape)
     # Looking up fixed rows of a large table is still a use of that table.
     is_table = x.is_weight and dims.less(FOLD_LIMIT, x.size) == 1
@@ -108,7 +111,10 @@ def read_ints(x: Value, low: int = -(2**63), high: int = 2**63 - 1) -> list[Dim]
     if (known := host_array(x)) is not None:
         return list(known.flat)
     if x.constant:
-        return [int(element) for element in x.constant.load().flat]
+        array = x.constant.load()
+        if not np.isfinite(array).all():
+            raise Invalid("it would have a size or a count that isn't finite")
+        return [int(element) for element in array.flat]
     count = x.size
     if not isinstance(count, int):
         raise Unsupported("the length of its list of sizes or axes is known only at run time")

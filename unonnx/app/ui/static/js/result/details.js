@@ -25,11 +25,19 @@ export function detailsCard({ id, reused_from }, report) {
     ["Versions", listed(versions, String)],
     ["Fusions left out", report.disabled_fusions.join(", ")],
     ["Needs of its inputs", (report.conditions ?? []).map(({ needs }) => needs).join("; ")],
+    ["Batch", batchText(report.batch)],
     ["Branches not taken", untaken.map(({ node, side }) => `${node}: ${side}`).join(", ")],
     ["Random draws", draws.map(({ node, verdict }) => `${node}: ${verdict}`).join(", ")],
     ["This report", reportLinks(id)],
   ]);
   return card("Details", list);
+}
+
+function batchText(batch) {
+  if (!batch) return "";
+  if (batch.is_free) return "Any, though the file fixes it at 1";
+  const cause = batch.operator ? `, because of ${batch.operator} (node ${batch.node})` : "";
+  return `Fixed at 1${cause}: ${batch.reason}`;
 }
 
 function reportLinks(id) {

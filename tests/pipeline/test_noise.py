@@ -82,7 +82,7 @@ def test_a_guard_against_a_nan_that_only_rounding_causes_is_no_fault(check, tmp_
 
 def test_code_after_the_last_probe_is_checked_too(check, model):
     bundle = generate_beside(model)
-    edit(bundle, "return model.to(device).eval()", "return lambda x: model(x).flip(0)")
+    edit(bundle, "return model.to(device, dtype).eval()", "return lambda x: model(x).flip(0)")
     assert check(model, bundle).verdict == "mismatch"
 
 

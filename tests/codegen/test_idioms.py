@@ -218,6 +218,21 @@ form(
     inputs=ROWS,
 )
 form(
+    "items_restacked",
+    "!x[:, 0]",
+    "float[N,2] x",
+    """a = Gather<axis=1>(x, zero)  b = Gather<axis=1>(x, one)  p = Unsqueeze(a, at1)
+    q = Unsqueeze(b, at1)  c = Concat<axis=1>(p, q)  y = Exp(c)""",
+    ("swapped", "(p, q)", "(q, p)"),
+)
+form(
+    "index_of_new_axis",
+    "torch.exp(x)",
+    "float[N,4] x",
+    "u = Unsqueeze(x, at0)  g = Gather<axis=0>(u, zero)  y = Exp(g)",
+    ("of_an_old_one", "axis=0", "axis=1"),
+)
+form(
     "one_subscript",
     "x[1:3, None, :2]",
     "float[4,4] x",

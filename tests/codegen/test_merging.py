@@ -183,6 +183,17 @@ def test_the_condition_is_read_once_and_tested_in_attention():
     assert source.count("(use_cache_branch)") == 1
 
 
+@pytest.mark.parametrize(
+    ("target", "signature"),
+    [("pytorch", "past: list[Tensor]"), ("burn", "past: Vec<Tensor<4>>")],
+)
+def test_a_layer_takes_its_cache_as_one_list(target, signature):
+    source = source_of(DECODERS[0].model, target)
+    assert signature in source
+    assert "use_cache: bool" in source
+    assert "past_{0..2}_decoder_key" in source
+
+
 @pytest.mark.parametrize(("example", "calls"), CHOICES, ids=[e.name for e, _ in CHOICES])
 def test_layers_that_are_called(example, calls):
     forward = source_of(example.model).partition("def forward")[2]

@@ -25,6 +25,7 @@ from unonnx.codegen.ir.verify import verify
 from unonnx.codegen.passes import fusion, grids, tidy
 from unonnx.codegen.passes.aliasing import copy_shared_outputs
 from unonnx.codegen.passes.attention_sizes import settle_attention_sizes
+from unonnx.codegen.passes.caches import pack_caches
 from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.empty_axes import allow_empty_axes
 from unonnx.codegen.passes.functions import name_functions
@@ -166,6 +167,7 @@ def lower(
         # No rule knows these forms, and a function goes into the module that its result has.
         run(respell)
         run(name_functions)
+        run(pack_caches)
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
     # Decompositions make every result of an operator, wanted or not.
     run(prune_control)

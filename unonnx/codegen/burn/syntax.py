@@ -131,6 +131,7 @@ def _receiver(number: Code, signed: bool = False) -> Code:
 
 class RustIntegers(IntegerSyntax):
     conjunction, disjunction = "&&", "||"
+    negation, from_bool = "!{}", "usize::from({})"
 
     def convert(self, number: Number, signed: bool) -> Code:
         if number.is_literal or number.is_signed == signed:

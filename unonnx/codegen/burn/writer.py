@@ -25,8 +25,10 @@ class BurnWriter(Writer):
     def annotation(self, of: Value | Dim | str) -> str:
         if isinstance(of, Value):
             tensor = f"Tensor{type_arguments(of)}"
-            return f"Vec<{tensor}>" if of.is_list else tensor
-        return "&Device" if isinstance(of, str) else "usize" if dims.is_nonnegative(of) else "i64"
+            return "Vec<" * of.list_depth + tensor + ">" * of.list_depth
+        if isinstance(of, str):
+            return "&Device"
+        return "bool" if dims.is_flag(of) else "usize" if dims.is_nonnegative(of) else "i64"
 
     def pass_extra(self, extra: str) -> Code:
         device = self.local(extra)

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 
 from unonnx.codegen.emit.program import Program
@@ -51,10 +52,27 @@ def signature(program: Program) -> tuple[list[tuple[str, str]], list[tuple[str, 
     ]
 
 
+def _as_ranges(entries: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """`past_0_key`, `past_1_key` and `past_2_key` of one type are `past_{0..2}_key`."""
+    families: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    keys: list[tuple[str, ...]] = []
+    for name, text in entries:
+        parts = re.fullmatch(r"(\D+_)(0|[1-9]\d{0,5})(_\D+)?", name)
+        keys.append((parts[1], parts[3] or "", text) if parts else ())
+        families[keys[-1]] += [int(parts[2])] if parts else []
+    short: dict[tuple[str, str], None] = {}
+    for key, entry in zip(keys, entries, strict=True):
+        numbers = families[key]
+        if len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+            entry = f"{key[0]}{{{numbers[0]}..{numbers[-1]}}}{key[1]}", key[2]
+        short[entry] = None
+    return list(short)
+
+
 def doc_lines(entries: list[tuple[str, str]], template: str, indent: str, width: int) -> list[str]:
     """Neighbours of one type share a line."""
     groups: list[tuple[list[str], str]] = []
-    for name, text in entries:
+    for name, text in _as_ranges(entries):
         if groups and groups[-1][1] == text:
             groups[-1][0].append(name)
         else:

@@ -14,7 +14,8 @@ from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.paths import path_of
-from unonnx.codegen.source.code import Code, Size, Var, borrow, code
+from unonnx.codegen.passes.rewriting import made_by
+from unonnx.codegen.source.code import Code, Size, Var, borrow, code, joined
 from unonnx.codegen.source.inlining import tidy
 from unonnx.codegen.source.integers import Integers
 from unonnx.codegen.source.names import identifier, without_number
@@ -111,6 +112,18 @@ class Writer(ABC):
         """A tensor operand that is only borrowed."""
         return borrow(self.use(value))
 
+    def list_of(self, items: Sequence[Value], template: str) -> Code:
+        """Lists within it are written out too, where their items are at hand."""
+
+        def entry(item: Value) -> Code:
+            inner = made_by(item, "make_list")
+            is_at_hand = inner and all(value in self.vars for value in inner.operands)
+            return (
+                self.list_of(inner.operands, template) if inner and is_at_hand else self.use(item)
+            )
+
+        return code(template, joined(map(entry, items)))
+
     def size(self, dim: Dim, hint: str = "size") -> Code:
         """A size that may become an argument of the constructor if it is fixed."""
         return (
@@ -172,7 +185,9 @@ class Writer(ABC):
         role, stays = self.tree.roles.get(value, ("", False))
         if not self.is_root:
             role = without_number(role).replace("past_key_values", "past")
-        if value.is_list and value.name in self.tree.port_names:
+        if value.list_depth > 1:
+            role = value.name
+        elif value.is_list and value.name in self.tree.port_names:
             name = without_number(value.name).replace("past_key_values", "past")
             role = f"{identifier(name, 'item')}s"
         var = Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
@@ -182,13 +197,14 @@ class Writer(ABC):
     def bind(self, value: Value, var: Var) -> None:
         """From here on `var` holds `value`, whose sizes can then be read."""
         self.vars[value] = var
-        if not value.is_list:
-            self._offer_sizes(value, borrow(var))
-        elif value.producer and value.producer.op == "make_list":
-            for position, item in enumerate(value.producer.operands):
-                self._offer_sizes(item, code("{}[{}]", borrow(var), position))
+        self._offer_sizes(value, borrow(var))
 
     def _offer_sizes(self, value: Value, tensor: Code) -> None:
+        if value.is_list:
+            packing = made_by(value, "make_list")
+            for position, item in enumerate(packing.operands if packing else ()):
+                self._offer_sizes(item, code("{}[{}]", tensor, position))
+            return
         # A sum of two sizes that are at hand says more than the axis that happens to have it.
         new = [n for n in value.shape if not self.ints.is_at_hand(n) or len(dims.terms(n)) > 2]
         if any(size not in self.ints.known for size in new):

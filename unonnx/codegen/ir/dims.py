@@ -132,6 +132,16 @@ def unknown_int(low: int = -(2**63), high: int = 2**63 - 1, label: str = "") -> 
     return Atom("int", (), low, high, label).dim
 
 
+def unknown_flag(label: str) -> Formula:
+    """A new symbol for a condition that is read from a bool tensor, and stays a bool."""
+    return Atom("flag", (), 0, 1, label).dim
+
+
+def is_flag(dim: Dim) -> bool:
+    atom = as_atom(dim)
+    return atom is not None and atom.kind == "flag"
+
+
 def terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     if isinstance(dim, Formula):
         return dim.terms

@@ -79,6 +79,13 @@ class Value:
         return dims.product(self.shape)
 
     @property
+    def list_depth(self) -> int:
+        """A loop over layers that each take a list runs through a list of lists."""
+        node = self.producer if self.is_list else None
+        items = node.operands if node and node.op == "make_list" else []
+        return self.is_list + any(item.is_list for item in items)
+
+    @property
     def is_free(self) -> bool:
         """Whether any function can make this value for itself."""
         return self.producer is None and (self.constant is not None or self.sizes is not None)

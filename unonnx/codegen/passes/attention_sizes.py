@@ -1,7 +1,8 @@
 """Keep attention layers alike where the graph shows more of their sizes in some than in others."""
 
+from collections import Counter
+
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.passes.liveness import drop_dead
@@ -54,25 +55,19 @@ def _cut_masks_alike(body: Block) -> None:
     That is mostly in the first layer only, whose cache the mask was measured by.
     """
     layers = [node for node in body.walk() if node.op == "attention"]
-    cutting = {_role(node) for node in layers if _uncut_mask(node)}
-
-    # A mask that the first layer cuts for all of them is still cut once.
-    done: dict[tuple[Block, Value], Value] = {}
+    # A mask that is cut once for several layers stays as it is.
+    shares = Counter(node.inputs[3] for node in layers)
+    uncut = {node: _uncut_mask(node) if shares[node.inputs[3]] == 1 else None for node in layers}
+    cutting = {_role(node) for node in layers if uncut[node]}
 
     def cut(node: Node) -> Replacement:
         if node.op != "attention" or _role(node) not in cutting:
             return None
         query, key, value, mask = node.inputs
-        if not (query and key and mask):
-            return None
-        if (place := (cursor().block, mask)) in done:
-            mask = done[place]
-        elif whole := _uncut_mask(node):
-            mask = done[place] = ops.cut_to(whole, key, 2)
-        elif mask.shape[-1:] == key.shape[2:3]:
-            mask = ops.cut_to(mask, key, 2)
-        else:
-            return None
-        return ops.like(node, [query, key, value, mask], query.dtype)
+        assert query and key
+        is_whole = mask and mask.shape[-1:] == key.shape[2:3]
+        if whole := uncut[node] or (mask if is_whole else None):
+            return ops.like(node, [query, key, value, ops.cut_to(whole, key, 2)], query.dtype)
+        return None
 
     rewrite(body, cut)

@@ -77,6 +77,14 @@ def _rewrite(block: Block, rule: Rule, replaced: dict[Value, Value]) -> bool:
     return changed
 
 
+def read_instead(block: Block, values: Mapping[Value, Value]) -> None:
+    """Change what the nodes and the blocks' ends read. Whatever made the old values stays."""
+    for node in block.walk():
+        node.inputs = [value and values.get(value, value) for value in node.inputs]
+    for inner in block.with_nested():
+        inner.outputs = [values.get(value, value) for value in inner.outputs]
+
+
 def made_by(value: Value | None, *ops: str) -> Node | None:
     """The node that makes `value`, if it is one of `ops`."""
     node = value.producer if value else None

@@ -166,10 +166,25 @@ def rejoin_parts(node: Node) -> Replacement:
     return split.operands[0] if split and is_whole else None
 
 
+def restack_items(node: Node) -> Replacement:
+    """Every position of an axis, picked and stacked again in its order."""
+    widened = (made_by(part, "reshape") for part in node.operands)
+    picks = [reshape and made_by(reshape.operands[0], "index") for reshape in widened]
+    if not picks[0] or (x := picks[0].operands[0]).shape != node.output.shape:
+        return None
+    axis = node.attrs["axis"]
+    is_whole = len(picks) == x.shape[axis] and all(
+        pick and pick.operands == [x] and pick.attrs == {"axis": axis, "position": at}
+        for at, pick in enumerate(picks)
+    )
+    return x if is_whole else None
+
+
 def index_of_new_axis(node: Node) -> Replacement:
-    (x,) = node.operands
-    is_new = made_by(x, "reshape") and x.shape[node.attrs["axis"]] == 1
-    return ops.reshape(x, node.output.shape) if is_new else None
+    widened = made_by(node.operands[0], "reshape")
+    is_undone = widened and widened.operands[0].shape == node.output.shape
+    has_one = node.operands[0].shape[node.attrs["axis"]] == 1
+    return widened.operands[0] if widened and is_undone and has_one else None
 
 
 def reduce_then_squeeze(node: Node) -> Replacement:
@@ -230,7 +245,7 @@ RULES: Rules = {
     ],
     "transpose": [join_transposes],
     "cast": [join_casts, expand_afterwards],
-    "concat": [rejoin_parts],
+    "concat": [rejoin_parts, restack_items],
     "index": [index_of_new_axis],
     "slice": [slice_before_expand],
     "matmul": [outer_product],

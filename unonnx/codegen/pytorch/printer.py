@@ -1,7 +1,9 @@
 """Print the program as a Python module."""
 
 import ast
+import re
 from collections.abc import Iterator
+from itertools import groupby
 
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.mapping import defined
@@ -137,7 +139,8 @@ class _Printer:
                     for v, text in zip(targets, values, strict=True)
                     if v.name != unmarked(text)
                 ]
-                yield from _assignment([name for name, _ in pairs], [text for _, text in pairs])
+                for group in _lines_of(pairs):
+                    yield from _assignment([name for name, _ in group], [text for _, text in group])
             case "do":
                 yield values[0]
             case "return":
@@ -174,6 +177,15 @@ class _Printer:
         elif (lines := self._body(otherwise, results)) != ["pass"]:
             yield "else:"
             yield from _indented(lines)
+
+
+def _lines_of(pairs: list[tuple[str, str]]) -> list[list[tuple[str, str]]]:
+    """Names with their new values. Those that are computed get a line each, if the order allows."""
+    words = [re.findall(r"\w+", unmarked(text)) for _, text in pairs]
+    if any(name in read for at, (name, _) in enumerate(pairs) for read in words[at + 1 :]):
+        return [pairs]
+    runs = groupby(pairs, lambda pair: unmarked(pair[1]).isidentifier() or pair)
+    return [list(run) for _, run in runs]
 
 
 def _assignment(names: list[str], values: list[str]) -> list[str]:

@@ -90,6 +90,7 @@ def optional(name: str, sizes: Sequence[int], default: int) -> Unless:
 
 class PythonIntegers(IntegerSyntax):
     conjunction, disjunction = "and", "or"
+    negation, from_bool = "not {}", "int({})"
 
     def convert(self, number: Number, signed: bool) -> Code:
         return number.code

@@ -9,7 +9,7 @@ import numpy as np
 from unonnx.codegen.emit.program import Member
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOATS, INT64, DType, is_pinned
 from unonnx.codegen.ir.graph import Node, Value
@@ -37,8 +37,8 @@ _FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (FLOAT16, 
 class TorchWriter(Writer):
     def annotation(self, of: Value | Dim | str) -> str:
         if isinstance(of, Value):
-            return "list[Tensor]" if of.is_list else "Tensor"
-        return f"torch.{of}" if isinstance(of, str) else "int"
+            return "list[" * of.list_depth + "Tensor" + "]" * of.list_depth
+        return f"torch.{of}" if isinstance(of, str) else "bool" if dims.is_flag(of) else "int"
 
     def pass_extra(self, extra: str) -> Code:
         return code("{}", self.local(extra))

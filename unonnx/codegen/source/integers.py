@@ -23,6 +23,9 @@ class Number(NamedTuple):
 class IntegerSyntax(ABC):
     conjunction: str
     disjunction: str
+    # Templates for the opposite of a bool, and for a bool as a size.
+    negation: str
+    from_bool: str
 
     @abstractmethod
     def convert(self, number: Number, signed: bool) -> Code: ...
@@ -71,6 +74,8 @@ class Integers:
 
     def natural(self, dim: Dim) -> Code:
         """In the type that a parameter or result for `dim` has."""
+        if dims.is_flag(dim):
+            return (self.known.get(dim) or self._from_caller(dim)).code
         return self.size(dim) if dims.is_nonnegative(dim) else self.signed(dim)
 
     def is_at_hand(self, dim: Dim) -> bool:
@@ -85,6 +90,8 @@ class Integers:
     def number(self, dim: Dim, is_size: bool = False) -> Number:
         if isinstance(dim, int):
             return Number(code("{}", dim), dim < 0, is_literal=True)
+        if dims.is_flag(dim):
+            return Number(code(self.syntax.from_bool, self.natural(dim)))
         if dim in self.known:
             return self.known[dim]
         if not self.is_at_hand(dim):
@@ -195,7 +202,10 @@ class Integers:
         atom = dims.as_atom(dim)
         if not atom and dims.as_atom(1 - dim):
             return self.condition(1 - dim, not holds)
-        if not atom or atom.kind not in _CONDITIONS or not self._is_local(dim):
+        if dims.is_flag(dim):
+            return code("{}" if holds else self.syntax.negation, self.natural(dim))
+        is_near = self._is_local(dim) or any(self._is_local(s.dim) for s in dims.symbols(dim))
+        if not atom or atom.kind not in _CONDITIONS or not is_near:
             return code("{} != 0" if holds else "{} == 0", self.number(dim).code)
         return self._test(atom, holds)
 

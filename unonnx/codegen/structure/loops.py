@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.graph import Block, Node, Origin, Value
-from unonnx.codegen.passes.rewriting import count_uses
+from unonnx.codegen.passes.rewriting import count_uses, made_by
 from unonnx.codegen.structure.modules import Call, needed_formulas, within
 from unonnx.codegen.structure.weights import weights_of
 
@@ -141,7 +141,7 @@ def _makes_symbols(node: Node) -> bool:
     made = {
         s for v in node.outputs if not v.is_list for size in v.shape for s in dims.symbols(size)
     }
-    is_new = any(symbol.kind != "input" for symbol in made - known)
+    is_new = any(symbol.kind not in ("input", "flag") for symbol in made - known)
     return is_new or (
         not isinstance(node, Call) and any("defines" in n.attrs for n in within(node))
     )
@@ -154,7 +154,7 @@ def _wiring(previous: Call, call: Call, inside: set[Value]) -> Wiring | None:
     for old, new in zip(previous.operands, call.operands, strict=True):
         if new in previous.outputs:
             wiring.append(previous.outputs.index(new))
-        elif new in inside or (new is not old and new.is_list):
+        elif new in inside or (new is not old and new.is_list and not _is_cache(new)):
             return None
         else:
             wiring.append(Feed.SHARED if new is old else Feed.EACH)
@@ -162,8 +162,15 @@ def _wiring(previous: Call, call: Call, inside: set[Value]) -> Wiring | None:
     return wiring if is_chain and not any(value.is_list for value in call.outputs) else None
 
 
+def _is_cache(items: Value) -> bool:
+    """A list that is written out, and so may become an item of another."""
+    packing = made_by(items, "make_list")
+    return bool(packing and packing.inputs and items.list_depth == 1)
+
+
 def _list_like(value: Value) -> Value:
-    return Value(value.dtype, value.shape, name=value.name, is_list=True)
+    name = f"{value.name}s" if value.is_list else value.name
+    return Value(value.dtype, value.shape, name=name, is_list=True)
 
 
 def _repeat(calls: list[Call], wiring: Wiring, uses: dict[Value, int]) -> list[Node]:

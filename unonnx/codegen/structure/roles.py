@@ -6,6 +6,7 @@ from typing import NamedTuple
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
 from unonnx.codegen.ir.graph import Block, Model, Node, Value
 from unonnx.codegen.ir.naming import RoleName
+from unonnx.codegen.passes.rewriting import made_by
 
 _LAYOUT = {"reshape", "transpose", "expand", "cast", "slice", "index", "flip", "wrap_indices"}
 # What exporters call an output that the model doesn't name.
@@ -75,6 +76,8 @@ def find_roles(model: Model) -> dict[Value, Role]:
         if node.op == "attention":
             for operand, name in zip(node.inputs, ("query", "key", "value", "mask"), strict=False):
                 if operand:
+                    if made_by(operand, "if"):  # One name, so that a branch can leave it as it is.
+                        roles.pop(operand, None)
                     roles.setdefault(operand, Role(name, stays=True))
                     _name_earlier_forms(operand, name, roles)
     return roles
@@ -85,15 +88,23 @@ def _name_earlier_forms(value: Value, name: str, roles: dict[Value, Role], depth
     node = value.producer
     if not node or not depth or node.op == "index":
         return
-    if node.op in (*_LAYOUT, "concat"):
-        earlier = node.operands[-1]
+    if node.op == "if":
+        for block in node.blocks:
+            _name_form(block.outputs[node.outputs.index(value)], name, roles, depth - 1)
+        return
+    if node.op in (*_LAYOUT, "concat", "cut_to"):
+        earlier = node.operands[-1 if node.op == "concat" else 0]
     elif node.op in ("add", "mul") and name in ("query", "key") and _is_rotation(node):
         earlier = node.operands[0]
     else:
         return
-    if not earlier.is_free and earlier not in roles:
-        roles[earlier] = Role(name)
-        _name_earlier_forms(earlier, name, roles, depth - 1)
+    _name_form(earlier, name, roles, depth - 1)
+
+
+def _name_form(value: Value, name: str, roles: dict[Value, Role], depth: int) -> None:
+    if not value.is_free and value not in roles:
+        roles[value] = Role(name)
+        _name_earlier_forms(value, name, roles, depth)
 
 
 def _is_mask(value: Value) -> bool:

@@ -9,7 +9,7 @@ from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64, UINT8
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement
-from unonnx.codegen.source.code import Code, as_array, code, joined
+from unonnx.codegen.source.code import Code, as_array, code
 
 EMITTERS = Emitters[BurnWriter]()
 
@@ -130,6 +130,8 @@ def read_many_bools(node: Node) -> Replacement:
 def read_ints(w: BurnWriter, node: Node) -> Code:
     (x,), numbers = node.operands, node.attrs["defines"]
     is_size = dims.is_nonnegative(numbers[0])
+    if dims.is_flag(numbers[0]):
+        return code("{}.into_scalar::<bool>()", w.use(x))
     if x.dtype == BOOL:
         return code("usize::from({}.into_scalar::<bool>())", w.use(x))
     if len(numbers) == 1:
@@ -141,7 +143,7 @@ def read_ints(w: BurnWriter, node: Node) -> Code:
 def make_list(w: BurnWriter, node: Node) -> Code:
     if not node.inputs:
         return code(f"Vec::<Tensor{type_arguments(node.output)}>::new()")
-    return code("vec![{}]", joined(map(w.use, node.operands)))
+    return w.list_of(node.operands, "vec![{}]")
 
 
 @EMITTERS.emits("list_length")

@@ -57,7 +57,7 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
         if others == 0:
             raise Invalid("-1 is ambiguous beside a size of zero")
         not_empty(*with_size(tuple(target), inferred))
-        target[inferred] = x.size // others
+        target[inferred] = size_left(x.size, with_size(tuple(target), inferred))
     result = tuple(target)
     demand_equal(dims.product(result), x.size)
     if dims.merge(dims.product(result), x.size) is None:
@@ -65,6 +65,15 @@ def reshape(x: Value, shape: Sequence[Dim]) -> Value:
     if result == x.shape:
         return x
     return _moved("reshape", [x], result, lambda a: a.reshape(result), shape=result)
+
+
+def size_left(total: Dim, others: Shape) -> Dim:
+    """What -1 stands for beside `others`, which can't be zero. Their factors cancel first."""
+    rest: Dim = 1
+    for size in others:
+        quotient = dims.exact_quotient(total, size)
+        total, rest = (total, rest * size) if quotient is None else (quotient, rest)
+    return total // rest
 
 
 def _use_own_size(x: Value, target: list[Dim]) -> None:

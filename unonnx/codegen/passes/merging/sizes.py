@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from unonnx.codegen.ir import dims
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Atom, Dim, Formula
 from unonnx.codegen.ir.emptiness import may_be_empty
+from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.substitution import FUNCTIONS, Substitution
 
 
@@ -36,6 +37,16 @@ class Sizes:
         is_size = isinstance(a, dims.Dim) and isinstance(b, dims.Dim) and not isinstance(a, bool)
         return self._merge(a, self.rename(b)) if is_size else a
 
+    def note_reshape(self, a: Node, b: Node) -> None:
+        """A size that both infer from their operand is inferred from the merged operand too."""
+        for axis, sizes in enumerate(zip(a.output.shape, b.output.shape, strict=True)):
+            key = sizes[0], self.rename(sizes[1])
+            if self._is_known(*key) or not all(_is_inferred(node, axis) for node in (a, b)):
+                continue
+            others = self.of(*(ops.with_size(node.output.shape, axis) for node in (a, b)))
+            total = dims.product(self.of(a.operands[0].shape, b.operands[0].shape))
+            self._merged[key] = ops.size_left(total, others)
+
     def _merge(self, a: Dim, b: Dim) -> Dim:
         """What is common stays outside the choice, so that code can read it from its tensors."""
         if a == b:
@@ -58,6 +69,12 @@ class Sizes:
 
     def _is_known(self, a: Dim, b: Dim) -> bool:
         return a == b or (a, b) in self._merged
+
+
+def _is_inferred(reshape: Node, axis: int) -> bool:
+    shape, total = reshape.output.shape, reshape.operands[0].size
+    others = ops.with_size(shape, axis)
+    return not may_be_empty(*others) and shape[axis] == ops.size_left(total, others)
 
 
 def _common_factor(a: Dim, b: Dim) -> int:

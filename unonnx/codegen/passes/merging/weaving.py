@@ -12,6 +12,7 @@ from unonnx.codegen.ir.graph import Block, Node, Origin, Value, new_symbols
 from unonnx.codegen.passes.merging.pairing import Pair, are_host_integers
 from unonnx.codegen.passes.merging.planning import Ends, Fork, Plan
 from unonnx.codegen.passes.merging.sizes import Sizes
+from unonnx.codegen.passes.rewriting import read_instead
 from unonnx.codegen.passes.substitution import Substitution
 
 
@@ -34,9 +35,8 @@ def _condition(node: Node) -> Dim:
     if not node.inputs:
         return node.attrs["condition"]  # type: ignore[no-any-return]
     (flag,) = node.operands
-    condition = ops.read_int(flag)
-    if atom := dims.as_atom(condition):
-        atom.label = flag.name.removesuffix("_branch")
+    condition = dims.unknown_flag(flag.name.removesuffix("_branch"))
+    add_node("read_ints", [flag], [], defines=(condition,))
     return condition
 
 
@@ -50,15 +50,8 @@ def _replace(
         for before, after in zip(old.shape, new.shape, strict=True):
             if (atom := dims.as_atom(before)) and atom in symbols:
                 sizes[atom] = after
-    _read_instead(body, results)
+    read_instead(body, results)
     Substitution(sizes).apply_to_block(body)
-
-
-def _read_instead(block: Block, values: dict[Value, Value]) -> None:
-    for node in block.walk():
-        node.inputs = [value and values.get(value, value) for value in node.inputs]
-    for inner in block.with_nested():
-        inner.outputs = [values.get(value, value) for value in inner.outputs]
 
 
 class _Weaver:
@@ -77,6 +70,8 @@ class _Weaver:
         if ends in self._values:
             return self._values[ends]
         assert a and b
+        if a.constant and b.constant and a.is_weight and a.constant.load is not b.constant.load:
+            a.constant.copies.append(b.constant.load)
         if a is b or not are_host_integers(a, b):
             return a
         numbers = np.frompyfunc(self._sizes.of, 2, 1)(host_array(a), host_array(b))
@@ -99,6 +94,8 @@ class _Weaver:
     def _write_pair(self, pair: Pair) -> None:
         a, b = pair
         cursor().origin = a.origin
+        if a.op == "reshape":
+            self._sizes.note_reshape(a, b)
         inputs = [self.merged(ends) if any(ends) else None for ends in pair.operands()]
         attrs = {key: self._sizes.of(item, b.attrs[key]) for key, item in a.attrs.items()}
         ends = list(zip(a.outputs, b.outputs, strict=True))
@@ -127,7 +124,7 @@ class _Weaver:
             for value in block.captures()
             if (ends := self._plan.ends_of(value))
         }
-        _read_instead(block, merged)
+        read_instead(block, merged)
 
 
 def _stand_in(value: Value | None) -> Value:

@@ -1,14 +1,14 @@
 """Operators that take a tensor of indices, and lists of tensors."""
 
 from unonnx.codegen.emit.emitters import Emitters
-from unonnx.codegen.ir import ops
+from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
 from unonnx.codegen.pytorch.syntax import call, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter
-from unonnx.codegen.source.code import Code, bracketed, code, joined
+from unonnx.codegen.source.code import Code, code, joined
 
 EMITTERS = Emitters[TorchWriter]()
 
@@ -85,13 +85,13 @@ def argsort(w: TorchWriter, node: Node) -> Code:
 def read_ints(w: TorchWriter, node: Node) -> Code:
     (x,) = node.operands
     if x.size == 1:
-        return code("int({})", w.use(x))
+        return code("bool({})" if dims.is_flag(node.attrs["defines"][0]) else "int({})", w.use(x))
     return code("{}.tolist()" if x.rank == 1 else "{}.flatten().tolist()", w.use(x))
 
 
 @EMITTERS.emits("make_list")
 def make_list(w: TorchWriter, node: Node) -> Code:
-    return bracketed(map(w.use, node.operands))
+    return w.list_of(node.operands, "[{}]")
 
 
 @EMITTERS.emits("list_item")

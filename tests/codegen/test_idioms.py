@@ -304,6 +304,26 @@ form(
         )
     ),
 )
+# Where the projection may not run, the keys may widen the queries' batch.
+PROJECTED = "g () => (r) { r = MatMul(m, w) }"
+SKIPPED = "g () => (r) { r = Identity(q) }"
+HEADS = feeds({"q": (1, 3, 8), "k": (1, 2, 3, 4)}, {"q": (2, 1, 8), "k": (1, 2, 5, 4)}, flag=False)
+form(
+    "projection_fixes_the_batch",
+    "!.expand(",
+    "float[N,S,8] q, float[N,2,T,4] k, bool flag",
+    """a = Reshape(q, heads)  h = Transpose<perm=[0,2,1,3]>(a)  t = Transpose<perm=[0,1,3,2]>(k)
+    p = MatMul(h, t)  n = Softmax(p)  o = MatMul(n, k)  b = Transpose<perm=[0,2,1,3]>(o)
+    s = Shape<end=2>(q)  size = Concat<axis=0>(s, last)  m = Reshape(b, size)  y = MatMul(m, w)""",
+    (
+        "only_in_a_branch",
+        "y = MatMul(m, w)",
+        f"y = If(flag) <then_branch={PROJECTED}, else_branch={SKIPPED}>",
+    ),
+    constants="int64[4] heads = {0, 0, 2, 4}",
+    weights={"w": (8, 8)},
+    inputs=HEADS,
+)
 
 
 @pytest.mark.parametrize(("example", "text", "is_there"), FORMS, ids=[f[0].name for f in FORMS])

@@ -6,33 +6,38 @@ from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.passes.liveness import drop_dead
-from unonnx.codegen.passes.rewriting import Replacement, made_by, rewrite, used_once
+from unonnx.codegen.passes.rewriting import Replacement, made_by, rewrite
 
 
 def settle_attention_sizes(body: Block) -> None:
     if any(node.op == "attention" for node in body.walk()):
-        rewrite(body, _merged_heads)
+        for block in body.with_nested():
+            inner = set(block.nodes)
+            for node in block.nodes:
+                _settle_merged_heads(node, inner)
         _cut_masks_alike(body)
         drop_dead(body)
 
 
-def _merged_heads(node: Node) -> Replacement:
-    """The output projection fixes the width, so nothing can have widened the queries' batch."""
+def _settle_merged_heads(node: Node, inner: set[Node]) -> None:
+    """The output projection fixes the width, so nothing can have widened the queries' batch.
+
+    That holds only for nodes of its own block, which never run without it.
+    """
     merge = made_by(node.operands[0], "reshape") if node.op == "linear" else None
-    swap = merge and used_once(merge.output) and made_by(merge.operands[0], "transpose")
+    swap = merge and made_by(merge.operands[0], "transpose")
     layer = swap and made_by(swap.operands[0], "attention")
-    if not merge or not swap or not layer:
-        return None
+    if not merge or not swap or not layer or layer not in inner:
+        return
     width = node.operands[1].shape[0 if node.attrs["transposed"] else 1]
     shape = (*merge.output.shape[:-1], width)
     if may_be_empty(*shape):
-        return None
+        return
     merge.output.shape = merge.attrs["shape"] = shape
     own = (*layer.operands[0].shape[:3], layer.output.shape[3])
     if dims.product(own) == dims.product(shape):
         layer.output.shape = own
         swap.output.shape = tuple(own[axis] for axis in swap.attrs["perm"])
-    return None
 
 
 def _uncut_mask(node: Node) -> Value | None:

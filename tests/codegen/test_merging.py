@@ -190,6 +190,7 @@ def test_the_condition_is_read_once_and_tested_in_attention():
 def test_a_layer_takes_its_cache_as_one_list(target, signature):
     source = source_of(DECODERS[0].model, target)
     assert signature in source
+    assert "past_encoder" not in source
     assert "use_cache: bool" in source
     assert "past_{0..2}_decoder_key" in source
 

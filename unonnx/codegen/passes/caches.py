@@ -18,7 +18,9 @@ _FEWEST = 3
 
 def pack_caches(body: Block) -> None:
     readers: dict[Value, list[Node]] = defaultdict(list)
-    for node in body.nodes:
+    # A check of an input's shape stays with the model's own arguments.
+    steps = [node for node in body.nodes if node.op != "require"]
+    for node in steps:
         for value in node.reads():
             readers[value].append(node)
     homes = {x: Scope.common(node.origin.scope for node in readers[x]) for x in body.inputs}
@@ -33,7 +35,7 @@ def pack_caches(body: Block) -> None:
             at.origin = Origin()
             cache = ops.make_list(items, items[0].dtype, items[0].rank)
             named(cache, re.split(r"[._]", items[0].name)[0])
-            before[body.nodes[0]].append(at.block.nodes[-1])
+            before[steps[0]].append(at.block.nodes[-1])
             for position, item in enumerate(items):
                 at.origin = Origin(scope=homes[item].without_functions())
                 unpacked[item] = named(replace(item), item.name)
@@ -42,7 +44,7 @@ def pack_caches(body: Block) -> None:
                     inside.append((branch, node))
                 else:
                     before[readers[item][0]].append(node)
-    read_instead(Block(nodes=body.nodes), unpacked)
+    read_instead(Block(nodes=steps), unpacked)
     body.nodes = [new for node in body.nodes for new in (*before[node], node)]
     for branch, node in reversed(inside):
         branch.nodes.insert(0, node)

@@ -49,6 +49,7 @@ class Options(BaseModel):
     )
     name: str = Field(
         default="model",
+        title="Module or crate name",
         description="The name of the Python module, or of the crate.",
         exclude_if=lambda name: name == "model",
     )

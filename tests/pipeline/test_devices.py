@@ -60,7 +60,7 @@ def load(device="cpu"):
     fill("load", device)
     return lambda x: fill("forward", x.device.type) or 2 * x
 """)
-    runner = TorchRunner(helpers.torch, tmp_path, "meta", ["y"], tmp_path, Deadlines())
+    runner = TorchRunner(helpers.torch, tmp_path / "model.py", "meta", ["y"], tmp_path, Deadlines())
     runner.load()
     run = runner.run({"x": np.float32([4])}, deadline=60)
     assert (run.device, run.outputs["y"].tolist()) == ("cpu", [8])

@@ -126,7 +126,7 @@ def test_burn_faults_are_found_at_their_nodes_and_lines(check, tmp_path):
         "norm/LayerNormalization": source[: source.index("self.norm.forward")].count("\n") + 1,
         "Tanh": edit(bundle, ".tanh()", ".sin()"),
     }
-    head_line = edit(bundle, "self.head.forward(x)", "self.head.forward(x) * 1.02")
+    head_line = edit(bundle, "linear(&self.head, x)", "linear(&self.head, x) * 1.02")
     report = check(model, bundle, "burn")
     found = report.divergence
     assert report.verdict == "mismatch"

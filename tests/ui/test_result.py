@@ -13,7 +13,7 @@ pytestmark = ONE_PROCESS
 
 def test_a_match_shows_its_evidence(page, match):
     page.goto(match)
-    expect(section(page, "How to run it")).to_contain_text("from model import load")
+    expect(section(page, "How to run it")).to_contain_text("from model import example_inputs, load")
     rows = section(page, "Outputs").locator("tbody tr")
     expect(rows).to_contain_text(["logits", "hidden_states"] * 2)
     expect(section(page, "Outputs")).to_contain_text("batch = 1")

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit
-from unonnx.codegen.ir.dtypes import FLOAT32, INT32, UINT8
+from unonnx.codegen.ir.dtypes import FLOAT32, INT32, UINT8, DType
 from unonnx.codegen.ir.graph import Value
 
 # A name that an author chose, as against one that an exporter numbered.
@@ -61,9 +61,9 @@ def fake_quantize(x: Value, scale: Value, zero_point: Value) -> Value:
     return emit("fake_quantize", [x, scale, zero_point], x.dtype, x.shape)
 
 
-def dynamic_quantize(x: Value) -> list[Value]:
+def dynamic_quantize(x: Value, codes: DType = UINT8) -> list[Value]:
     """The uint8 codes, scale and zero point that cover the range of float32 `x`."""
-    results = [Value(UINT8, x.shape), Value(FLOAT32, ()), Value(UINT8, ())]
+    results = [Value(codes, x.shape), Value(FLOAT32, ()), Value(UINT8, ())]
     return add_node("dynamic_quantize", [x], results).outputs
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.ir.dtypes import PINNED
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.naming import layer_named, named
 from unonnx.codegen.ir.ops import quantized
@@ -54,7 +55,8 @@ def _gate(way: _Direction, which: int, x: Value) -> Value:
 
 def _linear(cell: Cell, name: str, x: Value, weight: Value, bias: Value | None) -> Value:
     if cell.is_quantized:
-        x = quantized.dequantize(*quantized.dynamic_quantize(x))
+        # Float codes, as `carry_gradients` has made all others by now.
+        x = quantized.dequantize(*quantized.dynamic_quantize(x, PINNED))
     with layer_named(name) if weight.is_stored else nullcontext():
         return ops.linear(x, weight, bias)
 

@@ -33,7 +33,9 @@ def main() -> None:
         os.execv(PYTHON, [PYTHON, "-P", "-m", "unonnx", "serve", *rest])
     if arguments.action == "test":
         os.chdir(ROOT)
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *rest])
+        # One more than the cores, since the service's tests spend much of their time waiting.
+        workers = min((os.cpu_count() or 1) + 1, 4)
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", f"--numprocesses={workers}", *rest])
 
 
 def install(cpu: bool) -> None:

@@ -20,6 +20,7 @@ from tests.pipeline.models import (
     save_model,
     save_torch_bundle,
 )
+from unonnx import cli
 
 COMMAND = Path(sys.executable).with_name("unonnx")
 
@@ -159,3 +160,20 @@ def test_termination_leaves_no_partial_bundle(tmp_path, flags):
         process.terminate()
         assert process.wait() == 128 + signal.SIGTERM
     assert os.listdir(tmp_path) == ["model.onnx"]
+
+
+def test_termination_wins_over_the_error_that_it_causes(monkeypatch):
+    def interrupted(*arguments, **keywords):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except SystemExit as stop:
+            raise ImportError("initialization failed") from stop
+
+    monkeypatch.setattr(cli, "app", interrupted)
+    earlier = signal.getsignal(signal.SIGTERM)
+    try:
+        with pytest.raises(SystemExit) as caught:
+            cli.main([])
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert caught.value.code == 128 + signal.SIGTERM

@@ -2,8 +2,10 @@
 
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
+from types import FrameType
 from typing import Annotated, NoReturn
 
 import typer
@@ -45,12 +47,30 @@ def _root(
     """Turn an ONNX model into readable PyTorch or Burn source, with numeric proof."""
 
 
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Exiting unwinds the stack, which removes a half-written bundle."""
+    exits: list[SystemExit] = []
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        exits.append(SystemExit(128 + number))
+        raise exits[0]
+
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    except Exception:
+        # The signal may come within an import, which turns the exit into an error of its own.
+        if exits:
+            raise exits[0] from None
+        raise
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command and exit. No failure reaches the user as a traceback."""
-    # Exiting unwinds the stack, which removes a half-written bundle.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        app(arguments, prog_name="unonnx")
+        with _exiting_on_sigterm():
+            app(arguments, prog_name="unonnx")
     except UsageError as error:
         display.show_error(str(error))
         sys.exit(ExitCode.USAGE)

@@ -4,7 +4,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from tests.codegen.random_graphs import (
@@ -22,6 +21,7 @@ from tests.codegen.random_graphs import (
 )
 from unonnx.codegen import generate
 from unonnx.options import Options
+from unonnx.validation.edges.batches import joined
 
 
 class _GraphOfOne(Graph):
@@ -93,18 +93,10 @@ def batched(case, samples):
     batch, session = batch_of(case.model), case.session()
     assert batch.is_free, batch
     results = [session.run(None, sample) for sample in samples]
-    feed = {
-        name: np.concatenate([sample[name] for sample in samples], batch.inputs[name])
-        if name in batch.inputs
-        else array
-        for name, array in samples[0].items()
-    }
-    expected = [
-        np.concatenate(arrays, batch.outputs[entry.name])
-        if entry.name in batch.outputs
-        else arrays[0]
-        for entry, *arrays in zip(case.model.graph.output, *results, strict=True)
-    ]
+    names = [entry.name for entry in case.model.graph.output]
+    feed = joined(samples, batch.inputs)
+    outputs = joined([dict(zip(names, each, strict=True)) for each in results], batch.outputs)
+    expected = [outputs[name] for name in names]
     return replace(case, feeds=[feed, samples[0]], expected=[expected, results[0]])
 
 

@@ -159,3 +159,10 @@ def test_a_size_that_is_infinite_is_refused():
     model = model_of("() => (y) { y = ConstantOfShape(s) }", weights={"s": np.float32([np.inf])})
     with pytest.raises(ConversionError, match="isn't finite"):
         source_of(model)
+
+
+def test_an_axis_that_a_shape_lacks_is_the_files_fault():
+    graph = "(float[N] x) => (y) <int64[1] at = {1}> { s = Shape(x)  y = Gather(s, at) }"
+    with pytest.raises(ConversionError, match="out of bounds") as caught:
+        source_of(model_of(graph))
+    assert "unonnx failed" not in str(caught.value)

@@ -117,9 +117,8 @@ class _Check:
         cases = list(map(self._compare, plan.sets, runs))
         batch = next((case for case in cases if case[0].samples), None)
         if batch:
-            cases.remove(batch)
             batch, alone = self._take_apart(batch, deadline)
-            cases += alone
+            cases = [case for case in cases if not case[0].samples] + alone
         report.input_sets = [result for _, _, result in (*cases, *filter(None, [batch]))]
         self._measure_reference([case for case in cases if not case[0].edge or differs(case[2])])
         if doubtful := [case for case in cases if self._is_doubtful(case[2])]:

@@ -53,15 +53,13 @@ def _dropping_axis(step: Step) -> list[Batched]:
 def _reduce(step: Step) -> list[Batched]:
     x, axes, keep = step.first(), step.node.attrs["axes"], step.node.attrs["keep"]
     # To reduce a single element changes nothing, so the batch may stay in such an axis.
-    busy = [axis for axis in axes if x.sample[axis] != 1 or axis != x.place.axis]
+    busy = [axis for axis in axes if x.sample[axis] != 1 or x.place != Place(axis)]
     if not busy:
         return [x.reshaped(step.node.output.shape)]
     place = _place_beside(step, busy)
     result = place if keep else _without(place, axes)
     if not (keep or place.is_new) and place.axis in axes:
         result = Place(result.axis, is_new=True)
-    elif not keep and place.is_new and x.place.axis in set(axes) - set(busy):
-        busy = list(axes)
     return step.again([x.moved(place).value], result, axes=tuple(map(place.axis_for, busy)))
 
 

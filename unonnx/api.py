@@ -13,16 +13,17 @@ from unonnx.choices import (
     ValidationChoices,
     files_of,
     options_of,
-    readable_file,
+    target_named,
 )
 from unonnx.errors import UsageError
 from unonnx.options import Options, Target
 from unonnx.pipeline import run_pipeline, validate_again
 from unonnx.pipeline.bundle import generate_bundle
-from unonnx.pipeline.digests import bundle_digests, sha256_of
+from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.preparing import prepared
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
+from unonnx.sources.opening import opened
 
 
 def generate(
@@ -37,21 +38,25 @@ def generate(
 
     Raises ConversionError if the model is refused, and UsageError for an unusable argument.
     """
+    target = target_named(target)
     options = options_of(choices, GenerationChoices, target)
     options = options.model_copy(update={"run_validation": False})
-    model, functions = readable_file(model), files_of(choices, "functions")
-    with staged(Path(out), force=force) as bundle:
-        return _generate_here(model, bundle, target, options, functions)
+    functions = files_of(choices, "functions")
+    with staged(Path(out), force=force) as bundle, opened(model) as source:
+        return _generate_here(source.model, bundle, target, options, functions)
 
 
 def _generate_here(
-    model: Path, bundle: Path, target: Target, options: Options, functions: Sequence[Path]
+    model: Path,
+    bundle: Path,
+    target: Target,
+    options: Options,
+    functions: Sequence[Path],
+    inputs: Sequence[Path] = (),
 ) -> Report:
     start = time.monotonic()
-    with prepared(model, functions, options) as given:
+    with prepared(model, functions, options, unused=[file.name for file in inputs]) as given:
         report = given.describe(generate_bundle(given.model, bundle, target, options))
-    if given.model != model:
-        report.model_sha256 = sha256_of(model)
     report.timings = {"generate": round(time.monotonic() - start, 3)}
     report.files = bundle_digests(bundle, report.files)
     report.write(bundle)
@@ -72,14 +77,22 @@ def convert(
     The bundle is written whatever the verdict, so check the report's `verdict`.
     Raises ConversionError if the model is refused, and UsageError for an unusable argument.
     """
-    options, model = options_of(choices, Choices, target), readable_file(model)
+    target = target_named(target)
+    options = options_of(choices, Choices, target)
     inputs, functions = files_of(choices, "inputs"), files_of(choices, "functions")
-    with staged(Path(out), force=force) as bundle:
+    with staged(Path(out), force=force) as bundle, opened(model) as source:
         if not options.run_validation:  # Nothing is run, so a child would only cost its start-up.
             on_stage("generate")
-            return _generate_here(model, bundle, target, options, functions)
+            return _generate_here(source.model, bundle, target, options, functions, inputs)
         return run_pipeline(
-            model, bundle, target, options, inputs, functions=functions, on_stage=on_stage
+            source.model,
+            bundle,
+            target,
+            options,
+            inputs,
+            functions=functions,
+            examples=source.examples,
+            on_stage=on_stage,
         )
 
 
@@ -94,6 +107,15 @@ def validate(
     bundle = Path(bundle)
     if bundle.is_dir() and not os.access(bundle, os.W_OK):
         raise UsageError(f"The report can't be written, because {bundle} is read-only.")
-    options, model = options_of(choices, ValidationChoices), readable_file(model)
+    options = options_of(choices, ValidationChoices)
     inputs, functions = files_of(choices, "inputs"), files_of(choices, "functions")
-    return validate_again(model, bundle, options, inputs, functions=functions, on_stage=on_stage)
+    with opened(model) as source:
+        return validate_again(
+            source.model,
+            bundle,
+            options,
+            inputs,
+            functions=functions,
+            examples=source.examples,
+            on_stage=on_stage,
+        )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypedDict, get_args
+from typing import Any, TypedDict, cast, get_args
 
 from pydantic import ValidationError
 
@@ -46,10 +46,16 @@ class Choices(GenerationChoices, ValidationChoices, total=False):
     validate: bool
 
 
+def target_named(name: str) -> Target:
+    """In any case, since people write PyTorch and Burn."""
+    for target in get_args(Target):
+        if str(name).strip().lower() == target:
+            return cast(Target, target)
+    raise UsageError(f"Unknown target {name!r}. Choose {' or '.join(get_args(Target))}.")
+
+
 def options_of(choices: Mapping[str, Any], known: type, target: Target | None = None) -> Options:
     """`known` is the TypedDict that `choices` should be."""
-    if target is not None and target not in get_args(Target):
-        raise UsageError(f"Unknown target {target!r}. Choose {' or '.join(get_args(Target))}.")
     if unknown := sorted(choices.keys() - known.__annotations__.keys()):
         names = ", ".join(known.__annotations__)
         raise UsageError(f"Unknown option {unknown[0]!r}. The options are: {names}.")

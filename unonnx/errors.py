@@ -29,5 +29,10 @@ class ConversionError(Exception):
         return "\n".join(map(str, self.blockers))
 
 
+def refusal(*reasons: str) -> ConversionError:
+    """For faults of the whole file."""
+    return ConversionError(map(Blocker, reasons))
+
+
 class UsageError(ValueError):
     """An option, an inputs file or an output folder that can't be used as given."""

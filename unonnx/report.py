@@ -174,6 +174,9 @@ class InputSetResult(BaseModel):
     edge: Edge | None = Field(default=None, description="Null for an ordinary set.")
     method: Method = "end_to_end"
     outputs: list[OutputResult] = []
+    stored: list[OutputResult] = Field(
+        default=[], description="Against the outputs that came with these inputs, if any did."
+    )
     error: str | None = Field(default=None, description="Why the bundle gave no outputs.")
     declined: str | None = Field(default=None, description="The condition that it doesn't meet.")
     set_aside: str | None = Field(default=None, description="Why an edge set proves nothing.")
@@ -311,6 +314,7 @@ class Report(BaseModel):
     notes: list[str] = []
 
     model_sha256: str
+    unused_files: list[str] = Field(default=[], description="Given, but of no use to anything.")
     options: Options = Options()
     # Known from the conversion, so null when a bundle is checked without its earlier report.
     parameter_count: int | None = None

@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from unonnx import ConversionError
-from unonnx.remote.external_data import external_data_files
+from unonnx.sources.external_data import external_data_files
 
 
 def stored_in(location):

@@ -24,8 +24,8 @@ def reference_of(helpers):
 def check(helpers):
     """Validates a bundle in this process, since starting interpreters is what takes the time."""
 
-    def check(model, bundle, target="pytorch", inputs=(), **options):
+    def check(model, bundle, target="pytorch", inputs=(), examples=(), **options):
         report = blank_report(model, target, Options(**options))
-        return validate(model, bundle, report, helpers, inputs)
+        return validate(model, bundle, report, helpers, inputs, examples=examples)
 
     return check

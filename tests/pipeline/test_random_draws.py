@@ -1,6 +1,9 @@
+import numpy as np
+import onnx
 import pytest
 
 from tests.pipeline.models import edit, generate_beside, save_model, save_torch_bundle
+from unonnx.validation.layers.draws import check_uniformity, quantiles
 
 NOISY = """g (float[n, 500] x) => (float[n, 500] y)
 { [draw] noise = RandomNormalLike<mean = 1.0, scale = 2.0>(x)  s = Add(x, noise)
@@ -66,3 +69,14 @@ def test_draws_that_cannot_be_shared_leave_only_the_shape(check, tmp_path, size,
     model = save_model(tmp_path, "g () => (float[9] y) { y = RandomUniform<shape = [9]>() }")
     report = check(model, save_torch_bundle(tmp_path, f"def forward(): return torch.rand({size})"))
     assert report.verdict == verdict
+
+
+@pytest.mark.parametrize("operator", ["Bernoulli", "Multinomial"])
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_wrong_draws_for_low_and_high_chances_do_not_cancel(operator, is_flipped):
+    random = np.random.default_rng(0)
+    chances = np.tile([0.3, 0.7], 250)[:, None]
+    drawn = ((random.random(chances.shape) < chances) != is_flipped).astype(np.int32)
+    operand = chances if operator == "Bernoulli" else np.log(np.hstack([1 - chances, chances]))
+    values = quantiles(onnx.helper.make_node(operator, ["x"], ["y"]), [drawn], lambda _: operand)
+    assert check_uniformity("", operator, values).verdict == ("mismatch" if is_flipped else "match")

@@ -2,14 +2,16 @@ import zipfile
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 from tests.pipeline.models import save_model
 from unonnx import UsageError
 from unonnx.validation.input_sets import given_sets
 from unonnx.validation.signature import read_signature
+from unonnx.validation.tensor_files import read_file
 from unonnx.validation.tensors import write_safetensors
-from unonnx.validation.user_inputs import read_tensors
+from unonnx.validation.user_inputs import read_inputs
 
 LOOKUP = "g (float[n, 2] x, int32 row) => (float[2] y) { y = Gather(x, row) }"
 X, ROW = np.arange(6, dtype=np.float32).reshape(3, 2), np.int32(1)
@@ -41,7 +43,7 @@ def test_safetensors_keep_rank_zero_strides_and_bfloat16(tmp_path):
         "half": X.astype(ml_dtypes.bfloat16),
     }
     write_safetensors(tmp_path / "file", tensors)
-    back = read_tensors(tmp_path / "file")
+    back = read_file(tmp_path / "file")
     for name, array in tensors.items():
         np.testing.assert_array_equal(back[name], array, strict=True)
 
@@ -91,7 +93,7 @@ def test_other_files_are_named_for_what_they_are(read, file):
     for content, message in [
         (file.read_bytes()[:100], "damaged"),
         (b"", "not a valid"),
-        (b"\x93NUMPY", "no input names"),
+        (b"\x93NUMPY", "header of .* can't be read"),
     ]:
         file.write_bytes(content)
         with pytest.raises(UsageError, match=message):
@@ -100,3 +102,35 @@ def test_other_files_are_named_for_what_they_are(read, file):
         archive.writestr("data.pkl", "")
     with pytest.raises(UsageError, match=r"torch\.save"):
         read(file)
+
+
+def save_each(folder, **arrays):
+    for name, array in arrays.items():
+        stem, suffix = name.rsplit("_", 1)
+        if suffix == "npy":
+            np.save(folder / stem, array)
+        else:
+            onnx.save_tensor(onnx.numpy_helper.from_array(np.asarray(array)), folder / f"{stem}.pb")
+    return [folder / ".".join(name.rsplit("_", 1)) for name in arrays]
+
+
+def test_files_of_one_tensor_make_sets_together(tmp_path):
+    signature = read_signature(save_model(tmp_path, LOOKUP))
+    files = save_each(tmp_path, row_npy=ROW, x_npy=X, input_0_pb=-X, input_1_pb=2)
+    [(first, a), (second, b)] = read_inputs(files, signature)
+    assert (first, second) == ("row.npy + x.npy", "input_0.pb + input_1.pb")
+    assert (a["x"][1, 0], a["row"], b["x"][1, 0], b["row"]) == (2, 1, -2, 2)
+    with pytest.raises(UsageError, match="'row' is missing"):
+        list(read_inputs(files[1:2], signature))
+    with pytest.raises(UsageError, match="name the file after its input"):
+        list(read_inputs(save_each(tmp_path, photo_npy=X), signature))
+
+
+@pytest.mark.parametrize("name", ["photo_npy", "photo_pb", "npz"])
+def test_bfloat16_is_read_from_every_kind_of_file(tmp_path, file, name):
+    graph = "g (bfloat16[n, 2] x) => (bfloat16[n, 2] y) { y = Identity(x) }"
+    half = (X / 3).astype(ml_dtypes.bfloat16)
+    np.savez(file, x=half)
+    files = [file] if name == "npz" else save_each(tmp_path, **{name: half})
+    [(_, read)] = read_inputs(files, read_signature(save_model(tmp_path, graph)))
+    np.testing.assert_array_equal(read["x"], half, strict=True)

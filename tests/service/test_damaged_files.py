@@ -1,6 +1,8 @@
 """Whatever is done to a model, a zip or an inputs file, it is refused or it converts."""
 
+import gzip
 import io
+import tarfile
 import tempfile
 import unicodedata
 import zipfile
@@ -10,22 +12,24 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save
 
 from tests.service import models
+from tests.service.test_archives import encrypted, zipped
 from tests.service.test_job import show, submit
 from tests.service.test_routes import field
 from tests.service.test_text import patiently
-from tests.service.test_zips import encrypted, zipped
 from unonnx.codegen import generate
 from unonnx.errors import ConversionError, UsageError
 from unonnx.options import Options
-from unonnx.remote.external_data import external_data_files
+from unonnx.sources.archives import unpack
+from unonnx.sources.external_data import external_data_files
+from unonnx.sources.packings import is_packed
 from unonnx.validation.signature import read_signature
-from unonnx.validation.user_inputs import read_inputs, read_tensors
-from unonnx.worker import unzip
+from unonnx.validation.tensor_files import read_file
+from unonnx.validation.user_inputs import read_inputs
 
 DENSE = models.dense().SerializeToString()
 HARD_CASES = Path(__file__).parents[1] / "codegen" / "hard_cases"
@@ -71,6 +75,16 @@ def stored_at(location):
 
 METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 MODELS = [DENSE, stored_at("w.bin"), *(p.read_bytes() for p in sorted(HARD_CASES.glob("*/*.onnx")))]
+
+
+def tarred(model):
+    buffer, entry = io.BytesIO(), tarfile.TarInfo("m.onnx")
+    entry.size = len(model)
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(model))
+    return buffer.getvalue()
+
+
 ZIPS = [packed({"a/m.onnx": DENSE, "a/層.bin": b"data"}, method) for method in METHODS]
 INPUTS = [save({"x": X}), *(packed({"x.npy": npy(X)}, method) for method in METHODS)]
 often = settings(patiently, max_examples=300)
@@ -95,18 +109,18 @@ def test_a_damaged_model(content):
 
 
 @often
-@given(damaged(ZIPS))
-def test_a_damaged_zip(content):
+@given(damaged([*ZIPS, gzip.compress(DENSE), gzip.compress(tarred(DENSE))]))
+def test_a_damaged_archive(content):
     with tempfile.TemporaryDirectory() as name:
         archive, folder = Path(name, "upload"), Path(name, "model")
         archive.write_bytes(content)
-        request = unzip._Request(archive=archive, folder=folder, max_bytes=10**6)
+        assume(is_packed(archive))
         try:
-            model = unzip._extract(request, lambda size: None)
-        except unzip._Refused as refusal:
+            model = unpack(archive, folder, 10**6)
+        except ConversionError as refusal:
             assert str(refusal).encode() and name not in str(refusal)
         else:
-            assert (folder / model).read_bytes() == DENSE
+            assert model.read_bytes() == DENSE
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +135,7 @@ def test_a_damaged_inputs_file(signature, content):
     with tempfile.TemporaryDirectory() as name:
         (path := Path(name, "mine.npz")).write_bytes(content)
         try:
-            x = read_inputs(path, signature)["x"]
+            x = next(read_inputs([path], signature))[1]["x"]
         except UsageError as refusal:
             assert b"mine.npz" in str(refusal).encode() and name not in str(refusal)
         else:
@@ -131,7 +145,7 @@ def test_a_damaged_inputs_file(signature, content):
 @pytest.mark.parametrize("array", [X, X.T, X.astype(">f8"), X[:0], X[0, 0], X > 2], ids=str)
 def test_an_npz_is_read_as_numpy_reads_it(array, tmp_path):
     np.savez_compressed(tmp_path / "a.npz", **{"a/b.0": array})
-    [(name, read)] = read_tensors(tmp_path / "a.npz").items()
+    [(name, read)] = read_file(tmp_path / "a.npz").items()
     assert name == "a/b.0"
     np.testing.assert_array_equal(read, array, strict=True)
 

@@ -15,9 +15,9 @@ from tests.service import models, processes, test_faults, test_routes
 from tests.service.faults import MIB, small_disk
 from tests.service.processes import eventually
 from tests.service.test_access import bearer
+from tests.service.test_archives import zipped
 from tests.service.test_job import at_stage, show, submit
 from tests.service.test_routes import ROUTE, field, problem
-from tests.service.test_zips import zipped
 from unonnx.app.api import create_app
 from unonnx.app.service import Service
 from unonnx.config.settings import Settings

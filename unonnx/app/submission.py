@@ -13,8 +13,8 @@ from unonnx.app.problems import describe_faults, invalid_request
 from unonnx.app.webhooks.targets import MAX_URL_LENGTH, RefusedTarget, check_url
 from unonnx.config.networks import Networks
 from unonnx.options import Options, Target
+from unonnx.sources.filenames import MAX_FILES, path_fault
 from unonnx.store.blobs import Blobs, upload_key
-from unonnx.store.filenames import MAX_FILES, path_fault
 from unonnx.store.records import Role, Submission, UploadedFile
 
 _MAX_TEXT_BYTES = 2**16

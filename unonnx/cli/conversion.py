@@ -21,14 +21,18 @@ from unonnx.rendering import Summary
 from unonnx.report import Report
 
 Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="The ONNX file. External data is found beside it.")
+    str,  # As a path, an address would lose one of its slashes.
+    typer.Argument(
+        metavar="MODEL",
+        help="An .onnx or .ort file, a folder or archive with one, or hf://ORG/REPO/PATH.onnx.",
+    ),
 ]
 Inputs = Annotated[
     list[Path] | None,
     typer.Option(
         "--inputs",
         metavar="FILE",
-        help="Validate on this .npz or .safetensors file, keyed by ONNX input name. Repeatable.",
+        help="Validate on this .npz, .safetensors, .npy or .pb file. Repeatable.",
     ),
 ]
 Functions = Annotated[
@@ -70,7 +74,9 @@ Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the repor
 def convert(
     model: Model,
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The bundle's folder.")],
-    target: Annotated[Target, typer.Option(help="The framework to write for.")] = "pytorch",
+    target: Annotated[
+        Target, typer.Option(help="The framework to write for.", case_sensitive=False)
+    ] = "pytorch",
     name: Annotated[
         str, typer.Option("--name", metavar="NAME", help="The Python module's or the crate's name.")
     ] = "model",
@@ -186,7 +192,10 @@ def convert(
             )
 
     files = ReportFiles(
-        [model, *(inputs or ()), *(functions or ())], junit=junit, markdown=markdown, html=html
+        [Path(model), *(inputs or ()), *(functions or ())],
+        junit=junit,
+        markdown=markdown,
+        html=html,
     )
     _finish(_report_on(work, model, target, files), model, out, as_json)
 
@@ -226,7 +235,10 @@ def validate(
         )
 
     files = ReportFiles(
-        [model, *(inputs or ()), *(functions or ())], junit=junit, markdown=markdown, html=html
+        [Path(model), *(inputs or ()), *(functions or ())],
+        junit=junit,
+        markdown=markdown,
+        html=html,
     )
     _finish(_report_on(work, model, None, files), model, bundle, as_json)
 
@@ -240,16 +252,16 @@ def _require_the_compiler() -> None:
 
 
 def _report_on(
-    work: Callable[[Watcher], Report], model: Path, target: Target | None, files: ReportFiles
+    work: Callable[[Watcher], Report], model: str, target: Target | None, files: ReportFiles
 ) -> Report:
     """Do the work, and write the report files however it ends."""
     try:
         with progress() as watcher:
             report = work(watcher)
     except Exception as error:
-        files.write(Summary.of_error(model.name, target, error))
+        files.write(Summary.of_error(Path(model).name, target, error))
         raise
-    files.write(Summary.of_report(model.name, report))
+    files.write(Summary.of_report(Path(model).name, report))
     return report
 
 
@@ -270,7 +282,7 @@ def _parse_dims(pins: list[str] | None) -> dict[str, int]:
     return dims
 
 
-def _finish(report: Report, model: Path, bundle: Path, as_json: bool) -> NoReturn:
+def _finish(report: Report, model: str, bundle: Path, as_json: bool) -> NoReturn:
     if as_json:
         print(report.model_dump_json(indent=2, ensure_ascii=True))
     else:

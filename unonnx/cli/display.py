@@ -18,7 +18,7 @@ _COLOURS = {"match": "green", "mismatch": "red", "inconclusive": "yellow", "not_
 _MAX_ROWS = 12
 
 
-def show_report(report: Report, model: Path, bundle: Path) -> None:
+def show_report(report: Report, model: str, bundle: Path) -> None:
     console = Console()
     if any(run.outputs for run in report.input_sets if run.edge is None):
         console.print(_table(report))
@@ -28,7 +28,7 @@ def show_report(report: Report, model: Path, bundle: Path) -> None:
         console.print(plain_text(line), soft_wrap=True)
 
 
-def _details(report: Report, model: Path, bundle: Path) -> Iterator[str]:
+def _details(report: Report, model: str, bundle: Path) -> Iterator[str]:
     if (found := report.divergence) is not None:
         yield f"First difference: {wording.first_difference(found)}"
         yield f"  {wording.location(found.model_copy(update={'file': bundle / found.file}))}"

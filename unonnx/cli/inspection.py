@@ -10,7 +10,9 @@ from rich.table import Table
 from unonnx.cli.conversion import Model
 from unonnx.cli.display import plain_text
 from unonnx.cli.exit_codes import ExitCode
-from unonnx.errors import UsageError
+from unonnx.options import Options
+from unonnx.pipeline.preparing import prepared
+from unonnx.sources.opening import opened
 
 if TYPE_CHECKING:
     from unonnx.codegen.inspection import Declared, Inspection
@@ -24,9 +26,8 @@ def inspect(
     # Imported late, so that the other commands start without the compiler.
     from unonnx.codegen.inspection import inspect_model
 
-    if not model.is_file():
-        raise UsageError(f"Can't read {model}: there is no such file.")
-    found = inspect_model(model)
+    with opened(model) as source, prepared(source.model, (), Options()) as given:
+        found = inspect_model(given.model)
     if as_json:
         print(found.model_dump_json(indent=2, ensure_ascii=True))
     else:

@@ -16,7 +16,7 @@ from unonnx.codegen.burn.target import BURN
 from unonnx.codegen.emit.build import build
 from unonnx.codegen.emit.target import Target
 from unonnx.codegen.frontend.limits import check_size
-from unonnx.codegen.frontend.loading import all_nodes, load_model, refusal
+from unonnx.codegen.frontend.loading import all_nodes, load_model
 from unonnx.codegen.frontend.metadata import metadata_of
 from unonnx.codegen.frontend.model import import_model, translate_for
 from unonnx.codegen.ir.graph import Block, Model, Unsupported
@@ -54,7 +54,7 @@ from unonnx.codegen.structure.sublayers import find_sublayers
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.usage import find_usage
 from unonnx.codegen.structure.weights import trainable_weights
-from unonnx.errors import Blocker, ConversionError
+from unonnx.errors import Blocker, ConversionError, refusal
 from unonnx.options import Options
 from unonnx.options import Target as TargetName
 

@@ -17,15 +17,20 @@ from unonnx.codegen.frontend.loading import (
 )
 from unonnx.errors import UsageError
 
-_TEXT_SUFFIXES = (".onnxtxt", ".txt")
+_TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 # The parser reads several functions only after a graph. One line, so that line numbers hold.
 _EMPTY_GRAPH = '<ir_version: 10, opset_import: ["" : 18]> empty () => () {} '
 
 
-def with_functions(model: Path, files: Sequence[Path], folder: Path) -> Path:
-    """A copy of the model in `folder` with the functions in it, so that the reference has them."""
+def with_functions(model: Path, files: Sequence[Path], folder: Path) -> tuple[Path, list[Path]]:
+    """A copy of the model in `folder` with the functions in it, so that the reference has them.
+
+    With it come the files of which nothing is called.
+    """
     proto = read_model(model)
-    supplied = {(f.domain, f.name, f.overload): f for file in files for f in _read(file)}
+    read = [(file, function) for file in files for function in _read(file)]
+    supplied = {(f.domain, f.name, f.overload): f for _, f in read}
+    origins = {(f.domain, f.name, f.overload): file for file, f in read}
     kept = [f for f in proto.functions if (f.domain, f.name, f.overload) not in supplied]
     functions = [*kept, *supplied.values()]
     del proto.functions[:]
@@ -39,7 +44,8 @@ def with_functions(model: Path, files: Sequence[Path], folder: Path) -> Path:
             if domain not in opsets_of(proto):
                 proto.opset_import.append(onnx.helper.make_opsetid(domain, version))
     proto.ir_version = max(proto.ir_version, 8)  # The first with functions.
-    return save_copy(proto, model, folder)
+    used = {origins[key] for key in called & origins.keys()}
+    return save_copy(proto, model, folder), [file for file in files if file not in used]
 
 
 def _read(file: Path) -> Sequence[onnx.FunctionProto]:

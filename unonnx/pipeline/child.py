@@ -5,15 +5,18 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from unonnx.errors import ConversionError, UsageError
+from unonnx.locations import find_location
 from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.preparing import Prepared, prepared
 from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import die_with_parent
 from unonnx.report import Report
+from unonnx.sources.external_data import locations_in
+from unonnx.sources.folders import example_files
 from unonnx.validation.helpers import Helpers
 
 
@@ -33,7 +36,7 @@ def main() -> None:
                 # First: they may be forks, and otherwise they import during generation.
                 helpers.start(job.target)
             die_with_parent()
-            with prepared(job.model, job.functions, job.options) as given:
+            with prepared(job.model, job.functions, job.options, _unused(job)) as given:
                 report = _work(job, given, helpers, send)
             send(Event(finished=report))
         except ConversionError as error:
@@ -69,6 +72,17 @@ def _work(job: Job, given: Prepared, helpers: Helpers, send: Callable[[Event], N
             job.model_copy(update=files), report, lambda stage: send(Event(stage=stage)), helpers
         )
     return given.describe(proved).model_copy(update={"model_sha256": report.model_sha256})
+
+
+def _unused(job: Job) -> list[str]:
+    used = set()
+    if job.data:
+        used = {PurePosixPath(find_location(job.model.parent, n)) for n in locations_in(job.model)}
+    if job.options.run_validation:
+        examples = (file for example in job.examples for file in example_files(example))
+        used |= {PurePosixPath(*file.parts[-2:]) for file in examples}
+    inputs = [] if job.options.run_validation else job.inputs
+    return [n for n in job.data if PurePosixPath(n) not in used] + [file.name for file in inputs]
 
 
 def _describe(error: Exception) -> str:

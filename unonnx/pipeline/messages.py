@@ -18,6 +18,10 @@ class Job(BaseModel):
     options: Options
     inputs: list[Path]
     functions: list[Path] = []
+    examples: list[Path] = []
+    """Folders of inputs with their outputs, which came with the model."""
+    data: list[str] = []
+    """The names of the files that were uploaded as its external data."""
     quantized: Path | None = None
     """Set by the child, when it has put this file's float form in the place of `model`."""
     report: Report | None = None

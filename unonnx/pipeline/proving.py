@@ -16,7 +16,9 @@ _MAX_ATTEMPTS = 3
 
 
 def prove(job: Job, report: Report, on_stage: Callable[[str], None], helpers: Helpers) -> Report:
-    report = validate(job.model, job.bundle, report, helpers, job.inputs, on_stage, job.quantized)
+    report = validate(
+        job.model, job.bundle, report, helpers, job.inputs, on_stage, job.quantized, job.examples
+    )
     # A bundle that was there before may hold the user's edits, so it is never replaced.
     if job.report is None:
         return _without_faulty_fusions(job, report, on_stage, helpers) or report
@@ -44,7 +46,13 @@ def _without_faulty_fusions(
             except ConversionError:
                 break
             report = validate(
-                job.model, bundle, report, helpers, job.inputs, quantized=job.quantized
+                job.model,
+                bundle,
+                report,
+                helpers,
+                job.inputs,
+                quantized=job.quantized,
+                examples=job.examples,
             )
             if report.verdict == "match":
                 shutil.copytree(bundle, job.bundle, dirs_exist_ok=True)

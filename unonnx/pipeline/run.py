@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from unonnx.errors import ConversionError, UsageError
 from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_name, find_target
-from unonnx.pipeline.digests import bundle_digests, sha256_of
+from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.messages import Event, Job
 from unonnx.processes.failures import Crashed, HostFailed, blaming_the_host
 from unonnx.processes.lifetime import Starter, read_child_lines
@@ -31,6 +31,8 @@ def run_pipeline(
     inputs: Sequence[Path] = (),
     *,
     functions: Sequence[Path] = (),
+    examples: Sequence[Path] = (),
+    data: Sequence[str] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
     should_stop: Callable[[], bool] = lambda: False,
     timeout: float | None = None,
@@ -50,6 +52,8 @@ def run_pipeline(
         options=with_default_device(options, target),
         inputs=[path.absolute() for path in inputs],
         functions=[path.absolute() for path in functions],
+        examples=[path.absolute() for path in examples],
+        data=list(data),
     )
     return _run(job, on_stage, should_stop, timeout, starter)
 
@@ -61,6 +65,7 @@ def validate_again(
     inputs: Sequence[Path] = (),
     *,
     functions: Sequence[Path] = (),
+    examples: Sequence[Path] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
 ) -> Report:
     """Validate a bundle as it is now, and replace its report.
@@ -96,6 +101,7 @@ def validate_again(
         options=report.options,
         inputs=[path.absolute() for path in inputs],
         functions=[path.absolute() for path in functions],
+        examples=[path.absolute() for path in examples],
         report=report,
     )
     return _run(job, on_stage, should_stop=lambda: False, timeout=None)
@@ -152,8 +158,6 @@ def _run(
         report.host_fault = fault = crash.fault if isinstance(crash, HostFailed) else None
         report.next_step = NextStep.after(fault) if fault else NextStep(action="report_bug")
     assert report is not None
-    if job.functions or job.options.dequantize:  # The child saw a changed copy.
-        report.model_sha256 = sha256_of(job.model)
     report.timings = stages.timings()
     if job.report is None:
         report.files = bundle_digests(job.bundle, report.files)

@@ -4,23 +4,23 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
-from unonnx.choices import FILE_CHOICES, Choices, StrPath, files_of, options_of
+from unonnx.choices import Choices, StrPath, options_of, target_named
 from unonnx.options import Target
 from unonnx.pipeline.staging import staged
 from unonnx.remote.connection import CONVERSIONS, Connection, parse, route_of
 from unonnx.remote.download import fetch_bundle
 from unonnx.remote.errors import ServerError
-from unonnx.remote.external_data import external_data_files
 from unonnx.remote.stages import announce_stages
-from unonnx.remote.upload import Upload, form_files, readable_file
+from unonnx.remote.upload import form_files, uploads_of
 from unonnx.report import REPORT_FILE, Report
 from unonnx.schemas import Conversion, ConversionPage, Status, WebhookSecret
+from unonnx.sources.opening import opened
 
 # Called with "upload" or "download", the bytes that are done, and the total.
 OnTransfer = Callable[[str, int, int], None]
@@ -92,23 +92,25 @@ class Client:
         **choices: Unpack[Choices],
     ) -> Conversion:
         """Upload a model with its external data, and queue its conversion."""
+        target = target_named(target)
         # Without defaults, so that an older server isn't sent options that it doesn't know.
         options = options_of(choices, Choices, target).model_dump_json(exclude_defaults=True)
         fields = {"target": target, "options": options}
-        uploads = _uploads(readable_file(model), choices)
-        files = form_files(uploads, partial(on_transfer, "upload"))
-        if sum(upload.path.stat().st_size for upload in uploads) > _LARGE_UPLOAD_BYTES:
-            # A wrong key or URL would otherwise show only once everything has been sent.
-            self._connection.call(ConversionPage, "GET", CONVERSIONS, params={"limit": 1})
-        return self._connection.call(
-            Conversion,
-            "POST",
-            CONVERSIONS,
-            data=fields | ({"webhook": webhook} if webhook else {}),
-            files=files,
-            # With it, a retry whose first try did arrive starts no second job.
-            headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
-        )
+        with opened(model, for_upload=True) as source:
+            uploads = uploads_of(source, choices)
+            files = form_files(uploads, partial(on_transfer, "upload"))
+            if sum(upload.path.stat().st_size for upload in uploads) > _LARGE_UPLOAD_BYTES:
+                # A wrong key or URL would otherwise show only once everything has been sent.
+                self._connection.call(ConversionPage, "GET", CONVERSIONS, params={"limit": 1})
+            return self._connection.call(
+                Conversion,
+                "POST",
+                CONVERSIONS,
+                data=fields | ({"webhook": webhook} if webhook else {}),
+                files=files,
+                # With it, a retry whose first try did arrive starts no second job.
+                headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
+            )
 
     def get(self, id: str) -> Conversion:
         return self._connection.call(Conversion, "GET", route_of(id))
@@ -162,11 +164,3 @@ class Client:
         route = f"{route_of(id)}/cancel"
         with suppress(ServerError), self._connection.open("POST", route, timeout=5):
             pass
-
-
-def _uploads(model: Path, choices: Mapping[str, Any]) -> list[Upload]:
-    uploads = [Upload("model", model.name, model)]
-    uploads += (Upload("data", name, path) for name, path in external_data_files(model).items())
-    for field in FILE_CHOICES:
-        uploads += (Upload(field, path.name, path) for path in files_of(choices, field))
-    return uploads

@@ -2,18 +2,34 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from unonnx.choices import FILE_CHOICES, files_of
 from unonnx.errors import UsageError
+from unonnx.sources.external_data import external_data_files
+from unonnx.sources.folders import example_files
+from unonnx.sources.opening import Source
 
 
 class Upload(NamedTuple):
     field: str
     name: str
     path: Path
+
+
+def uploads_of(source: Source, choices: Mapping[str, Any]) -> list[Upload]:
+    model = readable_file(source.model)
+    uploads = [Upload("model", model.name, model)]
+    uploads += (Upload("data", name, path) for name, path in external_data_files(model).items())
+    # The server finds them beside the model, as this machine did.
+    for example in source.examples:
+        uploads += (Upload("data", f"{example.name}/{f.name}", f) for f in example_files(example))
+    for field in FILE_CHOICES:
+        uploads += (Upload(field, path.name, path) for path in files_of(choices, field))
+    return uploads
 
 
 def readable_file(path: str | os.PathLike[str]) -> Path:

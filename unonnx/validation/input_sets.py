@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +36,8 @@ class InputSet:
     edge: Edge | None = None
     samples: tuple["InputSet", ...] = ()
     """Of a batch that the reference can't run as one."""
+    stored: Tensors = field(default_factory=dict)
+    """The outputs that came with the inputs."""
 
 
 def check_pins(pins: Mapping[str, int], signature: Signature) -> None:
@@ -47,13 +49,12 @@ def check_pins(pins: Mapping[str, int], signature: Signature) -> None:
 
 def given_sets(files: Sequence[Path], signature: Signature, reference: Reference) -> list[InputSet]:
     sets = []
-    for path in files:
-        inputs = read_inputs(path, signature)
+    for name, inputs in read_inputs(files, signature):
         room.check_fit(signature, shapes_of(inputs))
         try:
-            sets.append(_run(reference, path.name, None, inputs))
+            sets.append(_run(reference, name, None, inputs))
         except ReferenceFailed as error:
-            message = f"{reference.name} can't run the model on {path.name}: {error}"
+            message = f"{reference.name} can't run the model on {name}: {error}"
             if reference.name == "onnxruntime":
                 raise UsageError(message) from None
             # The fallback fails on valid inputs too, so its word doesn't put the user at fault.

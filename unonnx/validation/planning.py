@@ -11,6 +11,8 @@ from unonnx.validation.edges.conditions import try_conditions
 from unonnx.validation.edges.sizes import Axes, try_sizes
 from unonnx.validation.edges.trials import Trials
 from unonnx.validation.edges.values import try_values
+from unonnx.validation.errors import NotRun
+from unonnx.validation.examples import example_sets
 from unonnx.validation.input_sets import InputSet, generated_sets, given_sets, pinned_set
 from unonnx.validation.reference import Reference, ReferenceFailed
 from unonnx.validation.signature import Signature
@@ -42,9 +44,12 @@ def plan_sets(
     pins: Mapping[str, int],
     reference: Reference,
     batch: Batch | None,
+    examples: Sequence[Path] = (),
 ) -> Plan:
+    plan = Plan(given_sets(files, signature, reference))
+    plan.sets += example_sets(examples, signature, reference, plan.notes)
+    is_generated = not files
     if files:
-        plan = Plan(given_sets(files, signature, reference))
         try:
             plan.sets += [pinned_set(plan.sets[0], signature, pins, reference)] if pins else []
         except ReferenceFailed as failure:
@@ -52,7 +57,13 @@ def plan_sets(
                 f"The pinned sizes weren't run: {reference.name} rejects them. {failure}"
             )
     else:
-        plan = Plan(generated_sets(signature, pins, reference))
+        try:
+            # First, since the edges start from the first set and its shapes follow the pins.
+            plan.sets[:0] = generated_sets(signature, pins, reference)
+        except NotRun:
+            if not plan.sets:
+                raise
+            is_generated = False
     if signature.risks.has_branches:
         try:
             plan.branches = Branches(model, reference)
@@ -61,7 +72,7 @@ def plan_sets(
     trials = Trials(signature, pins, reference, tuple(plan.sets))
     if batch and batch.is_free:
         try_batch(trials, batch)
-    if not files:
+    if is_generated:
         axes = Axes(trials)
         try_sizes(trials, axes)
         try_values(trials)

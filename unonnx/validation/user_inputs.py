@@ -1,82 +1,83 @@
 """Inputs that the user gave, checked against the model."""
 
-import io
-import math
-import warnings
-import zipfile
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 from unonnx.errors import UsageError
 from unonnx.validation.signature import Input, Signature
-from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, is_float, read_safetensors
+from unonnx.validation.tensor_files import Single, read_file
+from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, is_float
 
-_ENCRYPTED_FLAG = 0x1
+
+def read_inputs(files: Sequence[Path], signature: Signature) -> Iterator[tuple[str, Tensors]]:
+    """Each set with its name. Files of one tensor make a set together, until an input repeats."""
+    names = [input.name for input in signature.inputs]
+    single: Tensors = {}
+    sources: list[str] = []
+    for path in files:
+        with _blaming(path.name, signature):
+            content = read_file(path)
+            if isinstance(content, dict):
+                yield path.name, checked(content, signature)
+                continue
+            name = _name_of(content, path, names)
+        if name in single:
+            yield _gathered(single, sources, signature)
+            single, sources = {}, []
+        single[name] = content.array
+        sources.append(path.name)
+    if single:
+        yield _gathered(single, sources, signature)
 
 
-def read_inputs(path: Path, signature: Signature) -> Tensors:
+def checked(given: Tensors, signature: Signature) -> Tensors:
+    """In the model's order and types. Raises ValueError, naming the cause."""
+    _check_names(given, signature)
+    _check_shapes(given, signature)
+    return {input.name: _cast(given[input.name], input) for input in signature.inputs}
+
+
+def _name_of(tensor: Single, path: Path, names: Sequence[str]) -> str:
+    """By the tensor's own name, its file's, the number in `input_0`, or for want of a choice."""
+    if tensor.name in names:
+        return tensor.name
+    if path.stem in names:
+        return path.stem
+    # A file's name can't hold every sign that an input's can.
+    if len(alike := [name for name in names if _plain(name) == _plain(path.stem)]) == 1:
+        return alike[0]
+    number = re.fullmatch(r"input_([0-9]{1,6})", path.stem)
+    if number and int(number[1]) < len(names):
+        return names[int(number[1])]
+    if len(names) == 1:
+        return names[0]
+    raise ValueError(f"it holds one tensor; name the file after its input, as in NAME{path.suffix}")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name)
+
+
+def _gathered(given: Tensors, sources: Sequence[str], signature: Signature) -> tuple[str, Tensors]:
+    name = " + ".join(sources)
+    with _blaming(name, signature):
+        return name, checked(given, signature)
+
+
+@contextmanager
+def _blaming(name: str, signature: Signature) -> Iterator[None]:
     try:
-        given = read_tensors(path)
-        _check_names(given, signature)
-        _check_shapes(given, signature)
-        return {input.name: _cast(given[input.name], input) for input in signature.inputs}
+        yield
     except OSError as error:
-        raise UsageError(f"Can't read {path.name}: {error.strerror}.") from None
+        raise UsageError(f"Can't read {name}: {error.strerror}.") from None
     except ValueError as error:
         expected = ", ".join(map(str, signature.inputs)) or "no inputs"
-        raise UsageError(f"Can't use {path.name}: {error}. The model takes {expected}.") from None
-
-
-def read_tensors(path: Path) -> Tensors:
-    """An .npz or .safetensors file, told apart by content. Raises ValueError, naming the cause."""
-    with path.open("rb") as file:
-        start = file.read(6)
-    if start == np.lib.format.MAGIC_PREFIX:
-        raise ValueError("an .npy file has no input names; use numpy.savez(file, NAME=array)")
-    if not start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return read_safetensors(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            entries = [entry for entry in archive.infolist() if not _is_clutter(entry)]
-            return {e.filename.removesuffix(".npy"): _read_array(archive, e) for e in entries}
-    except (_Unusable, MemoryError):
-        raise
-    # zipfile and its decompressors raise errors of any type.
-    except Exception as error:
-        cause = str(error) or type(error).__name__
-        raise ValueError(f"the archive is damaged ({cause})") from None
-
-
-class _Unusable(ValueError):
-    pass
-
-
-def _is_clutter(entry: zipfile.ZipInfo) -> bool:
-    """What a Mac adds to arrays that are zipped by hand."""
-    return entry.filename.startswith("__MACOSX/") or entry.filename == ".DS_Store"
-
-
-def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
-    if entry.flag_bits & _ENCRYPTED_FLAG:
-        raise _Unusable("the archive is encrypted; make it again without a password")
-    # Read first, so that what is allocated follows the data, and not a size that a header claims.
-    data = io.BytesIO(archive.read(entry))
-    if data.read(6) != np.lib.format.MAGIC_PREFIX:
-        raise _Unusable("it is a zip archive, such as torch.save writes, but not an .npz file")
-    is_old = data.read(2) == b"\x01\x00"
-    read = np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            shape, is_fortran, dtype = read(data)
-    except Exception:
-        raise ValueError(f"the header of {entry.filename!r} can't be read") from None
-    if dtype.hasobject:
-        raise _Unusable("it holds pickled Python objects, which are never loaded")
-    if min(shape, default=0) < 0:
-        raise ValueError(f"{entry.filename!r} has the shape {list(shape)}")
-    flat = np.frombuffer(data.getbuffer(), dtype, math.prod(shape), data.tell())
-    return flat.reshape(shape, order="F" if is_fortran else "C")
+        raise UsageError(f"Can't use {name}: {error}. The model takes {expected}.") from None
 
 
 def _check_names(given: Tensors, signature: Signature) -> None:
@@ -105,6 +106,9 @@ def _cast(array: Array, input: Input) -> Array:
     """Floats may be rounded. Any other change of a value is refused."""
     if array.dtype == input.dtype:
         return array
+    # NumPy's files have no name for bfloat16, and hold it as pairs of bytes.
+    if array.dtype == np.dtype("V2") and is_float(input.dtype):
+        array = array.view(ml_dtypes.bfloat16)
     if array.dtype.newbyteorder("=") in SUPPORTED_DTYPES:
         with np.errstate(all="ignore"):
             cast = array.astype(input.dtype)

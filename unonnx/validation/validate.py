@@ -42,6 +42,7 @@ def validate(
     inputs: Sequence[Path] = (),
     on_stage: Callable[[str], None] = lambda stage: None,
     quantized: Path | None = None,
+    examples: Sequence[Path] = (),
 ) -> Report:
     """Run the bundle against the model, and return its report with the outcome filled in.
 
@@ -70,7 +71,9 @@ def validate(
             reference = load_reference(model, helpers.reference, deadlines)
             report.reference = reference.name
             report.versions["onnxruntime"] = reference.onnxruntime_version
-            plan = plan_sets(model, signature, inputs, options.dims, reference, report.batch)
+            plan = plan_sets(
+                model, signature, inputs, options.dims, reference, report.batch, examples
+            )
             check = _Check(model, bundle, report, signature, reference, runner, deadlines, on_stage)
             try:
                 cases = check.run(plan)
@@ -169,6 +172,12 @@ class _Check:
             compare_output(name, value, actual.get(name), self.report)
             for name, value in expected.items()
         ]
+        if input_set.stored and not self.report.options.dequantize:
+            stored = in_order(input_set.expected | input_set.stored, self.signature.unordered)
+            result.stored = [
+                compare_output(name, stored[name], actual.get(name), self.report)
+                for name in input_set.stored
+            ]
         return replace(input_set, expected=expected), replace(run, outputs=actual), result
 
     def _take_apart(self, batch: Case, deadline: float) -> tuple[Case, list[Case]]:

@@ -114,6 +114,14 @@ def _doubt(report: Report, runs: Sequence[InputSetResult]) -> Decision | None:
         if is_unexplained(run, output):
             remedy = _remedy(report, run) or other_inputs
             return Decision("inconclusive", _about(run, output), remedy)
+    # Where the model amplifies rounding, outputs from another machine are bound to differ.
+    for run in (run for run in runs if run.method == "end_to_end"):
+        for output in (output for output in run.stored if output.verdict == "mismatch"):
+            reason = (
+                f"The bundle agrees with {report.reference}, but not with the outputs stored in "
+                f"{run.name!r}: {output.name!r} {output.reason}."
+            )
+            return Decision("inconclusive", reason, "check_yourself")
     for draw in report.draws:
         if draw.verdict == "inconclusive":
             reason = f"Node {draw.node!r} made too few random draws to test them."
@@ -156,6 +164,8 @@ def _proof(report: Report, runs: Sequence[InputSetResult]) -> Iterator[str]:
         )
         if outputs:
             yield _how_far(outputs)
+    if agreeing := [r for r in runs if r.stored and all(o.verdict == "match" for o in r.stored)]:
+        yield f"It also gives the outputs stored in {_some(repr(run.name) for run in agreeing)}."
     if report.draws:
         yield "Both sides used the same random draws, which follow their distributions."
 

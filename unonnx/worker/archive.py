@@ -5,7 +5,7 @@ import stat
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from unonnx.store.filenames import path_fault
+from unonnx.sources.filenames import path_fault
 from unonnx.store.records import ArchivedFile
 
 

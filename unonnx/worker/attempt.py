@@ -13,6 +13,8 @@ from unonnx.processes import cargo
 from unonnx.processes.lifetime import Starter
 from unonnx.report import HostFault, Report
 from unonnx.sandbox import Sandbox
+from unonnx.sources.folders import examples_beside
+from unonnx.sources.packings import is_packed
 from unonnx.store.blobs import StorageError, StorageFull, bundle_key
 from unonnx.store.jobs import MAX_CRASHES
 from unonnx.store.records import Bundle, Job, Role
@@ -21,7 +23,7 @@ from unonnx.worker import burn_cache, scratch
 from unonnx.worker.archive import pack
 from unonnx.worker.lease import Lease
 from unonnx.worker.room import MustWait, Room
-from unonnx.worker.unzip import is_zip, unzip
+from unonnx.worker.unpacking import unpack_upload
 
 _log = logging.getLogger(__name__)
 
@@ -118,10 +120,11 @@ class Attempt:
     def _convert(self, model: Path, files: dict[Role, list[Path]], out: Path) -> Report:
         settings, conversion = self.store.settings, self.job.conversion
         deadline = time.monotonic() + settings.job_timeout
-        if is_zip(model):
+        if is_packed(model):
             self.lease.enter_stage("unpack")
-            archive = model.rename(self.folder / "upload.zip")
-            model = unzip(
+            (self.folder / "packed").mkdir()
+            archive = model.rename(self.folder / "packed" / model.name)
+            model = unpack_upload(
                 archive,
                 model.parent,
                 settings.max_unpacked_bytes,
@@ -137,6 +140,8 @@ class Attempt:
             conversion.options,
             files["inputs"],
             functions=files["functions"],
+            examples=examples_beside(model),
+            data=[file.name for file in self.job.uploads if file.role == "data"],
             on_stage=self.lease.enter_stage,
             should_stop=self.lease.should_stop,
             timeout=deadline - time.monotonic(),

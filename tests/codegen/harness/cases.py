@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from unonnx.validation.tensor_files import read_file
 from unonnx.validation.tensors import is_float
-from unonnx.validation.user_inputs import read_tensors
 
 # Each dynamic axis is run at two sizes, which differ between axes of different names.
 _SIZES = ((3, 5, 7, 4, 6), (2, 8, 6, 9, 5))
@@ -95,9 +95,9 @@ def stored_cases(parent):
     """One for each folder with a model.onnx, inputs.npz and expected.npz."""
     for folder in sorted(parent.iterdir()):
         model = onnx.load(folder / "model.onnx")
-        expected = read_tensors(folder / "expected.npz")
+        expected = read_file(folder / "expected.npz")
         outputs = [expected[entry.name] for entry in model.graph.output]
-        yield Case(folder.name, model, [read_tensors(folder / "inputs.npz")], [outputs])
+        yield Case(folder.name, model, [read_file(folder / "inputs.npz")], [outputs])
 
 
 def _labels(model):

@@ -2,7 +2,8 @@
 
 import onnx
 
-from unonnx.codegen.frontend.loading import refusal, subgraphs
+from unonnx.codegen.frontend.loading import subgraphs
+from unonnx.errors import refusal
 
 # Counted with local functions expanded, since a small file can call them exponentially often.
 MAX_NODES = 500_000

@@ -11,14 +11,15 @@ from google.protobuf.message import DecodeError
 from unonnx.codegen.frontend.mending import mend_locations, mend_text
 from unonnx.codegen.frontend.parsing import LeftInFile, parse_without_weights, refer_to_file
 from unonnx.codegen.frontend.tensors import NARROW_TYPES, allow_widening, external_data_faults
-from unonnx.errors import Blocker, ConversionError
+from unonnx.errors import refusal
+from unonnx.locations import LFS_POINTER
 
 OLDEST_OPSET = 7
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
 # What a file is, by the bytes at an offset.
 _SIGNATURES = [
-    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
+    (0, LFS_POINTER, "a Git LFS pointer; fetch the model with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export or unpack it first"),
     (0, b"\x80\x02", "a pickle, such as a PyTorch checkpoint; export it to ONNX first"),
     (0, b"\x80\x04", "a pickle, such as a PyTorch checkpoint; export it to ONNX first"),
@@ -27,9 +28,14 @@ _SIGNATURES = [
     (0, b"GGUF", "a GGUF file"),
     (0, b"\x93NUMPY", "a NumPy array"),
     (4, b"TFL3", "a TensorFlow Lite model; convert it to ONNX first"),
-    (4, b"ORTM", "in onnxruntime's .ort format; use the .onnx file that it was made from"),
     (8, b'{"', "a safetensors file, which holds weights but no graph"),
 ]
+_FOR_ONE_PROCESSOR = (
+    "onnxruntime saved this file for one kind of processor: its com.microsoft.nchwc nodes hold "
+    "weights in blocks whose size the file doesn't give. Use the model that it was made from, or "
+    "save a portable one from that with SessionOptions.graph_optimization_level = "
+    "GraphOptimizationLevel.ORT_ENABLE_EXTENDED."
+)
 _UPGRADE_ERRORS = (
     RuntimeError,
     ValueError,
@@ -43,13 +49,11 @@ _TAKE_VALUES = ("Cast", "DequantizeLinear", "GatherBlockQuantized")
 _PASS_ON = ("Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def refusal(*reasons: str) -> ConversionError:
-    return ConversionError(map(Blocker, reasons))
-
-
 def load_model(path: Path) -> onnx.ModelProto:
     """The model in the form that the importer takes."""
     model = read_model(path, leave_weights=True)
+    if any(node.domain == "com.microsoft.nchwc" for node in model_nodes(model)):
+        raise refusal(_FOR_ONE_PROCESSOR)
     if opsets_of(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
         model = read_model(path)  # The upgrade reads tensors.
     model = _within_known_opsets(model)
@@ -61,16 +65,7 @@ def read_model(path: Path, leave_weights: bool = False) -> onnx.ModelProto:
     """The model as it is but for its spelling, with its external data checked but left on disk."""
     model, left = _parse(path, leave_weights)
     _mend(model, path.parent)
-    try:
-        faults = external_data_faults(_tensors(model), path.parent)
-    except OSError as error:
-        name = Path(error.filename or "").name[:100]
-        faults = [f"The external data file {name!r} can't be opened: {error.strerror}."]
-    except RuntimeError:
-        faults = ["An external data file is a link that leads back to itself."]
-    except ValueError:
-        faults = ["An external data entry is malformed."]
-    if faults:
+    if faults := external_data_faults(_tensors(model), path):
         raise refusal(*faults)
     refer_to_file(left, path)
     return model

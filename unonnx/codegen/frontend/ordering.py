@@ -5,7 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
-from unonnx.codegen.frontend.loading import refusal, subgraphs
+from unonnx.codegen.frontend.loading import subgraphs
+from unonnx.errors import refusal
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:

@@ -14,6 +14,7 @@ from unonnx.codegen.ir.derivation import READ, Derived
 from unonnx.codegen.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, SUPPORTED, Array, DType
 from unonnx.codegen.ir.graph import Constant, Invalid, Unsupported, Value
 from unonnx.codegen.ir.paths import is_parameter_name, original_name
+from unonnx.locations import location_fault
 
 # Types that no target has, each with its bits and a type that holds all its values. Unsigned ones
 # become signed too, so that uint8 still means bytes to the operators that unpack those.
@@ -68,7 +69,7 @@ def byte_count(tensor: TensorProto) -> int:
     return (math.prod(tensor.dims) * bits + 7) // 8
 
 
-def external_data_faults(tensors: Iterable[TensorProto], folder: Path) -> list[str]:
+def external_data_faults(tensors: Iterable[TensorProto], model: Path) -> list[str]:
     """Every external data file that is missing, too short or out of bounds."""
     needed: dict[str, int] = {}
     for tensor in tensors:
@@ -85,12 +86,9 @@ def external_data_faults(tensors: Iterable[TensorProto], folder: Path) -> list[s
             needed[location] = max(needed.get(location, 0), offset + max(length, size))
     faults = []
     for location, end in needed.items():
-        file = folder / location
-        if Path(location).is_absolute() or not file.resolve().is_relative_to(folder.resolve()):
-            faults.append(f"The external data file {location!r} is outside the model's folder.")
-        elif not file.is_file():
-            faults.append(f"The external data file {location!r} is missing beside the model.")
-        elif (size := file.stat().st_size) < end:
+        if fault := location_fault(model, location):
+            faults.append(f"The external data file {location[:100]!r} {fault}.")
+        elif (size := (model.parent / location).stat().st_size) < end:
             faults.append(f"The external data file {location!r} has {size} of {end} bytes.")
     return faults
 

@@ -27,7 +27,10 @@ class ImpossibleDraw(Exception):
 def quantiles(
     node: onnx.NodeProto, results: Sequence[Array | None], operand: Callable[[int], Array | None]
 ) -> Array:
-    """`results` has one entry for each of the node's outputs, of the right type and shape."""
+    """A row for each draw, and a column for each order that its outcomes are ranked in.
+
+    `results` has one entry for each of the node's outputs, of the right type and shape.
+    """
     if node.op_type == "Dropout":
         return _dropout(results, operand)
     assert results[0] is not None
@@ -49,16 +52,22 @@ def quantiles(
         slack = 4 * step + 1e-6 * abs(end - start)
         if ((drawn < min(start, end) - slack) | (drawn > max(start, end) + slack)).any():
             raise ImpossibleDraw(f"has draws outside [{start:g}, {end:g}]")
-        return _between(drawn - step - start, drawn + step - start) / (end - start or np.nan)
+        shares = _between(drawn - step - start, drawn + step - start) / (end - start or np.nan)
+        return shares[:, None]
     mean, scale = attributes.get("mean", 0.0), attributes.get("scale", 1.0)
     if scale == 0 and (np.abs(drawn - mean) > step).any():
         raise ImpossibleDraw(f"has draws other than {mean:g}")
     scores = (_between(drawn - step, drawn + step) - mean) / (scale or np.nan)
-    return np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores])
+    return np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores])[:, None]
 
 
 def check_uniformity(node: str, operator: str, values: Array) -> DrawResult | None:
-    """None if the node had no choice to make."""
+    """The worst column's result. None if the node had no choice to make."""
+    results = filter(None, (_check_column(node, operator, column) for column in values.T))
+    return max(results, key=lambda r: (r.verdict == "mismatch", r.distance), default=None)
+
+
+def _check_column(node: str, operator: str, values: Array) -> DrawResult | None:
     values = np.sort(values[~np.isnan(values)].clip(0, 1))
     if not (count := values.size):
         return None
@@ -90,7 +99,10 @@ def _coin_flips(hits: Array, chances: Array) -> Array:
     if (hits & (chances <= 0)).any() or (~hits & (chances >= 1)).any():
         raise ImpossibleDraw("has draws whose chance is zero")
     values = _between(np.where(hits, 0, chances), np.where(hits, chances, 1))
-    return values[np.broadcast_to((chances > 0) & (chances < 1), hits.shape).ravel()]
+    chances = np.broadcast_to(chances, hits.shape).ravel()
+    # Wrong draws for a low and a high chance cancel, unless the rarer outcome is ranked first.
+    by_rarity = np.where(chances > 0.5, 1 - values, values)
+    return np.stack([values, by_rarity], axis=1)[(chances > 0) & (chances < 1)]
 
 
 def _choices(chosen: Array, logits: Array) -> Array:
@@ -101,8 +113,11 @@ def _choices(chosen: Array, logits: Array) -> Array:
     chances = np.take_along_axis(weights, chosen, axis=1)
     if (chances == 0).any():
         raise ImpossibleDraw("has draws whose chance is zero")
-    upper = np.take_along_axis(weights.cumsum(axis=1), chosen, axis=1)
-    return _between(upper - chances, upper)
+    order = weights.argsort(axis=1)
+    by_rarity = np.empty_like(weights)
+    np.put_along_axis(by_rarity, order, np.sort(weights, axis=1).cumsum(axis=1), axis=1)
+    uppers = (np.take_along_axis(sums, chosen, axis=1) for sums in (weights.cumsum(1), by_rarity))
+    return np.stack([_between(upper - chances, upper) for upper in uppers], axis=1)
 
 
 def _dropout(results: Sequence[Array | None], operand: Callable[[int], Array | None]) -> Array:

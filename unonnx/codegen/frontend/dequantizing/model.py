@@ -14,12 +14,12 @@ from unonnx.codegen.frontend.loading import (
     domain_of,
     model_nodes,
     read_model,
-    refusal,
     save_copy,
     subgraphs,
 )
 from unonnx.codegen.frontend.ordering import running_order
 from unonnx.codegen.ir.graph import Unsupported
+from unonnx.errors import refusal
 
 _QUANTIZED = (FORMS.keys() - {"Mul"}) | {"ConvInteger", "MatMulInteger", "DequantizePacked"}
 

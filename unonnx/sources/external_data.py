@@ -4,8 +4,8 @@ import mmap
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from unonnx.errors import Blocker, ConversionError
-from unonnx.locations import find_location
+from unonnx.errors import refusal
+from unonnx.locations import find_location, location_fault
 from unonnx.wire import NotProtobuf, fields
 
 # From onnx.proto: in each message, the numbers of the fields that can lead to a tensor.
@@ -25,35 +25,28 @@ _LONGEST_TEXT = 4096
 
 def external_data_files(model: Path) -> dict[str, Path]:
     """Each file by its path from the model's folder, which all are in or below."""
-    folder = model.parent.resolve()
     files, faults = {}, []
-    for location in sorted({find_location(folder, written) for written in _locations(model)}):
+    for location in sorted({find_location(model.parent, name) for name in locations_in(model)}):
         name = PurePosixPath(location)
-        try:
-            file = (folder / name).resolve()
-            if name.is_absolute() or not file.is_relative_to(folder):
-                faults.append(f"{location!r} is outside the model's folder")
-            elif ".." in name.parts:
-                faults.append(f"{location!r} has `..` in its name, which a server refuses")
-            elif not file.is_file():
-                faults.append(f"{location!r} is missing beside the model")
-            elif str(name) != model.name:
-                files[str(name)] = file
-        except (OSError, RuntimeError, ValueError) as error:
-            faults.append(f"{location!r} can't be opened: {error}")
+        if fault := location_fault(model, location):
+            faults.append(f"{location[:100]!r} {fault}")
+        elif ".." in name.parts:
+            faults.append(f"{location!r} has `..` in its name, which a server refuses")
+        elif str(name) != model.name:
+            files[str(name)] = (model.parent / name).resolve()
     if faults:
-        raise ConversionError(Blocker(f"The external data file {fault}.") for fault in faults)
+        raise refusal(*(f"The external data file {fault}." for fault in faults))
     return files
 
 
-def _locations(model: Path) -> set[bytes]:
+def locations_in(model: Path) -> set[bytes]:
+    """As they are written. None for a file that is no model: whoever reads it says what it is."""
     if model.stat().st_size == 0:
         return set()
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             return {name for tensor in _tensors(data) for name in _location_of(data, tensor)}
         except NotProtobuf:
-            # The server says what the file is instead, or unpacks it if it is a zip.
             return set()
 
 

@@ -1,14 +1,18 @@
 """A model uploaded as a zip archive."""
 
 import io
+import shutil
 import zipfile
+from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from tests.service import models
 from tests.service.test_job import show, submit
 from unonnx.errors import ConversionError
-from unonnx.worker.unzip import unzip
+from unonnx.worker.unpacking import unpack_upload
 
 
 def zipped(files):
@@ -27,7 +31,7 @@ def encrypted():
 
 def unpack(tmp_path, archive):
     (tmp_path / "upload").write_bytes(archive)
-    model = unzip(tmp_path / "upload", tmp_path / "model", 10**6, lambda: False, 180)
+    model = unpack_upload(tmp_path / "upload", tmp_path / "model", 10**6, lambda: False, 180)
     files = [path for path in model.parent.rglob("*") if path.is_file()]
     return model.name, {str(path.relative_to(model.parent)): path.read_bytes() for path in files}
 
@@ -81,3 +85,17 @@ def test_a_bad_archive_names_its_fault(tmp_path, archive, cause):
     with pytest.raises(ConversionError, match=cause):
         unpack(tmp_path, archive)
     assert {path.name for path in tmp_path.iterdir()} <= {"upload", "model"}
+
+
+def test_a_tar_brings_its_examples_and_a_stray_upload_is_named(http, store, run, tmp_path):
+    (folder := tmp_path / "net" / "test_data_set_0").mkdir(parents=True)
+    models.save_with_external_data(folder.parent)
+    x = np.ones((1, len(models.WEIGHT)), np.float32)
+    onnx.save_tensor(onnx.numpy_helper.from_array(x), folder / "input_0.pb")
+    archive = Path(shutil.make_archive(tmp_path / "net", "gztar", tmp_path, "net"))
+    files = [("model", (archive.name, archive.read_bytes())), ("data", ("stray.bin", b"0"))]
+    id = http.post("/v1/conversions", files=files).json()["id"]
+    run(store, id)
+    report = http.get(f"/v1/conversions/{id}/report").json()
+    assert (report["verdict"], report["unused_files"]) == ("match", ["stray.bin"])
+    assert "test_data_set_0" in [each["name"] for each in report["input_sets"]]

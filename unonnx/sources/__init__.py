@@ -1,0 +1,1 @@
+"""The forms that a model comes in. None of this needs onnx, so a small client has it too."""

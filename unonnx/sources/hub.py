@@ -1,0 +1,38 @@
+"""A model on the Hugging Face Hub. Only the user's own machine fetches one, never a server."""
+
+from pathlib import Path, PurePosixPath
+
+from unonnx.errors import UsageError, refusal
+from unonnx.sources.choosing import the_model
+from unonnx.sources.external_data import locations_in
+from unonnx.sources.filenames import path_fault
+
+SCHEME = "hf://"
+
+
+def download(address: str) -> Path:
+    """The model's path in the Hub's cache, with its external data beside it."""
+    try:
+        # Imported late: it is slow to load, and a small install of the client may lack it.
+        from huggingface_hub import errors, hf_hub_download, list_repo_files, parse_hf_uri
+    except ImportError:
+        raise UsageError(f"{SCHEME} needs a package: pip install huggingface_hub") from None
+
+    try:
+        uri = parse_hf_uri(address)
+        path = PurePosixPath(uri.path_in_repo)
+        if not path.suffix:
+            names = list_repo_files(uri.id, repo_type=uri.type, revision=uri.revision)
+            below = [file for file in map(PurePosixPath, names) if path in file.parents]
+            path = the_model(below, address)
+        model = Path(hf_hub_download(uri.id, str(path), repo_type=uri.type, revision=uri.revision))
+        # The same commit as the model, even if the branch moves meanwhile.
+        commit = model.parents[len(path.parts) - 1].name
+        for location in sorted(locations_in(model)):
+            data = PurePosixPath(location.decode(errors="replace").replace("\\", "/"))
+            if fault := path_fault(data):
+                raise refusal(f"The external data file {str(data)!r} {fault}.")
+            hf_hub_download(uri.id, str(path.parent / data), repo_type=uri.type, revision=commit)
+    except (ValueError, OSError, errors.HTTPError) as error:
+        raise UsageError(f"Can't fetch {address}. {error}") from None
+    return model

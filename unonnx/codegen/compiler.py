@@ -15,6 +15,7 @@ from unonnx.codegen.bundle.writing import write_bundle
 from unonnx.codegen.burn.target import BURN
 from unonnx.codegen.emit.build import build
 from unonnx.codegen.emit.target import Target
+from unonnx.codegen.frontend.classical.numbering import number_strings
 from unonnx.codegen.frontend.limits import check_size
 from unonnx.codegen.frontend.loading import all_nodes, load_model
 from unonnx.codegen.frontend.metadata import metadata_of
@@ -117,8 +118,10 @@ def lower(
     `is_checked` is for tests: it verifies the graph after each pass, and that the simplifier ends.
     """
     check_size(proto)
+    numbered = number_strings(proto)
+    proto = numbered.model
     model = import_model(proto, folder, options)
-    model.metadata = metadata_of(proto)
+    model.metadata, model.vocabulary = metadata_of(proto), numbered.vocabulary
 
     def run(step: Callable[[Block], bool | None]) -> bool:
         changed = step(model.body)

@@ -136,8 +136,9 @@ _IMAGE_LAYERS = (
 RULES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENT_WISE, _broadcasting),
     **dict.fromkeys(_IMAGE_LAYERS, _on_rows),
+    **dict.fromkeys(["run_forest", "squared_distances", "couple_pairs"], _on_rows),
     **dict.fromkeys(GATES, _recurrent),
-    **dict.fromkeys(["linear", "split_bytes"], partial(_on_last_axes, count=1)),
+    **dict.fromkeys(["linear", "split_bytes", "known_categories"], partial(_on_last_axes, count=1)),
     **dict.fromkeys(["triu", "tril", "determinant"], partial(_on_last_axes, count=2)),
     **dict.fromkeys(["layer_norm", "rms_norm"], _on_last_axes),
     "matmul": _matmul,

@@ -14,6 +14,8 @@ from unonnx.codegen.ir.graph import Metadata, Port
 _LICENCE = re.compile("licen[cs]e", re.IGNORECASE)
 _LONGEST_TEXT = 2000
 _MOST_ENTRIES = 100
+_CATEGORIES = "Pass each string's position in `CATEGORIES`, or -1 if it isn't there."
+_CLASSES = "Here they are positions in `CLASSES`."
 
 
 def _code_span(name: str) -> str:
@@ -34,6 +36,11 @@ def _table(entries: list[tuple[str, str]], ports: list[Port]) -> str:
         if rows
         else "None."
     )
+
+
+def _strings(names: tuple[str, ...], advice: str) -> str:
+    listed = ", ".join(map(_code_span, names))
+    return listed and f"\n\nThe ONNX file has strings in {listed}.\n{advice}"
 
 
 def _text_span(text: str) -> str:
@@ -84,8 +91,8 @@ def readme(program: Program, package: str, **fields: str) -> str:
         name=program.options.name,
         licence=_licence(model.metadata),
         stubs=stubs and f"\n## Functions to fill in\n\nThe model won't run without:\n\n{stubs}",
-        inputs=_table(inputs, model.inputs),
-        outputs=_table(outputs, model.outputs),
+        inputs=_table(inputs, model.inputs) + _strings(model.vocabulary.inputs, _CATEGORIES),
+        outputs=_table(outputs, model.outputs) + _strings(model.vocabulary.outputs, _CLASSES),
         folded_norms=_folded_norms(program),
         metadata=_metadata(model.metadata),
     )

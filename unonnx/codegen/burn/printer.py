@@ -65,6 +65,9 @@ def _names(program: Program) -> str:
         names = ", ".join(string_literal(port.name) for port in ports)
         lines.append(f"/// What the ONNX file calls the {what} of `forward`.")
         lines.append(f"pub const {title}_NAMES: [&str; {len(ports)}] = [{names}];")
+    for title, description, words in model.vocabulary.constants():
+        names = ", ".join(map(string_literal, words))
+        lines += [f"/// {description}", f"pub const {title}: [&str; {len(words)}] = [{names}];"]
     return "\n".join(["impl Model {", *_indented(lines), "}\n"])
 
 

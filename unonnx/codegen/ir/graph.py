@@ -281,6 +281,24 @@ class Metadata:
 
 
 @dataclass(frozen=True)
+class Vocabulary:
+    """The strings that a model's integers stand for. All of it is the model's own text."""
+
+    classes: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    # The inputs that are positions in `categories`, and the outputs that are in `classes`.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+    def constants(self) -> list[tuple[str, str, tuple[str, ...]]]:
+        """What a bundle defines: each constant's name, its description and its strings."""
+        classes = "The ONNX file's labels. `forward` gives positions in this list."
+        categories = "The strings that the inputs may hold. Pass a position, or -1 for any other."
+        found = ("CLASSES", classes, self.classes), ("CATEGORIES", categories, self.categories)
+        return [entry for entry in found if entry[2]]
+
+
+@dataclass(frozen=True)
 class BatchAxes:
     """Where each input and output has the batch that was freed. None if the samples share it."""
 
@@ -304,6 +322,7 @@ class Model:
     # The classes of the original modules, where the exporter recorded them.
     class_names: dict[Scope, str]
     metadata: Metadata = field(default_factory=Metadata)
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
     # None unless the file fixes the batch at 1.
     batch: BatchAxes | FixedBatch | None = None
 

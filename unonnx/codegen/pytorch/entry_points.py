@@ -27,7 +27,9 @@ _LOAD = '''def load(
 _WIDENING = """\
     weights = {key: x.float() if x.dtype == torch.float16 else x for key, x in weights.items()}
 """
-# The characters in one piece of a string, which has to fit a line.
+# People read labels, so letters of any script stay, and signs that can't end a string.
+_IN_WORDS = r"[\w !#-\[\]-~]"
+# The bytes in one piece of a string, which has to fit a line.
 _LONGEST_PIECE = 80
 
 
@@ -37,7 +39,11 @@ def entry_points(program: Program) -> list[str]:
         _LOAD.format(widening=_WIDENING if program.halved else ""),
         _example_inputs(program.tree.usage.examples),
         "# What the ONNX file calls the arguments and results of `forward`.\n"
-        f"INPUT_NAMES = {_names(model.inputs)}\nOUTPUT_NAMES = {_names(model.outputs)}\n",
+        f"INPUT_NAMES = {_names(model.inputs)}\nOUTPUT_NAMES = {_names(model.outputs)}\n"
+        + "".join(
+            f"\n# {description}\n{name} = {_tuple([_string(word, _IN_WORDS) for word in words])}\n"
+            for name, description, words in model.vocabulary.constants()
+        ),
     ]
 
 
@@ -49,13 +55,13 @@ def _names(ports: list[Port]) -> str:
     return _tuple([_string(port.name) for port in ports])
 
 
-def _string(text: str) -> str:
+def _string(text: str, plain: str = r"(?a)[\w ./:-]") -> str:
     pieces = [""]
     for character in text:
-        if not re.fullmatch(r"[\w ./:-]", character, re.ASCII):
+        if not re.fullmatch(plain, character):
             number = ord(character)
             character = f"\\u{number:04x}" if number < 2**16 else f"\\U{number:08x}"
-        if len(pieces[-1] + character) > _LONGEST_PIECE:
+        if len((pieces[-1] + character).encode()) > _LONGEST_PIECE:
             pieces.append("")
         pieces[-1] += character
     joined = " ".join(f'"{piece}"' for piece in pieces)

@@ -11,7 +11,10 @@ from unonnx.codegen.structure.tree import working_dtypes
 from unonnx.codegen.structure.weights import trainable_weights
 
 # PyTorch has no 16-bit kernel for these, or 16 bits are too few for their coordinates.
-_WIDE_ONLY = ("determinant", "fourier", "grid_sample", "response_norm", "suppress_overlaps")
+_WIDE_ONLY = (
+    *("determinant", "fourier", "grid_sample", "response_norm", "suppress_overlaps"),
+    *("couple_pairs", "squared_distances"),
+)
 _ADDING = {*LAYOUT, "add", "clip", "divide_by_count", "max", "mean", "sum"}
 _SHRINKING = ("div", "log", "log1p", "reciprocal", "sqrt")
 

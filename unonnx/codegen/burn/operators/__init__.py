@@ -1,6 +1,7 @@
 """Emitters of core operators, one family per module."""
 
 from unonnx.codegen.burn.operators import (
+    classical,
     control,
     custom,
     elementwise,
@@ -15,6 +16,7 @@ from unonnx.codegen.burn.operators import (
 from unonnx.codegen.emit.emitters import Emitters
 
 EMITTERS = Emitters(
+    classical.EMITTERS,
     control.EMITTERS,
     custom.EMITTERS,
     elementwise.EMITTERS,

@@ -1,5 +1,6 @@
 """Translations of ONNX operators, one family per module."""
 
+from unonnx.codegen.frontend.classical import features, forests, linear
 from unonnx.codegen.frontend.operators import (
     activations,
     arithmetic,
@@ -41,9 +42,12 @@ OPERATORS = Translations.of(
     control.operator,
     creation.operator,
     detection.operator,
+    features.operator,
+    forests.operator,
     fused_attention.operator,
     fused_layers.operator,
     images.operator,
+    linear.operator,
     matrices.operator,
     normalization.operator,
     packed_formats.operator,

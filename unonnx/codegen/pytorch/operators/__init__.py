@@ -2,6 +2,7 @@
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.pytorch.operators import (
+    classical,
     custom,
     elementwise,
     indexing,
@@ -15,6 +16,7 @@ from unonnx.codegen.pytorch.operators import (
 )
 
 EMITTERS = Emitters(
+    classical.EMITTERS,
     custom.EMITTERS,
     elementwise.EMITTERS,
     indexing.EMITTERS,

@@ -1,0 +1,36 @@
+/// Takes each row down all trees at once, and combines its leaves for each row of `roots`.
+///
+/// From node n a row goes on to `successors[n]`, or to the node after that if its `features[n]`
+/// is below `thresholds[n]`. A leaf is its own successor, and its threshold is NaN.
+fn run_forest(
+    x: Tensor<2>,
+    roots: Tensor<2, Int>,
+    (features, thresholds, successors): (Tensor<1, Int>, Tensor<1>, Tensor<1, Int>),
+    leaves: Tensor<2>,
+    depth: usize,
+    is_below: fn(Tensor<2>, Tensor<2>) -> Tensor<2, Bool>,
+    combine: fn(Tensor<3>) -> Tensor<3>,
+) -> Tensor<2> {
+    let ([groups, trees], [_, width]) = (roots.dims(), leaves.dims());
+    if x.dims()[0] == 0 {
+        return Tensor::zeros([0, groups * width], (&x.device(), x.dtype()));
+    }
+    // Flex gathers from a matrix much faster than from a vector.
+    let (features, successors) = (features.unsqueeze::<2>(), successors.unsqueeze::<2>());
+    let thresholds = thresholds.unsqueeze::<2>();
+    let run_block = |rows: Tensor<2>| {
+        let [count, _] = rows.dims();
+        let mut nodes = roots.clone().repeat_dim(0, count).reshape([1, -1]);
+        for _ in 0..depth {
+            let columns = features.clone().gather(1, nodes.clone());
+            let values = rows.clone().gather(1, columns.reshape([count, groups * trees]));
+            let below = is_below(values.reshape([1, -1]), thresholds.clone().gather(1, nodes.clone()));
+            nodes = successors.clone().gather(1, nodes) + below.cast(IntDType::I64);
+        }
+        let reached = leaves.clone().select(0, nodes.reshape([-1]));
+        combine(reached.reshape([count * groups, trees, width])).reshape([count, groups * width])
+    };
+    // Blocks of rows bound the memory, and stay in a processor's cache.
+    let blocks = x.split(((1 << 17) / (groups * trees)).max(1), 0);
+    Tensor::cat(blocks.into_iter().map(run_block).collect(), 0)
+}

@@ -1,0 +1,1 @@
+"""The `ai.onnx.ml` domain: forests, linear models, support vector machines and their encoders."""

@@ -1,0 +1,222 @@
+"""The three operators for ensembles of decision trees."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from unonnx.codegen.frontend.classical import scores as post
+from unonnx.codegen.frontend.classical.ensemble import AGGREGATES, Ensemble
+from unonnx.codegen.frontend.classical.operands import DOMAIN, array_of, weight
+from unonnx.codegen.frontend.classical.trees import Trees, Votes, trees_by_ids, trees_by_positions
+from unonnx.codegen.frontend.registry import Translations, choice
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import FLOAT32, Array
+from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.naming import named
+
+operator = Translations()
+
+
+@operator("TreeEnsemble", domain=DOMAIN)
+def tree_ensemble(
+    x: Value,
+    *,
+    tree_roots: Sequence[int],
+    nodes_modes: Value,
+    nodes_featureids: Sequence[int],
+    nodes_splits: Value,
+    nodes_truenodeids: Sequence[int],
+    nodes_trueleafs: Sequence[int],
+    nodes_falsenodeids: Sequence[int],
+    nodes_falseleafs: Sequence[int],
+    nodes_missing_value_tracks_true: Sequence[int] = (),
+    nodes_hitrates: Value | None = None,
+    membership_values: Value | None = None,
+    leaf_targetids: Sequence[int],
+    leaf_weights: Value,
+    n_targets: int = 0,
+    aggregate_function: int = 1,
+    post_transform: int = 0,
+) -> Value:
+    choice("aggregate_function", aggregate_function, *range(len(AGGREGATES)))
+    choice("post_transform", post_transform, *range(len(post.POST_TRANSFORMS)))
+    trees = trees_by_positions(
+        tree_roots,
+        array_of((), nodes_modes),
+        nodes_featureids,
+        array_of((), nodes_splits),
+        [(nodes_truenodeids, nodes_trueleafs), (nodes_falsenodeids, nodes_falseleafs)],
+        nodes_missing_value_tracks_true,
+        array_of((), membership_values),
+        (leaf_targetids, array_of((), leaf_weights)),
+        n_targets,
+    )
+    scores = Ensemble(x, trees).scores(AGGREGATES[aggregate_function])
+    return ops.cast(post.transformed(scores, post.POST_TRANSFORMS[post_transform]), x.dtype)
+
+
+@operator("TreeEnsembleRegressor", domain=DOMAIN)
+def regressor(
+    x: Value,
+    *,
+    nodes_treeids: Sequence[int] = (),
+    nodes_nodeids: Sequence[int] = (),
+    nodes_modes: Sequence[str] = (),
+    nodes_featureids: Sequence[int] = (),
+    nodes_values: Sequence[float] = (),
+    nodes_values_as_tensor: Value | None = None,
+    nodes_truenodeids: Sequence[int] = (),
+    nodes_falsenodeids: Sequence[int] = (),
+    nodes_missing_value_tracks_true: Sequence[int] = (),
+    nodes_hitrates: Sequence[float] = (),
+    nodes_hitrates_as_tensor: Value | None = None,
+    target_treeids: Sequence[int] = (),
+    target_nodeids: Sequence[int] = (),
+    target_ids: Sequence[int] = (),
+    target_weights: Sequence[float] = (),
+    target_weights_as_tensor: Value | None = None,
+    base_values: Sequence[float] = (),
+    base_values_as_tensor: Value | None = None,
+    n_targets: int = 0,
+    aggregate_function: str = "SUM",
+    post_transform: str = "NONE",
+) -> Value:
+    weights = array_of(target_weights, target_weights_as_tensor)
+    trees = trees_by_ids(
+        (nodes_treeids, nodes_nodeids),
+        nodes_modes,
+        nodes_featureids,
+        array_of(nodes_values, nodes_values_as_tensor),
+        (nodes_truenodeids, nodes_falsenodeids),
+        nodes_missing_value_tracks_true,
+        (target_treeids, target_nodeids, target_ids, weights),
+        n_targets,
+    )
+    scores = _totals(x, trees, aggregate_function, array_of(base_values, base_values_as_tensor))
+    return ops.cast(post.transformed(scores, post_transform), FLOAT32)
+
+
+@operator("TreeEnsembleClassifier", domain=DOMAIN)
+def classifier(
+    x: Value,
+    *,
+    nodes_treeids: Sequence[int] = (),
+    nodes_nodeids: Sequence[int] = (),
+    nodes_modes: Sequence[str] = (),
+    nodes_featureids: Sequence[int] = (),
+    nodes_values: Sequence[float] = (),
+    nodes_values_as_tensor: Value | None = None,
+    nodes_truenodeids: Sequence[int] = (),
+    nodes_falsenodeids: Sequence[int] = (),
+    nodes_missing_value_tracks_true: Sequence[int] = (),
+    nodes_hitrates: Sequence[float] = (),
+    nodes_hitrates_as_tensor: Value | None = None,
+    class_treeids: Sequence[int] = (),
+    class_nodeids: Sequence[int] = (),
+    class_ids: Sequence[int] = (),
+    class_weights: Sequence[float] = (),
+    class_weights_as_tensor: Value | None = None,
+    base_values: Sequence[float] = (),
+    base_values_as_tensor: Value | None = None,
+    classlabels_int64s: Sequence[int] = (),
+    post_transform: str = "NONE",
+) -> tuple[Value, Value]:
+    labels, weights = classlabels_int64s, array_of(class_weights, class_weights_as_tensor)
+    trees = trees_by_ids(
+        (nodes_treeids, nodes_nodeids),
+        nodes_modes,
+        nodes_featureids,
+        array_of(nodes_values, nodes_values_as_tensor),
+        (nodes_truenodeids, nodes_falsenodeids),
+        nodes_missing_value_tracks_true,
+        (class_treeids, class_nodeids, class_ids, weights),
+        len(labels),
+    )
+    base = array_of(base_values, base_values_as_tensor)
+    if len(labels) > 2:
+        positions, scores = _many_classes(x, trees, base, post_transform)
+        label = post.labelled(positions, labels, len(labels))
+    elif len(labels) == 1:
+        scores = _totals(x, trees, "SUM", base)
+        label, scores = post.is_above(scores, 0), post.transformed(scores, post_transform)
+    elif len(set(class_ids)) == 1:
+        is_probability = bool((weights >= 0).all())
+        positions, scores = _two_classes(x, trees, base, post_transform, is_probability)
+        label = post.labelled(positions, labels, 2)
+    else:  # Then onnxruntime gives 0 or 1, whatever the labels are.
+        label, scores = _two_classes(x, trees, base, post_transform, is_probability=False)
+    return label, ops.cast(scores, FLOAT32)
+
+
+def _with_base(scores: Value, base: Array) -> Value:
+    if base.size not in (0, scores.shape[1]):
+        raise Invalid(f"it has {base.size} base values for {scores.shape[1]} targets or classes")
+    return scores + weight(base, "base_values", scores.dtype) if base.any() else scores
+
+
+def _totals(x: Value, trees: Trees, aggregate: str, base: Array) -> Value:
+    """Of one target, a leaf's first weight counts. Of several, one without a vote has no base."""
+    if trees.target_count == 1:
+        first = np.unique(trees.votes.leaves, return_index=True)[1]
+        trees = replace(trees, votes=Votes(*(column[first] for column in trees.votes)))
+    ensemble = Ensemble(x, trees)
+    scores = named(_with_base(ensemble.scores(aggregate), base), "scores")
+    if trees.target_count > 1 and base.any() and not ensemble.always_voted.all():
+        return ops.where(ensemble.is_voted, scores, 0)
+    return scores
+
+
+def _many_classes(x: Value, trees: Trees, base: Array, post_transform: str) -> tuple[Value, Value]:
+    ensemble = Ensemble(x, trees)
+    scores = candidates = named(_with_base(ensemble.scores("SUM"), base), "scores")
+    # A class without a vote can't win, which shows only if the others are at 0 or below.
+    if not (base.size or (trees.votes.weights > 0).all() or ensemble.always_voted.all()):
+        candidates = ops.where(ensemble.is_voted, scores, -np.inf)
+    return post.best_class(candidates), post.transformed(scores, post_transform)
+
+
+def _two_classes(
+    x: Value, trees: Trees, base: Array, post_transform: str, is_probability: bool
+) -> tuple[Value, Value]:
+    """Converters store one score, the second class's, under the first class's number.
+
+    Where a row's leaves do vote for the second class, onnxruntime keeps two scores. It makes both
+    from the first if there are two base values, and gives 0 for a class that has no vote.
+    """
+    if base.size > 2:
+        raise Invalid(f"it has {base.size} base values for 2 classes")
+    has_two = bool(trees.votes.targets.any())
+    ensemble = Ensemble(x, trees if has_two else replace(trees, target_count=1))
+    sums, threshold = named(ensemble.scores("SUM"), "scores"), 0.5 if is_probability else 0
+
+    def column(of: Value, number: int) -> Value:
+        return ops.slice(of, 1, number, number + 1)
+
+    def if_voted_first(score: Value) -> Value:
+        is_sure = ensemble.always_voted[0] or not base.size
+        return score if is_sure else ops.where(column(ensemble.is_voted, 0), score, 0)
+
+    def from_first() -> tuple[Value, Value]:
+        score = named(_with_base(column(sums, 0), base[:1]), "score")
+        if base.size == 2:
+            score = if_voted_first(score)
+            scores = post.transformed(ops.pad(score, [(0, 1)]), post_transform)
+        else:
+            scores = post.two_columns(score, post_transform, is_probability)
+        return post.is_above(score, threshold), scores
+
+    def from_both() -> tuple[Value, Value]:
+        if base.size == 2:
+            second = _with_base(column(sums, 0), base[1:])
+            first = -second
+        else:
+            first, second = _with_base(column(sums, 0), base), column(sums, 1)
+        scores = ops.concat([if_voted_first(first), second], 1) if base.size else sums
+        return post.is_above(second, threshold), post.transformed(scores, post_transform)
+
+    if not has_two or ensemble.always_voted[1]:
+        return from_both() if has_two else from_first()
+    has_second, both, first = column(ensemble.is_voted, 1), from_both(), from_first()
+    positions = ops.where(ops.squeeze(has_second, 1), both[0], first[0])
+    return positions, ops.where(has_second, both[1], first[1])

@@ -106,7 +106,6 @@ class TestForests(Suite):
         ),
         ml_case("float64_thresholds", in_float64(), edge_rows(np.float64)),
         ml_case("integers", classifier([3, 1, 2], only(0, 1, 2)), (ROWS * 2).astype(np.int64)),
-        ml_case("one_vector", regressor(), ROWS[0], opset=1),
         ml_case("only_leaves", regressor(depth=0), ROWS),
         ml_case("several_blocks", regressor(count=600, depth=1), EDGES),
         ml_case("first_weight_of_a_leaf", regressor(only(0, 0)), EDGES),
@@ -200,6 +199,7 @@ class TestLinearModels(Suite):
     cases = (
         ml_case("softmax", linear(3, [4, 2, 9], post_transform="SOFTMAX"), ROWS.astype(float)),
         ml_case("one_score", linear(1, [5, 7]), ROWS),
+        ml_case("one_vector", linear(3, [0, 1, 2]), ROWS[0]),
         ml_case("one_logistic_score", linear(1, [5, 7], post_transform="LOGISTIC"), ROWS),
         ml_case(
             "regressor",

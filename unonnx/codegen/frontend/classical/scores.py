@@ -11,8 +11,8 @@ from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import INT64
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 
-# In the order of TreeEnsemble's codes.
-POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+# In the order in which onnxruntime reads TreeEnsemble's codes. The standard swaps 1 and 2.
+POST_TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 _WINITZKI = 0.147
 _NEARLY_ZERO = 1e-7
 

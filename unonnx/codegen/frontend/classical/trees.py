@@ -87,7 +87,7 @@ class Trees:
         count = 0
         while (branches := np.unique(reached[~self.is_leaf[reached]])).size:
             levels.append(branches)
-            count += np.count_nonzero(~has_been_reached[branches])
+            count += int(np.count_nonzero(~has_been_reached[branches]))
             has_been_reached[branches] = True
             if len(levels) > count:  # A path this long has met some branch twice.
                 raise Invalid("its trees have a cycle")
@@ -166,7 +166,7 @@ def trees_by_positions(
 
 def _without_sets(nodes: Nodes, members: Array) -> Nodes:
     """A test for a member of a set becomes a binary search that ends in a test for equality."""
-    tests = np.flatnonzero(nodes.modes == Mode.BRANCH_MEMBER)
+    tests = np.flatnonzero(nodes.modes == Mode.BRANCH_MEMBER).tolist()
     sets = np.split(members, np.flatnonzero(np.isnan(members)) + 1)
     if len(sets) < len(tests):
         raise Invalid(f"it has fewer than {len(tests)} sets of members")

@@ -23,6 +23,9 @@ Edge = Literal[
     "selection",
     "branch",
     "batch",
+    "threshold",
+    "category",
+    "support_vector",
 ]
 # Where onnxruntime's result is not the only right one, or not the most exact.
 Leeway = Literal["accuracy_level", "integer_resize", "unsorted_top_k", "sigmoid_tail"]

@@ -32,6 +32,9 @@ _EDGES: dict[Edge, str] = {
     "selection": "few or no hits",
     "branch": "other branches",
     "batch": "a larger batch",
+    "threshold": "values at and beside thresholds",
+    "category": "known and unknown categories",
+    "support_vector": "rows near the support vectors",
 }
 
 

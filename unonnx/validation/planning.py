@@ -8,6 +8,7 @@ from unonnx.report import Batch, Coverage, SkippedSet
 from unonnx.validation.branches import Branches
 from unonnx.validation.edges.batches import try_batch
 from unonnx.validation.edges.conditions import try_conditions
+from unonnx.validation.edges.features import try_features
 from unonnx.validation.edges.sizes import Axes, try_sizes
 from unonnx.validation.edges.trials import Trials
 from unonnx.validation.edges.values import try_values
@@ -72,6 +73,8 @@ def plan_sets(
     trials = Trials(signature, pins, reference, tuple(plan.sets))
     if batch and batch.is_free:
         try_batch(trials, batch)
+    if signature.pipeline:
+        try_features(trials, signature.pipeline)
     if is_generated:
         axes = Axes(trials)
         try_sizes(trials, axes)

@@ -35,6 +35,10 @@ class _Loading:
     folder: str
     library: Library = "onnxruntime"
     optimize: bool = False
+    threads: int = 0
+    """0 leaves the number to onnxruntime."""
+    coding: dict[str, Any] | None = None
+    """For a file with strings or maps: the numbers that stand for them."""
 
 
 class Reference:
@@ -68,12 +72,12 @@ class Reference:
     def beside(self, model: onnx.ModelProto, library: Library | None = None) -> "Reference":
         """A piece or a variant of this model, by default in the same library."""
         source = model.SerializeToString()
-        loading = replace(self._loading, source=source, library=library or self.name)
+        loading = replace(self._loading, source=source, library=library or self.name, coding=None)
         return Reference(self._helper, loading, self._deadlines)
 
     def optimized(self) -> "Reference":
         """onnxruntime as people deploy it. It shows noise and speed, but never what is right."""
-        loading = replace(self._loading, library="onnxruntime", optimize=True)
+        loading = replace(self._loading, library="onnxruntime", optimize=True, threads=0)
         return Reference(self._helper, loading, self._deadlines)
 
     def _load(self) -> None:
@@ -100,10 +104,20 @@ class Reference:
         return answer
 
 
-def load_reference(model: Path, helper: Helper, deadlines: Deadlines) -> Reference:
-    loading = _Loading(str(model.absolute()), str(model.absolute().parent))
+def load_reference(
+    model: Path,
+    helper: Helper,
+    deadlines: Deadlines,
+    original: tuple[Path, dict[str, Any]] | None = None,
+    threads: int = 0,
+) -> Reference:
+    """`original` is the file with strings that `model` is the numeric form of, and its coding."""
+    loading = _Loading(str(model.absolute()), str(model.absolute().parent), threads=threads)
+    file, coding = original or (model, None)
     try:
-        return Reference(helper, loading, deadlines)
+        return Reference(
+            helper, replace(loading, source=str(file.absolute()), coding=coding), deadlines
+        )
     except ReferenceFailed as first:
         try:
             # Slow, and wrong on some old opsets, so it is only for what onnxruntime can't load.

@@ -37,10 +37,10 @@ class Session:
             return {"error": str(error).strip()}
 
     def load(
-        self, key: int, source: str | bytes, folder: str, library: str, optimize: bool
+        self, key: int, source: str | bytes, folder: str, library: str, **settings: Any
     ) -> dict[str, object]:
         if library == "onnxruntime":
-            self._models[key] = _in_onnxruntime(source, folder, optimize)
+            self._models[key] = _in_onnxruntime(source, folder, **settings)
         else:
             self._models[key] = _in_onnx_reference(source, folder)
         return {"version": onnxruntime.__version__}
@@ -54,8 +54,11 @@ class Session:
         return {"outputs": outputs, "seconds": seconds}
 
 
-def _in_onnxruntime(source: str | bytes, folder: str, optimize: bool) -> Model:
+def _in_onnxruntime(
+    source: str | bytes, folder: str, optimize: bool, threads: int, coding: dict[str, Any] | None
+) -> Model:
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     if not optimize:
         # Its rewrites change results, and have been seen to get a quantised model wrong.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -73,6 +76,34 @@ def _in_onnxruntime(source: str | bytes, folder: str, optimize: bool) -> Model:
         given = {name: _to_ort(array) for name, array in inputs.items()}
         values = session.run_with_ort_values(names, given)
         return dict(zip(names, map(_from_ort, values), strict=True))
+
+    return _numbered(session, names, **coding) if coding else run
+
+
+def _numbered(
+    session: onnxruntime.InferenceSession,
+    names: list[str],
+    categories: tuple[str, ...],
+    classes: tuple[str, ...],
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    map_keys: dict[str, list[int | str]],
+) -> Model:
+    """Strings cross as their positions in the lists, and maps as the rows of a matrix."""
+    unknown = "?" + max(categories, key=len, default="")
+    words = np.array([*categories, unknown], object)
+    position = np.vectorize({word: at for at, word in enumerate(classes)}.get, [np.int64])
+
+    def run(given: Tensors) -> Tensors:
+        strings = {
+            name: np.asarray(words[given[name].clip(-1, len(categories))], object)
+            for name in inputs
+        }
+        results = dict(zip(names, session.run(names, given | strings), strict=True))
+        for name, keys in map_keys.items():
+            rows = [[row[key] for key in keys] for row in results[name]]
+            results[name] = np.array(rows, np.float32).reshape(-1, len(keys))
+        return results | {name: position(results[name], -1) for name in outputs}
 
     return run
 

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
 from unonnx.errors import Blocker, ConversionError
+from unonnx.validation.classical.features import DOMAIN, Pipeline
 from unonnx.validation.errors import NotRun
 from unonnx.validation.risks import Risks, find_risks
 from unonnx.validation.tensors import SUPPORTED_DTYPES
@@ -33,6 +34,8 @@ class Input:
     axes: tuple[Axis, ...] | None
     """None when the model doesn't declare a rank."""
     usage: Usage
+    words: tuple[str, ...] = ()
+    """The strings that it gives the positions of, if it is one of strings in the file."""
 
     def __str__(self) -> str:
         axes = ("?" if axis is None else str(axis) for axis in self.axes or ())
@@ -56,6 +59,8 @@ class Signature:
     risks: Risks
     unordered: list[Unordered]
     declared: list[Declared]
+    pipeline: Pipeline | None = None
+    """Of a classical model."""
 
     @property
     def has_grouped_cache(self) -> bool:
@@ -93,6 +98,7 @@ def read_signature(path: Path) -> Signature:
         is_random=any(map(_may_draw, graph.all_nodes())),
         risks=find_risks(graph),
         unordered=find_unordered(graph),
+        pipeline=Pipeline(graph) if any(node.domain == DOMAIN for node in graph) else None,
         declared=[
             Declared(axes, value.dtype.numpy().itemsize, value.is_graph_output())
             for node in graph

@@ -106,6 +106,10 @@ def _cast(array: Array, input: Input) -> Array:
     """Floats may be rounded. Any other change of a value is refused."""
     if array.dtype == input.dtype:
         return array
+    if input.words and array.dtype.kind in "OSU":
+        positions = {word: at for at, word in enumerate(input.words)}
+        words = (w.decode(errors="replace") if isinstance(w, bytes) else w for w in array.flat)
+        return np.array([positions.get(word, -1) for word in words], np.int64).reshape(array.shape)
     # NumPy's files have no name for bfloat16, and hold it as pairs of bytes.
     if array.dtype == np.dtype("V2") and is_float(input.dtype):
         array = array.view(ml_dtypes.bfloat16)

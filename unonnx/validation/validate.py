@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unonnx.processes.failures import HostFailed
 from unonnx.report import InputSetResult, Latency, NextStep, Report
+from unonnx.validation.classical.strings import numeric_form
 from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.deadlines import Deadlines
 from unonnx.validation.declining import declined_condition, is_as_generated
@@ -53,7 +54,9 @@ def validate(
     options, deadlines = report.options, Deadlines(report.options.run_timeout)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            signature = read_signature(model)
+            numeric = numeric_form(model, Path(folder) / "numeric")
+            signature = numeric.with_words(read_signature(model := numeric.file))
+            numeric.check_constants(bundle / options.source_file(report.target))
             report.is_random = signature.is_random
             check_pins(options.dims, signature)
             runner: Runner
@@ -68,7 +71,11 @@ def validate(
                 )
             else:
                 runner = BurnRunner(bundle, options, Path(folder), on_stage)
-            reference = load_reference(model, helpers.reference, deadlines)
+            # Threads share out a forest's trees, and the order of its sum decides tied votes.
+            threads = 1 if signature.pipeline and signature.pipeline.has_forest else 0
+            reference = load_reference(
+                model, helpers.reference, deadlines, numeric.original, threads
+            )
             report.reference = reference.name
             report.versions["onnxruntime"] = reference.onnxruntime_version
             plan = plan_sets(

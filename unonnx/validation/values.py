@@ -23,6 +23,8 @@ def draw_values(signature: Signature, shapes: Shapes, seed: int, *, positive: bo
     if signature.has_grouped_cache:
         # GroupQueryAttention counts a mask's ones, and takes the padding off the cache.
         values |= {i.name: np.ones_like(values[i.name]) for i in signature.inputs if is_mask(i)}
+    if signature.pipeline:
+        return signature.pipeline.features(values).with_categories(values, random)
     return values
 
 

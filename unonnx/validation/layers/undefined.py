@@ -18,6 +18,7 @@ from unonnx.validation.tensors import Array, is_float
 _ORDERING = frozenset(
     {"ArgMax", "ArgMin", "Clip", "GlobalMaxPool", "Hardmax", "Max", "MaxPool", "Min"}
     | {"NonMaxSuppression", "ReduceMax", "ReduceMin", "Relu", "TopK", "Unique"}
+    | {"LinearClassifier", "SVMClassifier"}
 )
 # Their kernels clamp what isn't finite, or spread it by the order of their sums.
 _FINITE_ONLY = frozenset(

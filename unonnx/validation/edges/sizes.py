@@ -118,6 +118,8 @@ def _least_size(trials: Trials, axes: Axes, key: str) -> int | None:
 
 
 def _try_empty(trials: Trials, axes: Axes) -> None:
+    if trials.signature.pipeline:  # Its inputs are the columns of one table, whatever they declare.
+        return
     for key in axes.free:
         trials.offer("empty", f"{key} = 0", partial(trials.of_shapes, *axes.at(key, 0)))
     # Programs that don't know a cache's sizes on the first step pass 0 for all of them.

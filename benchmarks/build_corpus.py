@@ -2,7 +2,7 @@
 
 OUT_DIR/NAME holds model.onnx, inputs.npz and a differently shaped inputs2.npz.
 Needs torch, onnx, onnxscript, onnxruntime, transformers, scikit-image and pip;
-resnet18 and detr also need timm and torchvision.
+resnet18 and detr also need timm and torchvision, and smollm2 onnxruntime-genai.
 """
 
 import json
@@ -33,15 +33,31 @@ TEXTS = (
 )  # fmt: skip
 PHONEMES = ("ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ.", "həlˈoʊ wˈɜːld.")  # noqa: RUF001
 MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
 @dataclass
 class Case:
-    """A model (published bytes, or a module to export) and two sets of inputs."""
+    """A model (published bytes, or a recipe) and two sets of inputs."""
 
-    model: "bytes | Eager"
+    model: "bytes | Eager | GenAI"
     feeds: list[Feed]
+
+
+@dataclass
+class GenAI:
+    """A language model as onnxruntime-genai's builder writes it, with its tokenizer."""
+
+    repo: str
+    precision: str
+
+    def write(self, folder: Path) -> None:
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
+        options = ["-m", self.repo, "-p", self.precision, "-e", "cpu", "-o", str(folder)]
+        with tempfile.TemporaryDirectory() as cache:
+            options += ["-c", cache, "--extra_options", "hf_token=false"]
+            subprocess.run([*builder, *options], check=True)
 
 
 class Eager(torch.nn.Module):
@@ -175,6 +191,24 @@ def distilgpt2() -> Case:
     return Case(EagerWithPast(net, axes, outputs, dynamo=True), feeds)
 
 
+def smollm2(precision: str) -> Case:
+    """One token after a cached prompt, and a batch of prompts with no cache."""
+    long, batch = tokens(SMOLLM2, "input_ids", "attention_mask")
+    ids = long["input_ids"]
+    cache = load(tf.AutoModelForCausalLM, SMOLLM2)(torch.from_numpy(ids[:, :-1])).past_key_values
+    past = {
+        f"past_key_values.{at}.{kind}": tensor.detach().numpy()
+        for at, kept in enumerate(cache.layers)
+        for kind, tensor in (("key", kept.keys), ("value", kept.values))
+    }
+    # Cut to the shortest text, so that there is no padding.
+    batch = {key: array[:, : batch["attention_mask"].sum(1).min()] for key, array in batch.items()}
+    empty = {key: array[:, :, :0].repeat(len(TEXTS[1]), 0) for key, array in past.items()}
+    return Case(
+        GenAI(SMOLLM2, precision), [long | {"input_ids": ids[:, -1:]} | past, batch | empty]
+    )
+
+
 def whisper_tiny_encoder() -> Case:
     extract = tf.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
     mel = extract(speech(), sampling_rate=16000, return_tensors="np").input_features
@@ -201,6 +235,8 @@ BUILDERS: dict[str, Callable[[], Case]] = {
     ),
     "distilbert_sst2": lambda: text(tf.AutoModelForSequenceClassification, SST2, "logits", False),
     "distilgpt2": distilgpt2,
+    "smollm2": lambda: smollm2("fp32"),
+    "smollm2_int4": lambda: smollm2("int4"),
     "whisper_tiny_encoder": whisper_tiny_encoder,
 }  # fmt: skip
 
@@ -221,6 +257,8 @@ def build(name: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if isinstance(case.model, bytes):
         (folder / "model.onnx").write_bytes(case.model)
+    elif isinstance(case.model, GenAI):
+        case.model.write(folder)
     else:  # Trace the second feed: it has no axis of size 1 for the exporter to specialise.
         export(case.model, case.feeds[1], folder / "model.onnx")
     for file, feed in zip(("inputs.npz", "inputs2.npz"), case.feeds, strict=True):

@@ -11,7 +11,7 @@ from benchmarks.contest import Feed
 from benchmarks.measure import Workspace
 
 _PACKAGES = {
-    "corpus": ["transformers", "scikit-image", "timm", "torchvision"],
+    "corpus": ["transformers", "scikit-image", "timm", "torchvision", "onnxruntime-genai"],
     "onnx2pytorch": ["onnx2pytorch==0.6.0"],
     "pnnx": ["pnnx==20261020", "torchvision", "torchaudio"],
 }

@@ -28,7 +28,9 @@ Edge = Literal[
     "support_vector",
 ]
 # Where onnxruntime's result is not the only right one, or not the most exact.
-Leeway = Literal["accuracy_level", "integer_resize", "unsorted_top_k", "sigmoid_tail"]
+Leeway = Literal[
+    "accuracy_level", "bfloat16_kernel", "integer_resize", "unsorted_top_k", "sigmoid_tail"
+]
 HostCause = Literal["disk_full", "out_of_memory", "killed", "system"]
 Action = Literal[
     "validate",

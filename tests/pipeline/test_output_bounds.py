@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 
 from tests.codegen.harness import model_of
 from tests.pipeline.models import edit, generate_beside, save_model, save_torch_bundle
@@ -98,23 +99,45 @@ def test_a_sigmoid_that_is_nearly_zero_matches_and_still_shows_a_fault(check, tm
     assert (report.verdict, report.divergence.node) == ("mismatch", "squash")
 
 
-def test_onnxruntimes_rounding_of_activations_is_named(check, tmp_path):
-    model = saved(
-        tmp_path,
-        """(float[N, 64] x) => (y) {
-            a = com.microsoft.MatMulNBits<K = 64, N = 16, bits = 4, block_size = 32,
-                                          accuracy_level = 4>(x, w, scales)
+def four_bits(folder, block_size):
+    """Torch's kernel, which rounds, takes blocks of 32 but not of 16."""
+    blocks = 64 // block_size
+    return saved(
+        folder,
+        f"""(float[N, 64] x) => (y) {{
+            [layer] a = com.microsoft.MatMulNBits<K = 64, N = 200, block_size = {block_size},
+                accuracy_level = 4>(x, w, scales, zeros, "", bias)
             y = Tanh(a)
-        }""",
-        w=RANDOM.integers(256, size=(16, 2, 16), dtype=np.uint8),
-        scales=RANDOM.uniform(0.01, 0.05, 32).astype(np.float32),
+        }}""",
+        w=RANDOM.integers(256, size=(200, blocks, block_size // 2), dtype=np.uint8),
+        scales=RANDOM.uniform(0.01, 0.05, 200 * blocks).astype(np.float32),
+        zeros=RANDOM.integers(256, size=100 * blocks, dtype=np.uint8),
+        bias=(200,),
     )
+
+
+def test_onnxruntimes_rounding_of_activations_is_named(check, tmp_path):
+    model = four_bits(tmp_path, 16)
     report = check(model, generate_beside(model))
     assert report.verdict == "match", report.reason
     if report.method == "end_to_end":
         pytest.skip("onnxruntime has no 8-bit kernel for this processor")
     assert "the bundle is the more exact" in report.reason
     assert "amplifies" not in report.reason
+
+
+def test_a_kernels_rounding_is_named_and_hides_no_fault_of_its_size(check, tmp_path):
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("torch has no 4-bit kernel for this processor")
+    model = four_bits(tmp_path, 32)
+    report = check(model, bundle := generate_beside(model))
+    assert (report.verdict, report.input_sets[0].leeway) == ("match", ["bfloat16_kernel"])
+    assert "rounds to bfloat16" in report.reason
+    edit(
+        bundle, "y = self.multiply(rows, weight)", "y = self.multiply(rows, weight).float() * 1.002"
+    )
+    report = check(model, bundle)
+    assert (report.verdict, report.divergence.node) == ("mismatch", "layer")
 
 
 def test_an_unsorted_top_k_may_have_any_order_but_no_other_pairs(check, tmp_path):

@@ -37,6 +37,7 @@ from unonnx.codegen.passes.legalize import legalize
 from unonnx.codegen.passes.liveness import drop_dead
 from unonnx.codegen.passes.merging import merge_branches
 from unonnx.codegen.passes.phase import settle_half_turns
+from unonnx.codegen.passes.quantized_weights import hold_quantized_weights
 from unonnx.codegen.passes.repeats import merge_repeats
 from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.passes.spelling import respell
@@ -151,6 +152,8 @@ def lower(
         run(settle_half_turns)
     # On what fusion has left, since a recovered norm or attention widens by itself.
     run(widen_overflowing_chains)
+    # After merging, which pairs layers by the tensors that they share.
+    run(hold_quantized_weights)
     # After fusion, which knows quantised layers by their integers.
     run(carry_gradients)
     # Both need every size as well known as it will get, and their results must not be fused.

@@ -18,6 +18,10 @@ _LEEWAYS: dict[Leeway, str] = {
         "onnxruntime rounds the activations of MatMulNBits as its accuracy_level allows, and the "
         "bundle doesn't, so the bundle is the more exact of the two"
     ),
+    "bfloat16_kernel": (
+        "torch's 4-bit kernel rounds to bfloat16, as the accuracy_level of MatMulNBits allows, so "
+        "those layers were held to a reference that rounds alike"
+    ),
     "integer_resize": "a Resize of integers may round a pixel to either neighbouring level",
     "unsorted_top_k": "a TopK with sorted=0 may give its results in any order",
     "sigmoid_tail": "onnxruntime's Sigmoid is inexact near 0, where the bundle is the more exact",

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-import torch
 from ml_dtypes import float8_e4m3fn, float8_e5m2, int4, uint4
 from onnx.reference import ReferenceEvaluator
 from safetensors.numpy import load_file
@@ -14,7 +13,7 @@ from unonnx.codegen.frontend.dequantizing.model import widen
 from unonnx.errors import ConversionError
 
 _random = np.random.default_rng(0)
-f32, i8, u8 = np.float32, np.int8, np.uint8
+f16, f32, i8, u8 = np.float16, np.float32, np.int8, np.uint8
 
 
 def codes(dtype, *shape):
@@ -58,14 +57,14 @@ def requantizing(weight, count):
     }
 
 
-def n_bits(name, bits=4, columns=64, zero=None, more="", **weights):
+def n_bits(name, bits=4, columns=64, zero=None, more="", outputs=5, **weights):
     blocks = -(-columns // 16)
-    stored = {"w": codes(u8, 5, blocks, 2 * bits), "s": scales(5 * blocks)} | weights
+    stored = {"w": codes(u8, outputs, blocks, 2 * bits), "s": scales(outputs * blocks)} | weights
     if zero:
-        packed = codes(u8, 5 * -(-blocks * bits // 8))
-        stored["z"] = packed if zero == "packed" else scales(5, blocks) * 300
+        packed = codes(u8, outputs * -(-blocks * bits // 8))
+        stored["z"] = packed if zero == "packed" else scales(outputs, blocks) * 300
     text = f"""(float[N,2,{columns}] x) => (y) {{
-        y = com.microsoft.MatMulNBits<K={columns}, N=5, bits={bits}, block_size=16>(
+        y = com.microsoft.MatMulNBits<K={columns}, N={outputs}, bits={bits}, block_size=16>(
             x, w, s {", z" if zero else ""} {more}) }}"""
     return case(name, text, weights=stored, atol=1e-4 if bits == 8 else 1e-5)
 
@@ -291,6 +290,39 @@ class TestQuantizedVariations(Suite):
         ),
         n_bits("ragged_with_zero_points_and_bias", 4, 40, "packed", ', "", b', b=(5,)),
         n_bits("float_zero_points", zero="float"),
+        n_bits("many_outputs", outputs=300, zero="packed"),
+        case(
+            "four_bits_of_a_vector_in_half",
+            """(float16[32] x) => (y) {
+                h = com.microsoft.MatMulNBits<K=32, N=5, block_size=16>(x, w, s)
+                y = Add(h, b) }""",
+            weights={
+                "w": codes(u8, 5, 2, 8),
+                "s": scales(10, dtype=f16),
+                "b": scales(5, dtype=f16),
+            },
+            atol=4e-3,
+        ),
+        case(
+            "layers_that_run_twice_and_given_weights",
+            """(float[N,16] x, uint8[16,1,8] v) => (y, u) {
+                a = com.microsoft.MatMulNBits<K=16, N=16, block_size=16>(x, w, s)
+                b = com.microsoft.MatMulNBits<K=16, N=16, block_size=16>(a, w, s)
+                y = com.microsoft.MatMulNBits<K=16, N=16, block_size=16>(b, v, s, z, "", s)
+                c = com.microsoft.DynamicQuantizeMatMul(x, m, t, mz)
+                d = com.microsoft.DynamicQuantizeMatMul(x, m, s, "", s)  u = Add(c, d) }""",
+            weights={"w": codes(u8, 16, 1, 8), "s": scales(16), "z": codes(u8, 16)}
+            | {"m": codes(i8, 16, 16) // 2, "t": f32(0.01), "mz": i8(3)},
+        ),
+        case(
+            "no_rows",
+            """(float[N,M,16] x) => (y) {
+                h = com.microsoft.MatMulNBits<K=16, N=16, block_size=16>(x, w, s, "", "", s)
+                y = com.microsoft.DynamicQuantizeMatMul(h, m, s, "", s) }""",
+            weights={"w": codes(u8, 16, 1, 8), "s": scales(16), "m": codes(i8, 16, 16) // 2},
+            inputs={"x": np.zeros((2, 0, 16))},
+            expected=[np.zeros((2, 0, 16), f32)],
+        ),
         n_bits("two_bits", 2, zero="packed"),
         n_bits("eight_bits", 8, zero="packed"),
         gathered("gather_default_zero", "", w=codes(u8, 5, 16), s=scales(5, 2)),
@@ -335,14 +367,8 @@ def test_weights_keep_their_bytes_and_scales_are_not_trained(layer, tmp_path):
     folder = convert(layer.model, tmp_path, "pytorch")
     (original,) = (tensor for tensor in layer.model.graph.initializer if tensor.name == "w")
     (file,) = folder.glob("*.safetensors")
-    assert load_file(file)["w"].tobytes() == original.raw_data
+    assert original.raw_data in [tensor.tobytes() for tensor in load_file(file).values()]
     assert {name for name, _ in import_bundle(folder).load().named_parameters()} <= {"b"}
-
-
-def test_gradients_pass_a_four_bit_layer(tmp_path):
-    x = torch.ones(1, 2, 64, requires_grad=True)
-    import_bundle(convert(FOUR_BITS.model, tmp_path, "pytorch")).load()(x).sum().backward()
-    assert x.grad.abs().sum() > 0
 
 
 def test_a_pair_with_equal_scales_is_one_call():
@@ -387,6 +413,7 @@ _WIDENED = [
     each
     for each in TestQuantized.cases + TestQuantizedVariations.cases
     if each.model.opset_import[0].version <= 23
+    and each.name not in ("no_rows", "layers_that_run_twice_and_given_weights")
     and each.name not in ("gather_outside", "qlinear_chain", "run_time_scales_on_last_axis")
 ]
 

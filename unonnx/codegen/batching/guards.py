@@ -29,7 +29,7 @@ _FOR_ANY_SIZE = {
     *GATES,
     *("transpose", "concat", "take", "embedding", "softmax", "log_softmax", "argmax", "argmin"),
     *("sum", "mean", "prod", "reduce_max", "reduce_min", "cumsum", "dynamic_quantize"),
-    *("cumprod", "logsumexp"),
+    *("cumprod", "logsumexp", "block_linear"),
     *("matmul", "integer_matmul", "linear", "attention", "conv", "integer_conv", "conv_transpose"),
     *("batch_norm", "layer_norm", "rms_norm", "group_norm", "prelu"),
 }

@@ -4,10 +4,13 @@ import re
 from functools import cache
 from importlib import resources
 
+# A call of a function, or any mention of a class or a constant.
+_USE = re.compile(r"(?<![\w.:])([A-Z]\w*|\w+(?=::<|\())")
+
 
 @cache
 def support_functions(package: str) -> dict[str, str]:
-    """Each file of a back end's `support` folder holds the function that it is named after."""
+    """Each file of a back end's `support` folder holds what it is named after."""
     folder = resources.files(package) / "support"
     files = folder.iterdir() if folder.is_dir() else ()
     return {
@@ -21,7 +24,7 @@ def called_functions(source: str, package: str) -> list[str]:
     needed: dict[str, str] = {}
     pending = [source]
     while pending:
-        for name in re.findall(r"(?<![\w.:])(\w+)(?:::<|\()", pending.pop()):
+        for name in _USE.findall(pending.pop()):
             if name in functions and name not in needed:
                 needed[name] = functions[name]
                 pending.append(functions[name])

@@ -8,6 +8,7 @@ from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.passes.rewriting import made_by
 
 _FUSED = ("Attention", "QAttention", "MultiHeadAttention")
+_PROJECTIONS = ("matmul", "linear", "integer_matmul", "block_linear")
 _ATTENTION_MODULE = re.compile(r"attn|attention", re.IGNORECASE)
 
 
@@ -21,7 +22,7 @@ def scope_fused_attention(body: Block) -> None:
     """Each fused node goes beside the projection that reads its result."""
     homes: dict[str, Scope] = {}
     for node in body.walk():
-        if node.op in ("matmul", "linear", "integer_matmul") and (source := _source(node)):
+        if node.op in _PROJECTIONS and (source := _source(node)):
             is_homeless = source.origin.operator in _FUSED and not source.origin.scope
             if is_homeless and (home := _home(node.origin.scope)):
                 homes.setdefault(source.origin.name, home)

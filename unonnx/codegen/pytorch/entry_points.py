@@ -17,13 +17,30 @@ _LOAD = '''def load(
     """The model in eval mode, with the weights at `path` or else those beside this file."""
     with torch.device("meta"):
         model = Model()
-    weights = load_file(path or Path(__file__).with_name("weights.safetensors"))
+{reading}\
 {widening}\
+{assigning}\
+'''
+_MAPPING = """\
+    weights = load_file(path or Path(__file__).with_name("weights.safetensors"))
+"""
+_COPYING = """\
     # Copied, since they are mapped from a file that may be overwritten.
-    weights = {{key: tensor.to(device, copy=True) for key, tensor in weights.items()}}
+    weights = {key: tensor.to(device, copy=True) for key, tensor in weights.items()}
     model.load_state_dict(weights, assign=True)
     return model.to(device, dtype).eval()
-'''
+"""
+_READING = """\
+    weights = load_file(path or Path(__file__).with_name("weights.safetensors"), backend="pread")
+"""
+_PACKING = """\
+    model.load_state_dict(weights, assign=True)
+    del weights  # So that no more than one layer is ever in memory twice.
+    for layer in model.to(device, dtype).modules():
+        if isinstance(layer, BlockLinear):
+            layer.pack()
+    return model.eval()
+"""
 _WIDENING = """\
     weights = {key: x.float() if x.dtype == torch.float16 else x for key, x in weights.items()}
 """
@@ -36,7 +53,7 @@ _LONGEST_PIECE = 80
 def entry_points(program: Program) -> list[str]:
     model = program.tree.model
     return [
-        _LOAD.format(widening=_WIDENING if program.halved else ""),
+        _load(program),
         _example_inputs(program.tree.usage.examples),
         "# What the ONNX file calls the arguments and results of `forward`.\n"
         f"INPUT_NAMES = {_names(model.inputs)}\nOUTPUT_NAMES = {_names(model.outputs)}\n"
@@ -45,6 +62,15 @@ def entry_points(program: Program) -> list[str]:
             for name, description, words in model.vocabulary.constants()
         ),
     ]
+
+
+def _load(program: Program) -> str:
+    is_packed = any(node.op == "block_linear" for node in program.tree.ownership.layers)
+    return _LOAD.format(
+        reading=_READING if is_packed else _MAPPING,
+        widening=_WIDENING if program.halved else "",
+        assigning=_PACKING if is_packed else _COPYING,
+    )
 
 
 def _tuple(items: list[str]) -> str:

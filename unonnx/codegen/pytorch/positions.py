@@ -15,7 +15,7 @@ _WAVES = ("sin", "cos")
 # Where a small error in a position becomes a large one.
 _SENSITIVE = {*_WAVES, "tan", "floor", "ceil", "round", "mod", "fmod", "log", "log1p", "exp", "pow"}
 _SENSITIVE |= {"cumsum", "div", "less", "less_equal", "greater", "greater_equal"}
-_OPAQUE = ("custom", "dequantize", "fake_quantize", "random")
+_OPAQUE = ("custom", "dequantize", "fake_quantize", "block_linear", "int8_linear", "random")
 # A number from here on hides something, and has to follow the type of what it hides.
 _MASKING = 65504
 

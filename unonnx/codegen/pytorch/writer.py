@@ -24,6 +24,7 @@ from unonnx.codegen.structure.places import Place
 
 _NARROWED_BY_AUTOCAST = {
     "attention",
+    "block_linear",
     "conv",
     "conv_transpose",
     "einsum",

@@ -37,7 +37,7 @@ def find_sublayers(body: Block) -> Iterator[Sublayer]:
 
 
 def _is_linear(node: Node) -> bool:
-    return node.op == "linear" and is_layer(node)
+    return node.op in ("linear", "block_linear", "int8_linear") and is_layer(node)
 
 
 def _upstream(value: Value, passes: Callable[[Node], bool]) -> tuple[list[Node], list[Node]]:

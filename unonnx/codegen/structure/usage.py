@@ -10,6 +10,7 @@ from unonnx.codegen.structure.weights import gradient_reach
 
 # The inputs that hold codes, or a bias.
 _WEIGHT_POSITIONS = {"dequantize": (0, 3), "integer_matmul": (0, 2)}
+_WEIGHT_POSITIONS |= {"block_linear": (1, 2), "int8_linear": (1, 2)}
 _INTEGER_LAYERS = ("ConvInteger", "QGemm", "QLinearConv")
 _UNPACKING = ("cast", "reshape", "slice", "split_bytes", "subscript", "take", "transpose")
 
@@ -36,15 +37,15 @@ def _quantized_weights(body: Block) -> Iterator[tuple[Value, int]]:
     for node in body.walk():
         for position in _WEIGHT_POSITIONS.get(node.op, ()):
             if operand := node.inputs[position]:
-                yield from _sources(operand)
+                count = 8 // node.attrs["bits"] if (node.op, position) == ("block_linear", 1) else 1
+                yield from _sources(operand, count)
         # Sums get their bias, and a convolution its zero point, in steps of their own.
         is_step = node.op in ("add", "sub") and node.origin.operator in _INTEGER_LAYERS
         if is_step and is_pinned(node.output.dtype):
             yield from _sources(node.operands[node.op == "add"])
 
 
-def _sources(value: Value) -> Iterator[tuple[Value, int]]:
-    count = 1
+def _sources(value: Value, count: int = 1) -> Iterator[tuple[Value, int]]:
     while (node := value.producer) and node.op in _UNPACKING:
         count *= 8 // node.attrs["bits"] if node.op == "split_bytes" else 1
         value = node.operands[0]

@@ -14,6 +14,7 @@ from unonnx.codegen.ir.paths import path_of
 _NO_GRADIENT = {"floor", "ceil", "round", "sign"}
 # A gradient passes to their first operand. Scales stay as they were calibrated.
 _QUANTIZING = {"quantize", "saturate", "fake_quantize", "dequantize", "dynamic_quantize"}
+_QUANTIZING |= {"block_linear", "int8_linear"}
 _TABLE_NAMES = ("running_mean", "running_var", "inv_freq", "_cached", "mask", ".pe")
 _GRID_NAMES = ("anchors", "anchor_grid", "strides", "cos_cache", "sin_cache")
 _SLOT_NAMES = ("weight", "bias", "running_mean", "running_var")

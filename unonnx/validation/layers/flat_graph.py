@@ -105,10 +105,11 @@ class FlatGraph:
             copy.output[:] = [f"{name} again" if name in inputs else name for name in copy.output]
             copy.name = f"{node.name} ({node.position})"
             graph.node.extend(rewrite(copy))
-        graph.input.extend(
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
-            for name, array in inputs.items()
-        )
+        for name, array in inputs.items():
+            # onnxruntime refuses some operators whose weights have no declared shape.
+            shape = array.shape if name in self._constants else None
+            dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+            graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed)
         # Before version 4, every initializer had to be an input too.
         model = helper.make_model(

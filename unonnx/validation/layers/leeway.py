@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from unonnx.report import Leeway
+from unonnx.validation.layers.bfloat16_kernel import in_bfloat16, with_ties_of
 from unonnx.validation.layers.flat_graph import FlatGraph, Part
 from unonnx.validation.layers.judging import judge
 from unonnx.validation.reference import ReferenceFailed
@@ -40,8 +41,13 @@ class Range:
             return np.where(between == between, between, other).astype(actual.dtype)
 
 
-def range_of(flat: FlatGraph, part: Part, wanted: list[str]) -> Range | None:
-    """None if no node of the part leaves any leeway."""
+def range_of(
+    flat: FlatGraph, part: Part, wanted: list[str], is_rounded: bool = False
+) -> Range | None:
+    """None if no node of the part leaves any leeway.
+
+    With `is_rounded`, the second end has what a bfloat16 kernel gives for MatMulNBits.
+    """
     nodes = [node.proto for node in part.nodes if _kind(node.proto)]
     if not nodes:
         return None
@@ -51,9 +57,10 @@ def range_of(flat: FlatGraph, part: Part, wanted: list[str]) -> Range | None:
         kinds = [kind for node in nodes if (kind := _kind(node, dtypes[node.input[0]]))]
         if not kinds:
             return None
-        low, high = (
-            flat.part(wanted, rewrite=partial(_rewrite, dtypes, up)) for up in (False, True)
-        )
+        if is_rounded:
+            kinds = ["bfloat16_kernel" if kind == "accuracy_level" else kind for kind in kinds]
+        rewrites = (partial(_rewrite, dtypes, up, up and is_rounded) for up in (False, True))
+        low, high = (flat.part(wanted, rewrite=rewrite) for rewrite in rewrites)
         return Range((low.run(low.inputs), high.run(high.inputs)), list(dict.fromkeys(kinds)))
     except ReferenceFailed:
         return None
@@ -64,7 +71,13 @@ def leeway_taken(flat: FlatGraph, part: Part, name: str, actual: Array, half: bo
     leeway = range_of(flat, part, [name])
     if leeway is None or (nearest := leeway.nearest(name, actual)) is None:
         return []
-    return leeway.kinds if judge(nearest, actual, list, half).verdict == "match" else []
+    if judge(nearest, actual, list, half).verdict == "match":
+        return leeway.kinds
+    may_round = "accuracy_level" in leeway.kinds and actual.dtype == np.float32
+    if may_round and (leeway := range_of(flat, part, [name], is_rounded=True)):
+        rounded = with_ties_of(actual, leeway.ends[1][name])
+        return leeway.kinds if judge(rounded, actual, list, half).verdict == "match" else []
+    return []
 
 
 def _kind(node: onnx.NodeProto, dtype: np.dtype[Any] | None = None) -> Leeway | None:
@@ -83,7 +96,7 @@ def _kind(node: onnx.NodeProto, dtype: np.dtype[Any] | None = None) -> Leeway | 
 
 
 def _rewrite(
-    dtypes: dict[str, np.dtype[Any]], is_high: bool, node: onnx.NodeProto
+    dtypes: dict[str, np.dtype[Any]], is_high: bool, is_rounded: bool, node: onnx.NodeProto
 ) -> list[onnx.NodeProto]:
     if not _kind(node):
         return [node]
@@ -92,6 +105,7 @@ def _rewrite(
     match _kind(node, dtype):
         case "accuracy_level":
             _set(node, "accuracy_level", 0)
+            return in_bfloat16(node) if is_rounded and dtype == np.float32 else [node]
         case "unsorted_top_k":
             _set(node, "sorted", 1)
         case "sigmoid_tail" if is_high:

@@ -127,7 +127,7 @@ class Replay:
             return None
         return {name: values[flat] for name, flat in self._outputs.items()}
 
-    def whole(self, names: list[str]) -> tuple[Part, Range | None]:
+    def whole(self, names: list[str], is_rounded: bool = False) -> tuple[Part, Range | None]:
         """What leads to these outputs, and its leeway. Both know them by the model's names."""
         if self.failure is not None:
             raise ReferenceFailed(self.failure)
@@ -137,7 +137,7 @@ class Replay:
             return {name: values[flat] for name, flat in zip(names, wanted, strict=True)}
 
         part = self._flat.part(wanted)
-        leeway = range_of(self._flat, part, wanted)
+        leeway = range_of(self._flat, part, wanted, is_rounded)
         return (
             replace(part, run=lambda inputs: renamed(part.run(inputs))),
             leeway and Range((renamed(leeway.ends[0]), renamed(leeway.ends[1])), leeway.kinds),

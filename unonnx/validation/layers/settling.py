@@ -103,7 +103,8 @@ class Settlement:
     def _by_the_noise(self, differing: list[OutputResult]) -> list[_Finding]:
         actual = {output.name: self.actual[output.name] for output in differing}
         try:
-            whole, leeway = self.own_run().whole(list(actual))
+            is_rounded = "bfloat16_kernel" in self.checked.leeway
+            whole, leeway = self.own_run().whole(list(actual), is_rounded)
             expected = whole.run(whole.inputs) if self.report.is_random else self.expected
             bounds = bound_outputs(whole, expected, actual, leeway)
         except ReferenceFailed as error:

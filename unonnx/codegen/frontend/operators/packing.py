@@ -10,9 +10,9 @@ from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import INT64, UINT8
+from unonnx.codegen.ir.dtypes import FLOAT32, INT64, UINT8
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
-from unonnx.codegen.ir.ops.quantized import held, split_bytes, table
+from unonnx.codegen.ir.ops.quantized import block_linear, held, split_bytes, table
 
 operator = Translations()
 
@@ -119,27 +119,32 @@ def matmul_n_bits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Value:
-    """`accuracy_level` allows a runtime to round the input. Generated code doesn't."""
+    """An `accuracy_level` of 3 allows a product in bfloat16, and 4 even one in int8."""
     choice("bits", bits, 2, 4, 8)
     choice("weight_prepacked", weight_prepacked, 0)
     if packed.size == 0:
         raise Unsupported("an empty weight is not supported")
     if group_index:
         raise Unsupported("the deprecated input g_idx is not supported")
+    if block_size < 1 or block_size * bits % 8:
+        raise Invalid("its blocks must fill whole bytes")
+    if not x.rank:
+        raise Invalid("a matrix product needs operands of rank 1 or more")
+    ops.merge_sizes(x.shape[-1], K)
     blocks = dims.ceil_divide(K, block_size)
     packed = ops.reshape(packed, [N, blocks, block_size * bits // 8])
-    codes = split_bytes(held(packed, "weight"), bits)
-    scales = ops.reshape(scales, [N, blocks])
-    if zero_points is None:
-        zero = ops.constant(2 ** (bits - 1), UINT8)
-    else:
-        zero = ops.reshape(zero_points, [N, -1])
-        if zero.dtype == UINT8:
-            zero = split_bytes(held(zero, "weight_zero_point"), bits)
-        zero = _first(zero, 1, blocks)
-    scales, zero = (ops.unsqueeze(v, 2) if v.rank else v for v in (scales, zero))
-    weight = _merge_last(from_codes(codes, scales, zero, "weight"))
-    return ops.linear(x, _first(weight, 1, K), bias)
+    scales = ops.cast(ops.reshape(scales, [N, blocks]), x.dtype)
+    zero = zero_points and ops.reshape(zero_points, [N, -1])
+    if zero and zero.dtype != UINT8:
+        codes = split_bytes(held(packed, "weight"), bits)
+        scales, zero = ops.unsqueeze(scales, 2), ops.unsqueeze(_first(zero, 1, blocks), 2)
+        weight = _merge_last(from_codes(codes, scales, zero, "weight"))
+        return ops.linear(x, _first(weight, 1, K), bias)
+    zero = zero and _first(zero, 1, dims.ceil_divide(blocks * bits, 8))
+    filled = ops.pad(x, [(0, -K % block_size)]) if K % block_size else x
+    may_round = accuracy_level >= 3 and x.dtype == FLOAT32
+    bias = bias and ops.reshape(bias, [N])
+    return block_linear(filled, packed, bias, scales, zero, bits=bits, may_round=may_round)
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)

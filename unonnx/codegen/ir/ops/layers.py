@@ -14,6 +14,8 @@ from unonnx.codegen.ir.ops.layout import merge_sizes
 # are its weights.
 LAYERS = {
     "linear": "linear",
+    "block_linear": "linear",
+    "int8_linear": "linear",
     "embedding": "embedding",
     "conv": "conv",
     "conv_transpose": "deconv",

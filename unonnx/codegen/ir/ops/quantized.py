@@ -12,6 +12,9 @@ from unonnx.codegen.ir.builder import FOLD_LIMIT, add_node, emit
 from unonnx.codegen.ir.dtypes import FLOAT32, INT32, UINT8, DType
 from unonnx.codegen.ir.graph import Value
 
+LINEAR = ("block_linear", "int8_linear")
+# What such a layer calls its inputs, from the second on.
+SLOTS = ("weight", "bias", "weight_scale", "weight_zero_point")
 # A name that an author chose, as against one that an exporter numbered.
 _TELLING_NAME = re.compile(r"([\w.]+\.)?[A-Za-z_]+")
 
@@ -80,6 +83,40 @@ def integer_matmul(a: Value, a_zero_point: Value, b: Value, b_zero_point: Value)
     ops.merge_sizes(a.shape[-1], b.shape[-2])
     shape = (*ops.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     return emit("integer_matmul", [a, a_zero_point, b, b_zero_point], INT32, shape)
+
+
+def block_linear(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    scale: Value,
+    zero_point: Value | None,
+    *,
+    bits: int,
+    may_round: bool = False,
+) -> Value:
+    """A linear layer whose rows of weights are cut into blocks, each with a scale.
+
+    `weight` is `[outputs, blocks, bytes]` and `zero_point` is `[outputs, bytes]`, both packed as
+    for `split_bytes`. Without a zero point, the middle code is zero. With `may_round`, the product
+    may be of bfloat16 operands, and be rounded to that.
+    """
+    outputs, blocks, length = weight.shape
+    ops.merge_sizes(x.shape[-1], blocks * length * (8 // bits))
+    inputs, shape = [x, weight, bias, scale, zero_point], (*x.shape[:-1], outputs)
+    return emit("block_linear", inputs, x.dtype, shape, bits=bits, may_round=may_round)
+
+
+def int8_linear(
+    x: Value, weight: Value, bias: Value | None, scale: Value, zero_point: Value | None
+) -> Value:
+    """A linear layer on `dynamic_quantize(x)` and 8-bit codes of shape `[inputs, outputs]`.
+
+    `scale` and `zero_point` are alike: a single number, or one for each output.
+    """
+    ops.merge_sizes(x.shape[-1], weight.shape[0])
+    shape = (*x.shape[:-1], weight.shape[1])
+    return emit("int8_linear", [x, weight, bias, scale, zero_point], x.dtype, shape)
 
 
 def integer_conv(

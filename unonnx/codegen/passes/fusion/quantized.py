@@ -48,6 +48,57 @@ def scaled_sums(node: Node) -> Replacement:
     return quantized.dequantize(sums, scale * quantized.held(weight_scale, "weight_scale"))
 
 
+def dynamic_layer(node: Node) -> Replacement:
+    """What `scaled_sums` leaves of a product with a stored matrix, as one layer."""
+    sums, scales, *_ = node.operands
+    product, both = made_by(sums, "integer_matmul"), made_by(scales, "mul")
+    source = product and made_by(product.operands[0], "dynamic_quantize")
+    if not (product and both and source) or node.inputs[2] or node.output.dtype != FLOAT32:
+        return None
+    (codes, input_zero, weight, zero), (input_scale, scale) = product.operands, both.operands
+    if [codes, input_scale, input_zero] != source.outputs or not used_once(sums):
+        return None
+    if not (weight.is_stored and scale.is_stored and zero.is_stored and zero.constant):
+        return None
+    bias, columns = node.inputs[3], weight.shape[-1]
+    if weight.rank != 2 or weight.size == 0 or node.output.shape != sums.shape:
+        return None
+    is_symmetric = not zero.constant.load().any()
+    vectors = filter(None, (scale, bias, None if is_symmetric else zero))
+    if not all(_is_by_column(vector) for vector in vectors) or (bias and bias.size != columns):
+        return None
+    if not is_symmetric and zero.size != scale.size:
+        return None
+    shape = [columns] * (scale.size != 1)
+    cursor().origin = product.origin
+    return quantized.int8_linear(
+        source.operands[0],
+        weight,
+        bias and ops.reshape(bias, [columns]),
+        ops.reshape(scale, shape),
+        None if is_symmetric else ops.reshape(zero, shape),
+    )
+
+
+def _is_by_column(parameter: Value) -> bool:
+    return all(size == 1 for size in parameter.shape[:-1])
+
+
+def layer_bias(node: Node) -> Replacement:
+    """As `added_bias`, for a layer that is one operator."""
+    for product, bias in (node.operands, node.operands[::-1]):
+        layer = made_by(product, *quantized.LINEAR)
+        if not layer or layer.inputs[2] or not used_once(product) or not bias.is_stored:
+            continue
+        is_vector = _is_by_column(bias) and bias.size == product.shape[-1]
+        if is_vector and product.shape == node.output.shape:
+            cursor().origin = layer.origin
+            x, weight, _, *others = layer.inputs
+            vector = ops.reshape(bias, [bias.size])
+            return ops.like(layer, [x, weight, vector, *others], product.dtype)
+    return None
+
+
 def added_bias(node: Node) -> Replacement:
     """As part of the layer, a bias is frozen like the rest of it, wherever the layer stands."""
     for product, bias in (node.operands, node.operands[::-1]):
@@ -96,7 +147,7 @@ def weights_beside_reader(node: Node) -> Replacement:
 _READERS = ("conv", "conv_transpose", "matmul", "linear", "take", "layer_norm")
 RULES: Rules = {
     **{op: [weights_beside_reader] for op in _READERS},
-    "add": [added_bias, weights_beside_reader],
-    "dequantize": [there_and_back],
+    "add": [layer_bias, added_bias, weights_beside_reader],
+    "dequantize": [there_and_back, dynamic_layer],
     "mul": [scaled_sums],
 }

@@ -1,0 +1,51 @@
+"""What torch's 4-bit kernel makes of a MatMulNBits, so that the reference can round alike."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from unonnx.validation.tensors import Array
+
+# Sums taken in another order fall on the other side of a tie at about one element in 10,000.
+_MOST_TIE_SHARE = 0.01
+# The gap between neighbouring bfloat16 numbers, at most, over their size.
+_STEP = 2**-7
+
+
+def in_bfloat16(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The input, the scales and the product are rounded. Zero points and the bias are not."""
+    x, weight, scales, zero_points, _, bias = [*node.input, "", "", ""][:6]
+    nodes: list[onnx.NodeProto] = []
+
+    def add(operator: str, *operands: str, **settings: int) -> str:
+        result = f"{node.output[0]} step {len(nodes)}"
+        nodes.append(helper.make_node(operator, operands, [result], None, None, None, **settings))
+        return result
+
+    def product(*operands: str) -> str:
+        result = add(node.op_type, *operands)
+        nodes[-1].domain = node.domain
+        nodes[-1].attribute.extend(node.attribute)
+        return result
+
+    def rounded(name: str) -> str:
+        return add("Cast", add("Cast", name, to=TensorProto.BFLOAT16), to=TensorProto.FLOAT)
+
+    y = rounded(product(rounded(x), weight, rounded(scales)))
+    if zero_points:
+        shift = add("Sub", product(x, weight, scales, zero_points), product(x, weight, scales))
+        y = add("Add", y, shift)
+    if bias:
+        add("Add", y, bias)
+    nodes[-1].output[0] = node.output[0]
+    return nodes
+
+
+def with_ties_of(actual: Array, rounded: Array) -> Array:
+    """`rounded`, but for a few elements that `actual` has at the next bfloat16 number."""
+    with np.errstate(invalid="ignore"):
+        error = np.abs(actual - rounded)
+        size = np.abs(rounded[np.isfinite(rounded)]).max(initial=0)
+        is_tie = (error > 1e-5 * size) & (error <= _STEP * size)
+    is_rare = is_tie.sum() <= max(1, _MOST_TIE_SHARE * actual.size)
+    return np.where(is_tie & is_rare, actual, rounded)

@@ -23,7 +23,7 @@ from unonnx.codegen.frontend.model import import_model, translate_for
 from unonnx.codegen.ir.graph import Block, Model, Unsupported
 from unonnx.codegen.ir.text import graph_text
 from unonnx.codegen.ir.verify import verify
-from unonnx.codegen.passes import fusion, grids, tidy
+from unonnx.codegen.passes import fusion, grids, heads, tidy
 from unonnx.codegen.passes.aliasing import copy_shared_outputs
 from unonnx.codegen.passes.attention_sizes import settle_attention_sizes
 from unonnx.codegen.passes.caches import pack_caches
@@ -34,6 +34,7 @@ from unonnx.codegen.passes.fused_scopes import scope_fused_attention
 from unonnx.codegen.passes.gradients import carry_gradients
 from unonnx.codegen.passes.half_precision import widen_overflowing_chains
 from unonnx.codegen.passes.legalize import legalize
+from unonnx.codegen.passes.lengths import settle_lengths
 from unonnx.codegen.passes.liveness import drop_dead
 from unonnx.codegen.passes.merging import merge_branches
 from unonnx.codegen.passes.phase import settle_half_turns
@@ -132,6 +133,8 @@ def lower(
 
     # First, since rules ask whether a value has other readers, and dead ones would count.
     run(prune_control)
+    # Before anything compares sizes, as the two branches of a merged decoder are.
+    run(settle_lengths)
     # Before the rules too, which then meet the graph as a dynamic export would have it.
     declared = model.body.inputs
     free_batch(model, is_wanted=not options.fixed_batch)
@@ -190,7 +193,7 @@ def _simplify(
 ) -> bool:
     """Returns whether it came to an end. If not, the graph is still right."""
     # Tidying goes first, so that fusions need to know only one spelling.
-    rules = first_match(tidy.RULES, grids.RULES), fusion.fuse(without_fusions)
+    rules = first_match(tidy.RULES, grids.RULES, heads.RULES), fusion.fuse(without_fusions)
     for _ in range(_MAX_ROUNDS):
         # Patterns tell operands apart by identity, so equal work must be one node.
         run(merge_repeats)

@@ -28,7 +28,7 @@ DIALECT = Dialect(
         iterate="&{}",
         range="0..{}",
         read="self{}.val()",
-        shortcut="if {0} { {1} + {2} } else { {2} }",
+        shortcut="if {0} { {1} + {2} } else { {3} }",
         size_span="[{}..]",
         size_test="{}.dims()[{}] == {}",
         size_tests=" && ",

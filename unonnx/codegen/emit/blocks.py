@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from unonnx.codegen.emit.calls import write_call, write_repeat
+from unonnx.codegen.emit.calls import result_hint, write_call, write_repeat
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.lockstep import write_lockstep
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.source.code import Code, Flag, Size, Var, code, joined
+from unonnx.codegen.source.code import Code, Flag, Size, Var, borrow, code, joined
 from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.lockstep import Lockstep
 from unonnx.codegen.structure.loops import Repeat
@@ -48,12 +48,14 @@ def _layer_hint(w: Writer, node: Node) -> str:
     place = w.tree.ownership.layers.get(node)
     if place is None or node.origin.scope == w.module.scope:
         return ""
-    return place.name if place.name[:1].isalpha() else "hidden"
+    return "normed" if node.op.endswith("_norm") else result_hint(place.name)
 
 
 def _shortcut(w: Writer, node: Node) -> None:
     flag = Size(Flag.of(node.attrs["is_taken"], w.templates.flags), "residual")
-    w.define(node, code(w.templates.shortcut, flag, *map(w.use, node.operands)))
+    x, result = map(w.use, node.operands)
+    # Only one of the two uses of the result runs, so neither has to clone it.
+    w.define(node, code(w.templates.shortcut, flag, x, borrow(result), result))
 
 
 def _outline(block: Block) -> list[object]:
@@ -82,12 +84,15 @@ def _if(w: Writer, node: Node, emitters: Emitters[Any]) -> None:
             w.statements.append(Statement("let", [var], [w.use(result)]))
             w.bind(value, var)
         return
+    # The branch that only passes its values on comes last, where Python can leave it out.
+    holds = bool(then.nodes) or not otherwise.nodes or any(x.is_free for x in then.outputs)
     if node.inputs:
-        condition = code(w.templates.is_true, w.use(node.operands[0]))
+        template = w.templates.is_true if holds else w.templates.is_false
+        condition = code(template, w.use(node.operands[0]))
     else:
-        condition = w.ints.condition(node.attrs["condition"])
+        condition = w.ints.condition(node.attrs["condition"], holds)
     bodies = []
-    for block in node.blocks:
+    for block in (then, otherwise) if holds else (otherwise, then):
         with w.nested() as body:
             write_block(w, block, emitters)
             results = [w.use(value) for value in block.outputs]

@@ -49,8 +49,14 @@ def write_call(w: Writer, node: Call) -> None:
         return
     member = _member(w, child)
     expression = code(w.templates.call, code("self{}", member.access), arguments)
-    hint = member.place.name if member.place.index is None else ""
+    hint = result_hint(member.place.name) if member.place.index is None else ""
     w.define(node, expression, hint, child.module.size_outputs)
+
+
+def result_hint(field: str) -> str:
+    """A result may be called after the field that made it, if that is a word."""
+    is_word = len(field) > 2 and field != "self" and field.replace("_", "").isalpha()
+    return field if is_word else "hidden"
 
 
 def write_repeat(w: Writer, repeat: Repeat) -> None:
@@ -128,7 +134,8 @@ def _is_sequential(w: Writer, repeat: Repeat, children: list[Instance]) -> bool:
 
 def _singular(name: str) -> str:
     name = name.rstrip("_0123456789")
-    return name.removesuffix("s") if len(name) > 2 and not name.endswith("ss") else "layer"
+    is_plural = len(name) > 2 and name.endswith("s") and not name.endswith("ss")
+    return name[:-1] if is_plural else name if name in ("block", "conv", "stage") else "layer"
 
 
 def _list_of(w: Writer, members: list[Member]) -> Code:

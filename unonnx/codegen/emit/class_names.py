@@ -68,6 +68,8 @@ def _titles(kind: Kind, recorded: Mapping[Scope, str], by_title: dict[str, Kind]
     if scope.is_function:
         if twin is kind:
             yield f"apply_{title}"
+    elif twin is kind:  # The target has a type of that name.
+        yield f"{title}_block"
     else:
         yield from (name.format(title) for name in _differences(kind, twin))
     yield from (f"{title}_{number}" for number in count(2))
@@ -80,6 +82,8 @@ def _item_title(list_name: str, item: Instance) -> str:
     is_plural = list_name.endswith("s") or list_name.endswith("layer")
     if chain := chain_title(nodes):
         return chain
+    if list_name in _VAGUE and all(m.child and not m.place.name for m in item.members()):
+        return "stage"
     parts = [m.place.name for m in item.members() if m.child and m.place.index is None]
     if list_name == "layer" and len(parts) == 1 and len(item.fields) <= 2:
         return f"{parts[0]}_layer"
@@ -109,6 +113,13 @@ def _differences(kind: Kind, twin: Kind) -> Iterator[str]:
         yield from (f"{{}}_with_{identifier(name, 'part')}" for name in added)
         lacking = (name for name in theirs if not (added or name in ours))
         yield from (f"{{}}_without_{identifier(name, 'part')}" for name in lacking)
+    inputs = [each.instances[0].parameters for each in (kind, twin)]
+    if len(inputs[0]) > len(inputs[1]):
+        known = {var.role or var.hint for var in inputs[1]}
+        words = (var.role or var.hint for var in inputs[0][1:])
+        yield from (
+            f"{{}}_with_{identifier(w, 'input')}" for w in words if w not in {*known, "hidden"}
+        )
     yield from (f"{_OPPOSITES[word]}_{{}}" for word in features[1] if word not in features[0])
     length, other = (len(list(each.instances[0].module.nodes())) for each in (kind, twin))
     if length != other:

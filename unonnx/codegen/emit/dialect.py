@@ -31,7 +31,7 @@ class Templates:
     # Modules that are run in turn, and several alike among them. Empty if the target has none.
     sequence: str = ""  # modules
     several: str = ""  # module, count
-    shortcut: str  # flag, input, result
+    shortcut: str  # flag, input, result, result
     size_span: str  # the first of the last axes
     size_test: str  # tensor, axis, size; as `Dialect.asserts` has it
     size_tests: str  # what stands between two tests

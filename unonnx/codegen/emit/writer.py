@@ -16,13 +16,13 @@ from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.passes.rewriting import made_by
 from unonnx.codegen.source.code import Code, Size, Var, borrow, code, joined
-from unonnx.codegen.source.inlining import tidy
+from unonnx.codegen.source.inlining import return_last_call, tidy
 from unonnx.codegen.source.integers import Integers
 from unonnx.codegen.source.names import identifier, without_number
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.modules import Module
 from unonnx.codegen.structure.places import Place
-from unonnx.codegen.structure.roles import hint_for, names_by_use
+from unonnx.codegen.structure.roles import Role, hint_for, names_by_use
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import layer_key
 
@@ -32,6 +32,12 @@ def _label(size: Dim) -> str:
     atom = dims.as_atom(size)
     label = atom.label if atom and atom.label.replace("_", "").isalpha() else ""
     return label.removesuffix("_size").removesuffix("_length")
+
+
+def _bounds(end: Dim) -> tuple[Dim, ...]:
+    """The end of a slice, also as it was before it was cut to the axis."""
+    atom = dims.as_atom(end)
+    return (end, *atom.args) if atom and atom.kind == "min" else (end,)
 
 
 def _weight_hint(weight: Value) -> str:
@@ -100,7 +106,8 @@ class Writer(ABC):
             return code("{}", self.vars[value])
         assert value.is_free, f"{value.name!r} is not in scope"
         if is_literal(value):
-            return code("{}", self.declare(self.literal_tensor(value), hint_for(value)))
+            hint = self.tree.roles.get(value, Role(hint_for(value))).name
+            return code("{}", self.declare(self.literal_tensor(value), hint))
         if self.tree.ownership.must_be_passed(value, self.module):
             return code("{}", self._extra(value, _weight_hint(value)))
         if value not in self.holdings:
@@ -189,7 +196,7 @@ class Writer(ABC):
             role = value.name
         elif value.is_list and value.name in self.tree.port_names:
             name = without_number(value.name).replace("past_key_values", "past")
-            role = f"{identifier(name, 'item')}s"
+            role = f"{identifier(name, 'item').removesuffix('s')}s"
         var = Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)
         var.other_hints = self._uses_of.get(value, ())
         return var
@@ -223,6 +230,8 @@ class Writer(ABC):
         numbers = [Var(self.integer_hint(size)) for size in sizes]
         for var in tensors if node.origin.name else ():
             var.origin = node.origin
+        if node.op == "list_item" and self.is_root:  # It is only on its way out.
+            tensors[0].stays = False
         kind = "let" if tensors or numbers else "do"
         self.statements.append(Statement(kind, tensors + numbers, [expression]))
         for size, var in zip(sizes, numbers, strict=True):
@@ -262,6 +271,8 @@ class Writer(ABC):
         for complete in self.after_layout:
             complete(fields)
         tidy(parameters, body)
+        if not self.is_root:
+            return_last_call(body)
         return Instance(
             module=self.module,
             block=self.block,
@@ -275,7 +286,9 @@ class Writer(ABC):
 
     def integer_hint(self, dim: Dim) -> str:
         atom = dims.as_atom(dim)
-        return _label(dim) or ("number" if atom and atom.kind == "int" else "size")
+        cuts = (node.attrs for node in self.block.nodes if node.op in ("slice", "arange"))
+        ends = (end for attrs in cuts for end in ("start", "stop") if dim in _bounds(attrs[end]))
+        return _label(dim) or next(ends, "number" if atom and atom.kind == "int" else "size")
 
     def _size_hint(self, value: Value, axis: int) -> str:
         usual = {
@@ -283,13 +296,18 @@ class Writer(ABC):
             3: ["batch", "length", "length"],
             4: ["batch", "size", "height", "width"],
         }
+        if value.rank == 4 and isinstance(value.shape[3], int):  # Heads, more likely than an image.
+            usual[4][2] = "length"
         names = usual.get(value.rank, ["batch", *["size"] * value.rank])
         is_taken = names[axis] in map(_label, value.shape)
         return _label(value.shape[axis]) or ("size" if is_taken else names[axis])
 
     def _parameter_hint(self, value: Value) -> str:
         is_added = any(n.op == "add" and value in n.inputs for n in self.block.nodes)
-        return "residual" if is_added and hint_for(value) == "hidden" else ""
+        if is_added and hint_for(value) == "hidden":
+            return "residual"
+        # How the caller made it says little here.
+        return next(iter(self._uses_of.get(value, ())), "")
 
     def _size_parameter(self, dim: Dim) -> Var:
         return self._extra(dim, self.integer_hint(dim))

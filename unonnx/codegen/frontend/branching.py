@@ -65,8 +65,10 @@ def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
     for holds, side in ((condition, then), (1 - condition, otherwise)):
         try:
             with deciding(holds), building(Block()) as at:
+                ops.not_empty(*_tested_as_filled(holds))
                 sides.append((holds, at.block, side()))
             filled.append({factor for size in at.filled for factor in zero_factors(size)})
+            at.block.filled = frozenset(filled[-1])
         except Invalid as fault:
             faults.append(fault)
     if not sides:
@@ -93,6 +95,12 @@ def choose(condition: Dim, then: Side, otherwise: Side) -> list[Item]:
         return unpack(ops.join_branches(condition, first, second, boundary), forms)
     except ops.RanksDiffer as error:
         raise Diverges(str(error)) from error
+
+
+def _tested_as_filled(condition: Dim) -> list[Dim]:
+    """n, if `condition` is that the size n isn't zero."""
+    test = dims.as_atom(1 - condition)
+    return [*filter(dims.is_nonnegative, test.args)] if test and test.kind == "==" else []
 
 
 def _is_usual(then: Final, otherwise: Final) -> bool:

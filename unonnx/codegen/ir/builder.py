@@ -13,7 +13,7 @@ import numpy as np
 from unonnx.codegen.ir.derivation import Derived, Loader
 from unonnx.codegen.ir.dims import Demand, Dim, Shape, less, symbols
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
-from unonnx.codegen.ir.emptiness import rule_out_empty
+from unonnx.codegen.ir.emptiness import rule_out_empty, zero_factors
 from unonnx.codegen.ir.graph import Block, Constant, Invalid, Node, Origin, Value
 from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.ir.scopes import FunctionName
@@ -44,7 +44,7 @@ class Cursor:
     # Every run of the model passes here, so what a node demands of its sizes always holds.
     always_runs: bool = False
     # Elsewhere, the sizes that can't be zero in a run that passes here.
-    filled: list[Dim] = field(default_factory=list)
+    filled: set[Dim] = field(default_factory=set)
 
 
 _calls = count()
@@ -85,7 +85,12 @@ def not_empty(*sizes: Dim) -> None:
         for size in sizes:
             rule_out_empty(size)
     else:
-        cursor().filled += sizes
+        cursor().filled.update(*map(zero_factors, sizes))
+
+
+def may_be_empty_here(*sizes: Dim) -> bool:
+    """Whether any of the sizes may be zero in a run that passes the node being translated."""
+    return not all(zero_factors(size) <= cursor().filled for size in sizes)
 
 
 def demand_equal(a: Dim, b: Dim, may_broadcast: bool = False) -> None:
@@ -210,7 +215,7 @@ def _fold(
             read = partial(np.asarray, load())
         except IndexError as error:
             raise Invalid(str(error)) from error
-    if weights:
+    if weights or any(isinstance(source.load, Derived) for source in sources):
         step = attrs | {"dtype": dtype.name} if op == "cast" else attrs
         if op == "expand" and size == held:  # It only adds axes, and so can be undone.
             op, step = "reshape", {"shape": shape}

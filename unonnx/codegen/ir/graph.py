@@ -195,6 +195,8 @@ class Block:
     inputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
+    # For a branch, the sizes that can't be zero in a run that passes through it.
+    filled: frozenset[Dim] = frozenset()
 
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:

@@ -4,10 +4,10 @@ Each rule applies only if nothing in the graph rules the empty axis out.
 """
 
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.builder import add_node
+from unonnx.codegen.ir.builder import add_node, cursor
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL
-from unonnx.codegen.ir.emptiness import is_filled, may_be_empty
+from unonnx.codegen.ir.emptiness import is_filled, may_be_empty, zero_factors
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.ir.ops.recurrent import GATES
 from unonnx.codegen.passes.rewriting import Replacement, Rule, Rules, first_match, rewrite
@@ -40,7 +40,8 @@ def _extreme(node: Node) -> Replacement:
     dtype = node.output.dtype
     if dtype == BOOL:  # Both targets know `any` and `all` of nothing.
         return None
-    return filled_unless(is_filled(*_reduced_sizes(node)), node, ops.of_nothing(node.op, dtype))
+    unsure = (n for n in _reduced_sizes(node) if not zero_factors(n) <= cursor().block.filled)
+    return filled_unless(is_filled(*unsure), node, ops.of_nothing(node.op, dtype))
 
 
 def _mean(node: Node) -> Replacement:

@@ -211,7 +211,10 @@ def join_transposes(node: Node) -> Replacement:
     inner = made_by(node.operands[0], "transpose")
     if not inner:
         return None
-    return ops.transpose(inner.operands[0], [inner.attrs["perm"][at] for at in node.attrs["perm"]])
+    perm = [inner.attrs["perm"][at] for at in node.attrs["perm"]]
+    # Keys that also go into a cache are turned as they are there.
+    is_kept = perm == [0, 2, 3, 1] and not used_once(inner.output)
+    return None if is_kept else ops.transpose(inner.operands[0], perm)
 
 
 def join_casts(node: Node) -> Replacement:

@@ -36,7 +36,7 @@ DIALECT = Dialect(
         read="self{}",
         sequence="nn.Sequential({})",
         several="*({} for _ in range({}))",
-        shortcut="{1} + {2} if {0} else {2}",
+        shortcut="{1} + {2} if {0} else {3}",
         size_span="[{}:]",
         size_test="{}.shape[{}] != {}",
         size_tests=" or ",

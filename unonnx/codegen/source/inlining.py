@@ -4,7 +4,12 @@ from collections import Counter
 from itertools import accumulate
 
 from unonnx.codegen.source.code import Code, Size, Var, code, plain_var, walk
-from unonnx.codegen.source.statements import Statement, all_statements, mark_lifetimes
+from unonnx.codegen.source.statements import (
+    Statement,
+    all_statements,
+    ends_by_passing_on,
+    mark_lifetimes,
+)
 
 _WIDTH = 76
 _DEPTH = 3
@@ -20,6 +25,14 @@ def tidy(parameters: list[Var], body: list[Statement]) -> None:
     mark_lifetimes(body)
     _reuse_for_loops(body, set(parameters))
     mark_lifetimes(body)
+
+
+def return_last_call(body: list[Statement]) -> None:
+    """Several results of another module need no names only to be passed on."""
+    if not ends_by_passing_on(body) or (last := body[-2]).kind != "let":
+        return
+    if not last.codes[0].gives_array and not any(var.origin for var in last.targets):
+        body[-2:] = [Statement("return", codes=last.codes)]
 
 
 def _drop_unused(body: list[Statement], uses: Counter[Var]) -> None:

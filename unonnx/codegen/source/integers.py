@@ -1,5 +1,6 @@
 """Write host integers in terms of what a function has at hand."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Callable
@@ -216,6 +217,8 @@ class Integers:
         return self._comparison(atom.kind, atom.args[0], holds)
 
     def _comparison(self, kind: str, difference: Dim, holds: bool) -> Code:
+        if kind == "==":
+            difference //= math.gcd(*(factor for _, factor in dims.terms(difference)))
         remainder = dims.as_atom(difference)
         if kind == "==" and remainder and remainder.kind == "%" and difference not in self.known:
             operands, signed = self._alike(*remainder.args)

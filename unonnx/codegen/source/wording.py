@@ -40,6 +40,7 @@ _RESULTS = {
     "max_pool": "pooled",
     "maximum": "larger",
     "minimum": "smaller",
+    "mod": "remainder",
     "mul": "scaled",
     "neg": "negated",
     "not": "inverted",
@@ -73,6 +74,8 @@ def other_names(value: Value | None, usual: str) -> Iterator[str]:
         yield f"{_ORDINALS[node.outputs.index(made)]}_{usual}"
     elif made.dtype == BOOL and value.dtype in FLOATS:
         yield "float_mask"
+    elif node.op == "div" and value.dtype not in FLOATS:
+        yield "quotient"
     elif word := _RESULTS.get(node.op):
         is_plain = usual in ("hidden", "indices", "residual") or word.startswith("is_")
         yield from [word] if is_plain else []

@@ -13,7 +13,7 @@ from unonnx.codegen.structure.weights import has_path, holds_state
 LONG = 48
 _SHORTEST_HELPER = 8
 # These mostly ride on the line of another step.
-_LIGHT = {"reshape", "transpose", "expand", "slice", "index", "cast", "list_item"}
+_LIGHT = {"reshape", "transpose", "expand", "slice", "index", "cast", "list_item", "split_heads"}
 
 
 def is_list_item(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from unonnx.codegen.ir import dims
@@ -39,7 +39,12 @@ class Tree:
     def place_of(self, tensor: Value, reader: Module) -> Place:
         """Where a stored tensor is kept if no layer has it."""
         holding = self.ownership.holdings.get(tensor)
-        return holding.place if holding else unnamed_place(tensor, reader, tensor in self.trainable)
+        place = (
+            holding.place if holding else unnamed_place(tensor, reader, tensor in self.trainable)
+        )
+        if not place.is_given and tensor in self.roles:
+            return replace(place, name=self.roles[tensor].name)
+        return place
 
     @cached_property
     def port_names(self) -> set[str]:

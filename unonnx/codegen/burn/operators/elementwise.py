@@ -7,7 +7,7 @@ from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT64, FLOATS, INT32, SIGNED, UNSIGNED
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.passes.rewriting import Replacement, made_by, used_once
 from unonnx.codegen.source.code import Code, code, infix
 
 EMITTERS = Emitters[BurnWriter]()
@@ -137,6 +137,10 @@ def where_operands(node: Node) -> Replacement:
     condition, a, b = node.operands
     if a.dtype == BOOL:
         return (condition & a) | (~condition & b)
+    # `mask_fill` takes the places of the number, which would need a second negation.
+    test = made_by(condition, "not_equal", "not")
+    if test and used_once(condition) and b.scalar is not None and a.scalar is None:
+        return ops.where(test.operands[0] if test.op == "not" else ops.equal(*test.operands), b, a)
     return None
 
 

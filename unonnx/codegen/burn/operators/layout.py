@@ -6,12 +6,13 @@ from unonnx.codegen.burn.syntax import literal, rank_of
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import emit
 from unonnx.codegen.ir.dims import Shape
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, INT64
 from unonnx.codegen.ir.emptiness import empties, is_filled, may_be_empty
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.passes.empty_axes import filled_unless
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.passes.rewriting import Replacement, made_by, used_once
 from unonnx.codegen.source.code import Code, as_array, bracketed, code, joined
 from unonnx.codegen.source.shapes import inserted_axes, merged_axes, swapped_axes
 
@@ -51,6 +52,26 @@ EMITTERS.rows({"same": "{}"})
 def squeeze_all(w: BurnWriter, node: Node) -> Code:
     rank = node.output.rank
     return code(f"{{}}.squeeze::<{rank}>()" if rank else "{}.reshape([1])", w.use(node.operands[0]))
+
+
+@EMITTERS.lowers("transpose")
+def into_heads(node: Node) -> Replacement:
+    """Written out, this takes two lines for each of attention's three inputs."""
+    spread = made_by(node.operands[0], "reshape")
+    if not spread or node.attrs["perm"] != (0, 2, 1, 3) or not used_once(spread.output):
+        return None
+    (x,), (batch, length, heads, width) = spread.operands, spread.output.shape
+    is_fixed = isinstance(heads, int) and isinstance(width, int) and x.dtype in FLOATS
+    if not is_fixed or x.shape != (batch, length, heads * width) or may_be_empty(*x.shape):
+        return None
+    return emit("split_heads", [x], x.dtype, node.output.shape, heads=heads)
+
+
+@EMITTERS.emits("split_heads")
+def split_heads(w: BurnWriter, node: Node) -> Code:
+    return code(
+        "split_heads({}, {})", w.use(node.operands[0]), w.size(node.attrs["heads"], "heads")
+    )
 
 
 @EMITTERS.emits("transpose")

@@ -6,6 +6,7 @@ from unonnx.codegen.frontend.branching import RankDepends, decided
 from unonnx.codegen.frontend.registry import Translations, fixed, ints
 from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import may_be_empty_here
 from unonnx.codegen.ir.dims import Dim, Shape
 from unonnx.codegen.ir.emptiness import empties, is_filled, may_be_empty, zero_factors
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
@@ -27,11 +28,22 @@ def _unless_zero(size: Dim, own: Dim, trials: Trials) -> Dim:
     """A zero stands for the axis's `own` size, also a zero that comes about only in the run."""
     if isinstance(size, int):
         return size or own
+    if not may_be_empty_here(size):
+        return size
     for factor in sorted(zero_factors(size) - zero_factors(own), key=dims.age):
         trials.try_at_zero(factor)
     if dims.is_nonnegative(size) and empties(size, (own,)):
         return size
     return dims.select(dims.equal(size, 0), own, size)
+
+
+def _rule_out_zeros(x: Value, sizes: Sequence[Dim]) -> None:
+    """A zero that empties `x` can't stand for a size that leaves the result with elements."""
+    for axis, (size, own) in enumerate(zip(sizes, x.shape, strict=False)):
+        copied = ops.with_size(tuple(sizes), axis, own)
+        is_given = all(n in x.shape or dims.is_nonnegative(n) for n in copied)
+        if size in x.shape and is_given and not may_be_empty_here(*copied):
+            ops.not_empty(size)
 
 
 @operator("Reshape")
@@ -41,7 +53,8 @@ def reshape(x: Value, shape: Value, *, trials: Trials, allowzero: int = 0) -> Va
         if dims.symbols(size).isdisjoint(dims.symbols(x.size)):  # Read from a far-away tensor.
             trials.try_apart(size, x.size)
     if not allowzero:
-        ops.not_empty(*filter(dims.is_nonnegative, sizes[x.rank :]))
+        ops.not_empty(*(n for n in sizes[x.rank :] if dims.is_nonnegative(n) or n in x.shape))
+        _rule_out_zeros(x, sizes)
         for axis, (size, own) in enumerate(zip(sizes, x.shape, strict=False)):
             sizes[axis] = _unless_zero(size, own, trials)
     unsure = [any(symbol.low < 0 for symbol in dims.symbols(size)) for size in sizes]

@@ -91,9 +91,17 @@ class Pairing:
         pending = [*zip(*(block.outputs for block in self.blocks), strict=True)]
         pending += [(a, b) for pair in self.pairs for a, b in pair.operands() if a and b]
         while pending:
-            a, b = pending.pop()
-            if a.producer and b.producer and self._try(pair := Pair(a.producer, b.producer)):
+            if pair := next(filter(self._try, self._candidates(*pending.pop())), None):
                 pending += [(x, y) for x, y in pair.operands() if x and y]
+
+    def _candidates(self, a: Value, b: Value) -> Iterator[Pair]:
+        """What makes the two, or else what does before one side adds something, such as a mask."""
+        if not (a.producer and b.producer):
+            return
+        yield Pair(a.producer, b.producer)
+        for x, y in ((_before_sum(a.producer), b.producer), (a.producer, _before_sum(b.producer))):
+            if x and y and x.op == y.op == "matmul" and x.origin.scope == y.origin.scope:
+                yield Pair(x, y)
 
     def _try(self, pair: Pair) -> bool:
         if pair in self.pairs or not self._inner.issuperset(pair):
@@ -126,6 +134,10 @@ class Pairing:
         if self.is_same(a, b) or are_host_integers(a, b):
             return True
         return _have_one_type(a, b) and not (a.is_stored or b.is_stored)
+
+
+def _before_sum(node: Node) -> Node | None:
+    return node.operands[0].producer if node.op == "add" else None
 
 
 def are_host_integers(a: Value, b: Value) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.codegen.edges.shaped import of_x
 from tests.codegen.edges.test_stored import CASES
-from tests.codegen.harness import Suite, convert, pytorch, source_of
+from tests.codegen.harness import Suite, case, convert, pytorch, source_of
 from tests.codegen.harness.bundles import Bundles
 from tests.support import require_program
 from unonnx.codegen import UNSUPPORTED_INPUT, generate
@@ -34,6 +34,14 @@ class TestRanksThatMeetAgain(Suite):
             "(float[N,M] x) => (y) { s = Squeeze(x)  h = Shape(s)  y = Size(h) }",
             *_TWO_AXES,
         ),
+        case(
+            "carried_from_a_scalar",
+            """(float[T,3] x, int64 n) => (y, rows) <float zero = {0}> {
+                total, rows = Loop(n, "", zero) <body = b (int64 i, bool go, s) => (go, next, row) {
+                    row = Gather(x, i)  next = Add(s, row) }>
+                y = ReduceSum<keepdims=0>(total) }""",
+            inputs=[{"n": steps} for steps in (3, 2, 1)],
+        ),
     )
 
 
@@ -50,6 +58,34 @@ OF_ANY_RANK = (
         (3, 4),
         (1, 4),
     ),
+    case(
+        "carried_placeholder",
+        """(float[T,2,3] x, int64 n) => (float[2,3] y) <float none = {0}> {
+            y = Loop(n, "", none) <body = b (int64 i, bool go, last) => (go, next) {
+                row = Gather(x, i)  next = Tanh(row) }> }""",
+        inputs=[{"n": 3}, {"n": 0}],
+    ),
+    case(
+        "an_axis_more_each_step",
+        """(float[2] x, int64 n) => (float[1,1,2] y) <int64[1] front = {0}> {
+            y = Loop(n, "", x) <body = b (int64 i, bool go, last) => (go, next) {
+                next = Unsqueeze(last, front) }> }""",
+        inputs=[{"n": steps} for steps in (2, 0, 6)],
+    ),
+    case(
+        "item_of_a_mixed_list",
+        """(float[2] a, float[2,3] b, int64 at) => (y) {
+            both = SequenceConstruct(a, b)  item = SequenceAt(both, at)  y = Relu(item) }""",
+        inputs=[{"at": -1}, {"at": 0}],
+    ),
+    case(
+        "branches_in_a_function",
+        "(float[2,3] x, bool c) => (y) { h = local.Either(x, c)  y = Relu(h) }",
+        functions="""<domain: "local", opset_import: ["" : 21]> Either (a, flag) => (b) {
+            b = If(flag) <then_branch = t () => (p) { p = Neg(a) },
+                else_branch = e () => (q) { q = ReduceSum<keepdims=0>(a) }> }""",
+        inputs=[{"c": True}, {"c": False}],
+    ),
     *(
         replace(CASES[name], feeds=[{"x": _random(shape)} for shape in shapes], expected=None)
         for name, shapes in {
@@ -60,16 +96,16 @@ OF_ANY_RANK = (
 )
 
 
-@pytest.mark.parametrize("case", OF_ANY_RANK, ids=lambda case: case.name)
-def test_pytorch_follows(case, tmp_path):
-    case.verify(pytorch.run(case, convert(case.model, tmp_path, "pytorch")))
+@pytest.mark.parametrize("made", OF_ANY_RANK, ids=lambda made: made.name)
+def test_pytorch_follows(made, tmp_path):
+    made.verify(pytorch.run(made, convert(made.model, tmp_path, "pytorch")))
 
 
 def test_burn_declines_other_ranks(tmp_path):
     require_program("cargo")
     bundles = Bundles(OF_ANY_RANK, tmp_path, "burn")
-    for case in OF_ANY_RANK:
-        usual, *others = (replace(case, feeds=[feed], expected=None) for feed in case.feeds)
+    for made in OF_ANY_RANK:
+        usual, *others = (replace(made, feeds=[feed], expected=None) for feed in made.feeds)
         usual.verify(bundles.run(usual))
         for other in others:
             with pytest.raises(AssertionError, match=f"{UNSUPPORTED_INPUT}the result has rank"):
@@ -91,7 +127,7 @@ def test_code_that_fits_any_rank_is_written_once():
 
 
 def test_a_rank_that_a_loop_would_collect_is_declined(tmp_path):
-    case = of_x(
+    made = of_x(
         "collected",
         """(float[N,4] x) => (y) <int64 two = {2}> {
             y = Loop(two, "") <body = b (int64 i, bool go) => (bool again, s) {
@@ -99,8 +135,8 @@ def test_a_rank_that_a_loop_would_collect_is_declined(tmp_path):
         (3, 4),
         (1, 4),
     )
-    bundle = convert(case.model, tmp_path, "pytorch")
-    usual, single = (replace(case, feeds=[feed]) for feed in case.feeds)
+    bundle = convert(made.model, tmp_path, "pytorch")
+    usual, single = (replace(made, feeds=[feed]) for feed in made.feeds)
     usual.verify(pytorch.run(usual, bundle))
     with pytest.raises(ValueError, match=UNSUPPORTED_INPUT):
         pytorch.run(single, bundle)

@@ -501,9 +501,10 @@ def test_an_impossible_branch_stops_the_run(tmp_path):
     [
         (_loop('"", "", x', "y", "h", "k", "k = Sin(h)"), "Loop", "never turns false"),
         (
-            ONE + _loop('one, "", x', "y", "h", "k", "k = ReduceSum<keepdims=0>(h)"),
+            "n = Constant<value_int=9>() front = Constant<value_ints=[0]>() "
+            + _loop('n, "", x', "y", "h", "k", "k = Unsqueeze(h, front)"),
             "Loop",
-            "rank 2 on one path and 0 on another",
+            "changes its rank for over 6 steps",
         ),
         (
             ONE + _loop('one, "", x', "y", "h", "k", "k = Softmax<axis=5>(h)"),

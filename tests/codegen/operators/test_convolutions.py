@@ -199,8 +199,6 @@ class TestMorePadding(Suite):
 @pytest.mark.parametrize(
     ("node", "reason"),
     [
-        ("Conv(x, w)", "more than three axes"),
-        ("ConvTranspose(x, w)", "at most three axes"),
         ('com.microsoft.FusedConv<activation="Gelu">(x, w)', "activation='Gelu'"),
         ("Pad(x, pads)", "2 pads for 6 axes"),
     ],

@@ -231,11 +231,9 @@ class TestOddIndexing(Suite):
 @pytest.mark.parametrize(
     ("inputs", "nodes", "reason"),
     [
-        ("int64[2,K] at", "y = GatherND(x, at)", "index tuples is known only at run time"),
         ("int64[2,3] at", "y = ScatterND(x, at, x)", "it has 3 indices for 2 axes"),
         ("int64[2] at", "y = GatherElements(x, at)", "its inputs differ in rank"),
         ("int64[2,2] at", 'y = ScatterElements<reduction="or">(x, at, x)', "'or' is not supported"),
-        ("int64[K] s", "y = Reshape(x, s)", "known only at run time"),
         ("int64 k", "n = Constant<value_ints=[3]>()  y, z = TopK(x, n)", "asks for 3 of 2"),
     ],
 )

@@ -204,7 +204,6 @@ class TestResizeModes(Suite):
 @pytest.mark.parametrize(
     ("dtype", "node", "reason"),
     [
-        ("uint8", 'Resize<mode="cubic">(x, , scales)', "integers can be resized only"),
         ("float", 'Resize<mode="area">(x, , scales)', "mode='area'"),
         ("float", "Resize(x)", "neither scales nor sizes"),
         ("float", "Resize(x, , backwards)", "must be positive"),
@@ -214,3 +213,28 @@ def test_refusals(dtype, node, reason):
     scales = "float[4] scales = {1, 1, 2, 2}, float[4] backwards = {1, 1, -2, 2}"
     with pytest.raises(ConversionError, match=reason):
         source_of(model_of(f"({dtype}[1,1,4,4] x) => (y) <{scales}> {{ y = {node} }}"))
+
+
+def _of_integers(dtype, mode, scales, attributes=""):
+    # onnxruntime makes zeros of negative bytes.
+    low, high = {"uint8": (0, 256), "int8": (0, 128), "int32": (-999, 999)}[dtype]
+    pixels = np.random.default_rng(0).integers(low, high, 840)
+    return case(
+        f"{dtype}_{mode}_{len(attributes)}_{scales[1]}",
+        f"""({dtype}[1,C,H,W] x) => (y) {{
+            y = Resize<mode="{mode}", antialias=1{attributes}>(x, "", scales) }}""",
+        weights={"scales": np.float32(scales)},
+        inputs=[{"x": pixels.reshape(shape)} for shape in ((1, 3, 14, 20), (1, 10, 21, 4))],
+    )
+
+
+class TestAntialiasedIntegers(Suite):
+    """To the last level."""
+
+    cases = (
+        _of_integers("uint8", "linear", [1, 1, 0.5, 0.3]),
+        _of_integers("uint8", "cubic", [1, 1, 0.4, 1.5]),
+        _of_integers("uint8", "linear", [1, 0.7, 0.4, 1], ", exclude_outside=1"),
+        _of_integers("int8", "linear", [1, 1, 0.6, 0.7]),
+        _of_integers("int32", "linear", [1, 1, 0.37, 0.71]),
+    )

@@ -207,7 +207,8 @@ class TestSequenceVariants(Suite):
         ("s = SequenceEmpty() y = ConcatFromSequence<axis=0>(s)", "is empty"),
         ("o = Optional() y = OptionalGetElement(o)", "empty optional"),
         (
-            "m = ReduceSum<keepdims=0>(x) s = SequenceConstruct(x, m) y = SequenceAt(s, p)",
+            "m = ReduceSum<keepdims=0>(x) s = SequenceConstruct(x, m) "
+            "t = SequenceErase(s, p) y = SequenceLength(t)",
             "different ranks",
         ),
     ],

@@ -76,7 +76,7 @@ class TestMoreSignals(Suite):
 @pytest.mark.parametrize(
     ("shape", "node", "reason"),
     [
-        ("1,8,P", "DFT(x)", "fixed size 1 or 2"),
+        ("1,8,3", "DFT(x)", "the size 1 or 2"),
         ("1,8,2", "DFT<onesided=1>(x)", "takes a real signal"),
         ("1,8,1", "DFT<axis=2>(x)", "not an axis of the signal"),
     ],

@@ -309,16 +309,14 @@ def test_fused_attention_without_a_scope_joins_its_projection(name):
     ("call", "reason"),
     [
         ("Attention<num_heads=2, do_rotary=1>(x, w)", "do_rotary=1"),
-        ("Attention<num_heads=2, past_present_share_buffer=1>(x, w)", "share_buffer=1"),
-        ('MultiHeadAttention<num_heads=2>(x, x, x, "", "", "", "", "", n)', "past_sequence_length"),
-        ("MultiHeadAttention<num_heads=2, unidirectional=1>(x, k, k)", "as many as new keys"),
+        ('Attention<num_heads=2, past_present_share_buffer=1>(x, w, "", "", k)', "share_buffer=1"),
         ("MultiHeadAttention<num_heads=2>(x)", "queries, keys and values"),
         (
             """GroupQueryAttention<num_heads=2, kv_num_heads=2, k_quant_type="PER_TENSOR">(
                 x, x, x, "", "", n, n)""",
-            "k_quant_type",
+            "needs its scales",
         ),
-        ('FusedGemm<activation="ScaledTanh">(w, w)', "ScaledTanh"),
+        ('FusedGemm<activation="Gelu">(w, w)', "Gelu"),
     ],
 )
 def test_refusals(call, reason):

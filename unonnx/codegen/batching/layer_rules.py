@@ -139,7 +139,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["run_forest", "squared_distances", "couple_pairs"], _on_rows),
     **dict.fromkeys(GATES, _recurrent),
     **dict.fromkeys(["linear", "split_bytes", "known_categories"], partial(_on_last_axes, count=1)),
-    **dict.fromkeys(["triu", "tril", "determinant"], partial(_on_last_axes, count=2)),
+    **dict.fromkeys(["triu", "tril", "determinant", "inverse"], partial(_on_last_axes, count=2)),
     **dict.fromkeys(["layer_norm", "rms_norm"], _on_last_axes),
     "matmul": _matmul,
     "integer_matmul": partial(_broadcasting, kept=2),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import MappingProxyType
 
 from unonnx.codegen.frontend.items import common_form, pack, unpack
@@ -29,6 +30,17 @@ class RankDepends(Diverges):
     def __init__(self, condition: Dim, needed: str) -> None:
         super().__init__(needed)
         self.condition = condition
+
+
+class Forked(Diverges):
+    """A node whose two sides give different ranks. Each goes on alone through what follows.
+
+    If that can't be done and there is a `needed`, the bundle takes only inputs that lead to `then`.
+    """
+
+    def __init__(self, condition: Dim, then: Side, otherwise: Side, needed: str) -> None:
+        super().__init__(needed)
+        self.condition, self.then, self.otherwise, self.needed = condition, then, otherwise, needed
 
 
 class Final(list[Item]):
@@ -101,6 +113,26 @@ def _tested_as_filled(condition: Dim) -> list[Dim]:
     """n, if `condition` is that the size n isn't zero."""
     test = dims.as_atom(1 - condition)
     return [*filter(dims.is_nonnegative, test.args)] if test and test.kind == "==" else []
+
+
+def choose_or_fork(condition: Dim, then: Side, otherwise: Side, needed: str = "") -> list[Item]:
+    """As `choose`, for a translation. Its results must be all that the node gives."""
+    if isinstance(known := decided(condition), int):
+        return then() if known else otherwise()
+    try:
+        return choose(condition, then, otherwise)
+    except Diverges:
+        raise Forked(condition, then, otherwise, needed) from None
+
+
+def choose_among(number: Dim, cases: Mapping[int, Side]) -> list[Item]:
+    """As `choose_or_fork`, for a number that is one of the keys."""
+    (key, case), *others = cases.items()
+    if not others:
+        return case()
+    return choose_or_fork(
+        dims.equal(number, key), case, partial(choose_among, number, dict(others))
+    )
 
 
 def _is_usual(then: Final, otherwise: Final) -> bool:

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import onnx
 
-from unonnx.codegen.frontend.branching import Diverges, choose
+from unonnx.codegen.frontend.branching import Diverges, Forked, Side, choose
 from unonnx.codegen.frontend.frames import Finish, Frame
 from unonnx.codegen.frontend.ordering import names_read
 from unonnx.codegen.frontend.registry import Item
@@ -36,17 +36,35 @@ class Walker(Protocol):
 
 
 class Way(Protocol):
-    """Translates the forked node as one side of the condition has it."""
+    """Translates the forked node, and applies `finish` to its results on each of its paths."""
 
-    def __call__(self, *, finish: Finish | None) -> list[Item]: ...
+    def __call__(self, *, finish: Finish) -> list[Item]: ...
+
+
+def either_way(condition: Dim, then: Way, otherwise: Way, *, finish: Finish) -> list[Item]:
+    return choose(condition, partial(then, finish=finish), partial(otherwise, finish=finish))
+
+
+def way_of(side: Side) -> Way:
+    def way(*, finish: Finish) -> list[Item]:
+        try:
+            results = side()
+        except Forked as fork:
+            return sides_of(fork)(finish=finish)
+        return finish(results)
+
+    return way
+
+
+def sides_of(fork: Forked) -> Way:
+    return partial(either_way, fork.condition, way_of(fork.then), way_of(fork.otherwise))
 
 
 @dataclass
 class Fork:
     importer: Walker
     node: onnx.NodeProto
-    condition: Dim
-    branches: tuple[Way, Way]
+    way: Way
     # The nodes after it, and the outputs of their graph.
     rest: Sequence[onnx.NodeProto]
     outputs: list[str]
@@ -81,6 +99,5 @@ class Fork:
                 self.importer.bind(frame, name, result)
             return self.importer.run_in_order(self.rest[:count], names, frame, finish)
 
-        then, otherwise = (partial(branch, finish=go_on) for branch in self.branches)
         with self.importer.forking():
-            return choose(self.condition, then, otherwise)
+            return self.way(finish=go_on)

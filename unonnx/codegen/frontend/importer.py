@@ -4,6 +4,7 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,20 @@ import onnx
 from onnx import AttributeProto
 
 from unonnx.codegen.frontend import items
-from unonnx.codegen.frontend.branching import Diverges, Final, RankDepends, deciding
+from unonnx.codegen.frontend.branching import Diverges, Final, Forked, RankDepends, deciding
 from unonnx.codegen.frontend.custom import call_stub, is_custom
 from unonnx.codegen.frontend.failures import explained
-from unonnx.codegen.frontend.forking import Fork
+from unonnx.codegen.frontend.forking import Fork, Way, either_way, sides_of, way_of
 from unonnx.codegen.frontend.frames import Blocked, Finish, Frame
 from unonnx.codegen.frontend.functions import attributes_of, standard_body
 from unonnx.codegen.frontend.inputs import declared_inputs, declared_rank, declared_value
+from unonnx.codegen.frontend.lengths import for_any_length
 from unonnx.codegen.frontend.loading import domain_of, model_nodes, opsets_of
 from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.codegen.frontend.ordering import node_name, running_order
 from unonnx.codegen.frontend.registry import Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
-from unonnx.codegen.frontend.survey import check_names
+from unonnx.codegen.frontend.survey import check_names, is_private, opsets_in_force
 from unonnx.codegen.frontend.tensors import dense_tensor, stored_value
 from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import ops
@@ -50,11 +52,14 @@ class Body:
     frame: Frame
 
     def __call__(self, *inputs: Item, finish: Finish | None = None) -> list[Item]:
-        if len(inputs) != len(self.proto.input):
-            raise Invalid(f"its subgraph takes {len(self.proto.input)} inputs, not {len(inputs)}")
+        names = [entry.name for entry in self.proto.input]
+        if len(inputs) < len(names):  # Before IR version 4, initializers were inputs too.
+            names = list(declared_inputs(self.proto))
+        if len(inputs) != len(names):
+            raise Invalid(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
         frame, outputs = self.frame.child(), [entry.name for entry in self.proto.output]
         self.importer.add_initializers(self.proto, frame)
-        frame.values.update(zip((entry.name for entry in self.proto.input), inputs, strict=True))
+        frame.values.update(zip(names, inputs, strict=True))
         self.importer.bodies += 1
         if self.importer.bodies > _MOST_BODIES:
             raise Unsupported("its nested loops take too long to settle their shapes")
@@ -85,7 +90,7 @@ class Importer:
     def run_graph(self, inputs: Mapping[str, Value]) -> list[Item]:
         """An input that isn't given blocks the nodes that read it."""
         graph, blocked = self.proto.graph, dict.fromkeys(self.inputs, Blocked())
-        frame = Frame(ChainMap({**blocked, **inputs}), opsets_of(self.proto))
+        frame = Frame(ChainMap({**blocked, **inputs}), opsets_in_force(self.proto))
         self.add_initializers(graph, frame)
         cursor().always_runs = True
 
@@ -160,19 +165,30 @@ class Importer:
         finish: Finish | None,
     ) -> int | list[Item]:
         """As `Fork.run`."""
-        if not isinstance(reason, RankDepends):
-            graphs = attributes_of(node, frame.attributes)
-            then, other = (Body(self, graphs[f"{k}_branch"].g, frame) for k in ("then", "else"))
-            condition = ops.read_int(items.tensor(self._look_up(node.input[0], frame)))
-            return Fork(self, node, condition, (then, other), rest, outputs, frame).run(finish)
 
-        def again(*, finish: Finish | None) -> list[Item]:
+        def follow(way: Way) -> int | list[Item]:
+            return Fork(self, node, way, rest, outputs, frame).run(finish)
+
+        def again(*, finish: Finish) -> list[Item]:
             return self.run_in_order([node], list(node.output), frame.child(), finish)
+
+        attributes = attributes_of(node, frame.attributes)
+        if function := self._function_of(node):
+            return follow(partial(self._call_local, function, node, attributes, frame))
+        if isinstance(reason, Forked):
+            way = sides_of(reason)
+            if not reason.needed:
+                return follow(way)
+        elif isinstance(reason, RankDepends):
+            way = partial(either_way, reason.condition, again, again)
+        else:
+            then, other = (Body(self, attributes[f"{k}_branch"].g, frame) for k in ("then", "else"))
+            condition = ops.read_int(items.tensor(self._look_up(node.input[0], frame)))
+            return follow(partial(either_way, condition, then, other))
 
         known = len(self.blockers)
         with suppress(Unsupported), self.nested():
-            ways = again, again
-            outcome = Fork(self, node, reason.condition, ways, rest, outputs, frame).run(finish)
+            outcome = follow(way)
             if len(self.blockers) == known:
                 return outcome
         # The unusual rank can't be followed, as into a loop, so the bundle declines it.
@@ -180,6 +196,8 @@ class Importer:
             self.blockers.popitem()
         ops.support_only(reason.condition, str(reason))
         with deciding(reason.condition):
+            if isinstance(reason, Forked):
+                return follow(way_of(reason.then))
             self._run_node(node, frame)
         return 0
 
@@ -223,7 +241,8 @@ class Importer:
             pass
         except Unsupported as error:
             if isinstance(error, Diverges):
-                if node.op_type == "If" or isinstance(error, RankDepends):
+                has_paths = node.op_type == "If" or self._function_of(node)
+                if has_paths or isinstance(error, RankDepends | Forked):
                     raise
                 if frame.is_standard:  # Only the If itself can be forked.
                     raise Unsupported(str(error)) from error
@@ -261,15 +280,19 @@ class Importer:
         except (KeyError, Unsupported):
             return Blocked()
 
+    def _function_of(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self.functions.get((node.domain, node.op_type, node.overload))
+
     def _translate(self, node: onnx.NodeProto, frame: Frame) -> Sequence[Item]:
         domain = domain_of(node.domain)
         attributes = attributes_of(node, frame.attributes)
-        if function := self.functions.get((node.domain, node.op_type, node.overload)):
+        if function := self._function_of(node):
             return self._call_local(function, node, attributes, frame)
         if self.options.allow_custom_ops and is_custom(node, frame.opsets):
             given = {key: self._attribute(a, node, frame) for key, a in attributes.items()}
             inputs = [self._look_up(name, frame) for name in node.input]
             return call_stub(node, inputs, given, self.declared)
+        attributes = {name: a for name, a in attributes.items() if not is_private(name)}
         check_names(node, attributes, frame.opsets)
         if (domain, node.op_type) in OPERATORS:
             return self._call_operator(OPERATORS[domain, node.op_type], node, attributes, frame)
@@ -287,6 +310,7 @@ class Importer:
         node: onnx.NodeProto,
         attributes: dict[str, AttributeProto],
         frame: Frame,
+        finish: Finish | None = None,
     ) -> list[Item]:
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         scope = cursor().origin.scope
@@ -299,15 +323,20 @@ class Importer:
         opsets = frame.opsets | opsets_of(function)
         inner = Frame(ChainMap(), opsets, scope, defaults | attributes)
         inputs = [self._look_up(name, frame) for name in node.input]
-        return self._call(function, inputs, node, inner)
+        return self._call(function, inputs, node, inner, finish)
 
     def _call(
-        self, function: onnx.FunctionProto, inputs: list[Item], node: onnx.NodeProto, frame: Frame
+        self,
+        function: onnx.FunctionProto,
+        inputs: list[Item],
+        node: onnx.NodeProto,
+        frame: Frame,
+        finish: Finish | None = None,
     ) -> list[Item]:
         frame.values.update(dict.fromkeys(function.input))
         frame.values.update(zip(function.input, inputs, strict=False))
         wanted = [own and name for name, own in zip(function.output, node.output, strict=False)]
-        return self.run(function.node, wanted, frame)
+        return self.run(function.node, wanted, frame, finish)
 
     def _call_operator(
         self,
@@ -331,15 +360,19 @@ class Importer:
         if node.op_type == "Identity" and _is_copied_weight(inputs[0], node.output[0]):
             return [_copy_of_weight(inputs[0], node.output[0])]
         stored = [isinstance(item, Value) and item.constant for item in inputs if item is not None]
-        cursor().folds = self.options.simplify or not (stored and all(stored))
-        try:
-            result = operator.translate(*inputs, **keywords)
-        except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
-            opset = frame.opsets[domain_of(node.domain)]
-            raise explained(error, node, attributes, inputs, opset) from error
-        finally:
-            cursor().folds = True
-        return result if isinstance(result, tuple) else [result]
+
+        def translate(given: Sequence[Item]) -> list[Item]:
+            cursor().folds = self.options.simplify or not (stored and all(stored))
+            try:
+                result = operator.translate(*given, **keywords)
+            except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
+                opset = frame.opsets[domain_of(node.domain)]
+                raise explained(error, node, attributes, given, opset) from error
+            finally:
+                cursor().folds = True
+            return list(result) if isinstance(result, tuple) else [result]
+
+        return for_any_length(translate, inputs)
 
     def _attribute(self, attribute: AttributeProto, node: onnx.NodeProto, frame: Frame) -> Any:
         match attribute.type:

@@ -64,7 +64,7 @@ def _values(item: Item, form: Item) -> list[Value]:
     if form is None or isinstance(item, Maybe):
         return list(item) if isinstance(item, Maybe) else []
     if isinstance(form, Maybe):
-        held = _placeholder(form[1]) if item is None else item
+        held = placeholder(form[1]) if item is None else item
         return [ops.constant(item is not None, BOOL), *_values(held, form[1])]
     assert item is not None
     if isinstance(form, Value):
@@ -73,7 +73,7 @@ def _values(item: Item, form: Item) -> list[Value]:
     return item
 
 
-def _placeholder(like: Value) -> Value:
+def placeholder(like: Value) -> Value:
     if like.is_list:
         return ops.empty_list(like)
     return ops.full([0] * like.rank, 0, like.dtype)

@@ -1,9 +1,9 @@
 """Tables of ONNX operators, and what their translations share.
 
 A translation takes the node's inputs as positional arguments and its attributes as keyword-only
-ones, so an attribute that it doesn't name is a blocker. It may also ask for `opset`, and for
-`outputs`, which says of each output whether the node has it. `trials` finds out, at some cost,
-which sizes a valid run can have.
+ones, so an attribute that it doesn't name is a blocker, unless it has `**_`. It may also ask for
+`opset`, and for `outputs`, which says of each output whether the node has it. `trials` finds out,
+at some cost, which sizes a valid run can have.
 """
 
 import inspect
@@ -35,6 +35,11 @@ class Operator:
     translate: Callable[..., Any]
     signature: inspect.Signature
     keywords: frozenset[str]
+
+    @property
+    def takes_any(self) -> bool:
+        """Whether it ignores attributes that it doesn't know, as onnxruntime does for some."""
+        return any(p.kind == p.VAR_KEYWORD for p in self.signature.parameters.values())
 
 
 class Translations:
@@ -80,6 +85,12 @@ def ints(operand: Value | None, attribute: Sequence[int] | None = None) -> list[
     if operand is not None:
         return ops.read_ints(operand)
     return None if attribute is None else list(attribute)
+
+
+def sized(operand: Value, length: Dim) -> Value:
+    """A list whose length the operator's other operands settle, where the file leaves that open."""
+    is_open = operand.rank == 1 and not isinstance(operand.size, int)
+    return ops.with_shape(operand, (length,)) if is_open else operand
 
 
 def fixed(numbers: Sequence[Dim]) -> list[int] | None:

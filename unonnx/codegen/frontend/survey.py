@@ -13,6 +13,17 @@ from unonnx.codegen.ir.graph import Unsupported
 from unonnx.errors import Blocker
 
 
+def opsets_in_force(model: onnx.ModelProto) -> dict[str, int]:
+    """Like onnxruntime, this takes the newest version of a domain that the file doesn't import."""
+    newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+    return newest | {"com.microsoft": 1} | opsets_of(model)
+
+
+def is_private(attribute: str) -> bool:
+    """Tools leave notes in such attributes, which the standard has every operator ignore."""
+    return attribute.startswith("__")
+
+
 def check_names(node: onnx.NodeProto, attributes: Collection[str], opsets: dict[str, int]) -> None:
     """Refuse a node whose operator, or one of whose attributes, has no translation."""
     domain = domain_of(node.domain)
@@ -21,10 +32,11 @@ def check_names(node: onnx.NodeProto, attributes: Collection[str], opsets: dict[
     if (domain, node.op_type) in OPERATORS:
         # Some of onnxruntime's operators have an attribute named like the importer's keyword.
         ours = {"outputs"} if domain else {"opset", "outputs", "trials"}
-        known = OPERATORS[domain, node.op_type].keywords - ours
+        operator = OPERATORS[domain, node.op_type]
+        known = (frozenset(attributes) if operator.takes_any else operator.keywords) - ours
     else:
         known = frozenset(standard_schema(node.op_type, domain, opsets[domain]).attributes)
-    if unknown := sorted(set(attributes) - known):
+    if unknown := sorted(name for name in set(attributes) - known if not is_private(name)):
         raise Unsupported(f"the attribute {unknown[0]!r} is not supported")
 
 
@@ -36,7 +48,7 @@ def unsupported_nodes(model: onnx.ModelProto, allow_custom: bool) -> Iterator[Bl
     def needed(graph: onnx.GraphProto) -> Sequence[onnx.NodeProto]:
         return running_order(graph.node, [entry.name for entry in graph.output])
 
-    pending = [(needed(model.graph), opsets_of(model))]
+    pending = [(needed(model.graph), opsets_in_force(model))]
     for nodes, opsets in pending:
         for node in nodes:
             pending.extend((needed(graph), opsets) for graph in subgraphs(node))

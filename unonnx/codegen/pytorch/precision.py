@@ -12,7 +12,7 @@ from unonnx.codegen.structure.weights import trainable_weights
 
 # PyTorch has no 16-bit kernel for these, or 16 bits are too few for their coordinates.
 _WIDE_ONLY = (
-    *("determinant", "fourier", "grid_sample", "response_norm", "suppress_overlaps"),
+    *("determinant", "fourier", "grid_sample", "inverse", "response_norm", "suppress_overlaps"),
     *("couple_pairs", "squared_distances"),
 )
 _ADDING = {*LAYOUT, "add", "clip", "divide_by_count", "max", "mean", "sum"}

@@ -3,9 +3,10 @@
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64
 from unonnx.codegen.ir.emptiness import is_filled, may_be_empty
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.empty_axes import filled_unless
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, code, joined
@@ -89,3 +90,27 @@ def einsum_of_nothing(node: Node) -> Replacement:
 @EMITTERS.emits("einsum", when=lambda node: node.output.dtype in FLOATS)
 def einsum(w: BurnWriter, node: Node) -> Code:
     return code('einsum!("{}", {})', node.attrs["equation"], joined(map(w.use, node.operands)))
+
+
+@EMITTERS.lowers("inverse")
+def inverse(node: Node) -> Value:
+    """Gauss-Jordan elimination beside the identity, with the largest element left as the pivot."""
+    (x,) = node.operands
+    size = x.shape[-1]
+
+    def eliminate(step: Dim, carried: list[Value]) -> list[Value]:
+        (both,), rows = carried, ops.unsqueeze(ops.arange(0, size), 1)
+        column, is_own = ops.slice(both, -1, step, step + 1), ops.equal(rows, step)
+        best = ops.arg_reduce("argmax", ops.where(rows < step, -1, ops.unary("abs", column)), -2)
+        swap = ops.where(is_own, best, ops.where(ops.equal(rows, best), step, rows))
+        both = ops.take_along(both, ops.expand(swap, both.shape), -2)
+        row = ops.slice(both, -2, step, step + 1)
+        row = row / ops.slice(row, -1, step, step + 1)
+        rest = both - ops.slice(both, -1, step, step + 1) * row
+        return [ops.with_shape(ops.where(is_own, row, rest), carried[0].shape)]
+
+    with ops.function("inverse"):
+        positions = ops.arange(0, size)
+        identity = ops.cast(ops.equal(ops.unsqueeze(positions, 1), positions), x.dtype)
+        (both,) = ops.loop(size, [ops.concat([x, ops.expand(identity, x.shape)], -1)], eliminate)
+        return ops.slice(both, -1, size, 2 * size)

@@ -3,7 +3,7 @@
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64
+from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, FLOATS
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.ir.ops import vision
 from unonnx.codegen.passes.nearest import is_nearest_by_sizes, rounds_alike
@@ -87,3 +87,13 @@ def suppress_overlaps(w: BurnWriter, node: Node) -> Code:
 def frames(w: BurnWriter, node: Node) -> Code:
     (x,), sizes = node.operands, map(w.size, node.attrs.values())
     return code(f"{{}}.unfold::<{x.rank + 1}, _>({x.rank - 1}, {{}}, {{}})", w.use(x), *sizes)
+
+
+@EMITTERS.emits("convolve", when=lambda node: node.output.dtype in FLOATS)
+def convolve(w: BurnWriter, node: Node) -> Code:
+    strides, dilations, groups, is_transposed = node.attrs["steps"]
+    none = [0] * len(strides)
+    settings = [list(strides), none, *[none] * is_transposed, list(dilations), groups]
+    options = f"Conv{'Transpose' * is_transposed}Options::new({', '.join(map(str, settings))})"
+    function = f"module::conv{'_transpose' * is_transposed}{len(strides)}d"
+    return code(f"{function}({{}}, {{}}, None, {options})", *map(w.use, node.operands))

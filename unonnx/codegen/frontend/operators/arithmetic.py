@@ -146,6 +146,8 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Value:
+    # onnxruntime takes a vector of one element for a bound.
+    low, high = (b and (ops.reshape(b, []) if b.rank > x.rank else b) for b in (low, high))
     least, most = low or min, high or max
     if x.dtype in (FLOAT32, FLOAT64) and (least is None or most is None):
         # An omitted bound is the greatest finite number, which matters only to an infinity.

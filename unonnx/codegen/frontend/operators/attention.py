@@ -1,12 +1,14 @@
 """The standard's attention and rotary embedding, and onnxruntime's rotary embedding."""
 
+from collections.abc import Sequence
+
 from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, lowest
 from unonnx.codegen.ir.graph import Invalid, Value
-from unonnx.codegen.ir.ops import heads
+from unonnx.codegen.ir.ops import heads, quantized
 
 operator = Translations()
 
@@ -109,8 +111,7 @@ def onnxruntime_rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Value:
-    choice("is_packed_batching", is_packed_batching, 0)
-    choice("scale", scale, 1.0)
+    """onnxruntime ignores `scale`. With `is_packed_batching` it only checks less."""
     positions = ops.cast(positions, INT64)
     if positions.rank < 2:  # Only the first position is given.
         positions = ops.reshape(positions, [1, 1]) + ops.arange(0, x.shape[-2])
@@ -119,3 +120,33 @@ def onnxruntime_rotary_embedding(
     turned = 2 * cos.shape[2]
     turned = rotary_embedding_dim or (turned if isinstance(turned, int) else 0)
     return _rotated(x, cos, sin, count, turned, interleaved)
+
+
+@operator("MRotaryEmbedding", domain="com.microsoft")
+def multimodal_rotary_embedding(
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    mrope_section: Sequence[int],
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    mrope_layout: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    """A token has a position in time, height and width. Each pair of features turns by one."""
+    choice("mrope_layout", mrope_layout, 0, 1)
+    if len(mrope_section) != 3 or positions.rank != 3:
+        raise Invalid("it needs three sections, and three positions for each token")
+    axes = [axis for axis, size in enumerate(mrope_section) for _ in range(size)]
+    if mrope_layout:
+        axes = [at % 3 if at < 3 * mrope_section[at % 3] else 0 for at in range(len(axes))]
+    rows = ops.take(ops.move_axis(ops.cast(positions, INT64), 0, 2), ops.constant(axes, INT64), 2)
+    columns = ops.arange(0, len(axes))
+    cos, sin = (ops.gather_nd(quantized.table(table), [rows, columns]) for table in (cos, sin))
+    cos, sin = (angles if scale == 1 else angles * scale for angles in (cos, sin))
+    count = num_heads or x.shape[-1] // (2 * len(axes))
+    return _rotated(x, cos, sin, count, 2 * len(axes), interleaved)

@@ -80,8 +80,10 @@ def tf_idf(
     ngram_counts: Sequence[int],
     ngram_indexes: Sequence[int],
     pool_int64s: Sequence[int],
+    pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Value:
+    choice("pool_strings", list(pool_strings), [])
     choice("mode", mode, "TF", "IDF", "TFIDF")
     if tokens.rank not in (1, 2) or min(ngram_indexes) < 0:
         raise Invalid("it needs a vector or a matrix, and indexes that are not negative")

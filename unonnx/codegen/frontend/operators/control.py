@@ -1,16 +1,26 @@
 """If, Loop and Scan."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from unonnx.codegen.frontend.branching import choose
-from unonnx.codegen.frontend.items import common_form, pack, tensor, unpack
+from unonnx.codegen.frontend.branching import choose, choose_or_fork
+from unonnx.codegen.frontend.items import common_form, pack, placeholder, tensor, unpack
+from unonnx.codegen.frontend.ordering import names_read
 from unonnx.codegen.frontend.registry import Item, Subgraph, Translations
 from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import building, cursor
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL
-from unonnx.codegen.ir.graph import Invalid, Value
+from unonnx.codegen.ir.graph import Block, Invalid, Unsupported, Value
 
 operator = Translations()
+
+# Translates a loop's body for a step and the carried items, of which the first is its condition.
+Step = Callable[[Dim, list[Item]], list[Item]]
+
+# A loop is written out for at most this many first steps while its carried ranks change.
+_MOST_FIRST_STEPS = 6
 
 
 @operator("If")
@@ -23,7 +33,7 @@ class _Outgrown(Exception):
 
 
 def _loop_items(
-    count: Dim | None, initial: Sequence[Item], body: Callable[[Dim, list[Item]], list[Item]]
+    count: Dim | None, initial: Sequence[Item], body: Step
 ) -> tuple[list[Item], list[Value]]:
     """As a conditional `ops.loop`. Returns the last carried items, and the lists of the others."""
     forms = list(initial)
@@ -69,10 +79,80 @@ def loop(
         goes_on, *results = body(*numbers, *carried[1:])
         return [ops.reshape(tensor(goes_on), []), *results]
 
-    (_, *finals), lists = _loop_items(
-        0 if first.scalar is False else count, [first, *initial], step
-    )
-    return (*finals, *ops.stack_steps(lists))
+    read = {name for node in body.proto.node for name in names_read(node)}
+    read |= {entry.name for entry in body.proto.output}
+    is_read = [True, *(entry.name in read for entry in body.proto.input[2 : 2 + len(initial)])]
+    walk = _Walk(0 if first.scalar is False else count, step, is_read)
+    return tuple(walk.run(0, [first, *initial], []))
+
+
+def _ranks(items: Sequence[Item]) -> list[int | None]:
+    return [x.rank if isinstance(x, Value) and not x.is_list else None for x in items]
+
+
+@dataclass
+class _Walk:
+    """A loop whose carried values may change rank. Steps are written out until those settle."""
+
+    count: Dim | None
+    step: Step
+    # For each carried item, whether the body reads it.
+    is_read: list[bool]
+
+    def run(self, done: int, carried: list[Item], rows: list[list[Value]]) -> list[Item]:
+        """The node's results. `rows` is what each of the `done` steps gave to be stacked."""
+        nodes = cursor().block.nodes
+        known = len(nodes)
+        try:
+            return self._as_loop(done, carried, rows)
+        except ops.RanksDiffer:
+            del nodes[known:]
+            with building(Block()):
+                sample = self.step(done, carried)
+            if _ranks(sample[: len(carried)]) == _ranks(carried):
+                raise
+        has_steps = 1 if self.count is None else dims.less(done, self.count)
+        goes_on = dims.both(has_steps, ops.read_int(tensor(carried[0])))
+        stop = partial(self._stopped, carried, rows, sample)
+        if done == _MOST_FIRST_STEPS:
+            needed = f"a loop that keeps changing a rank takes at most {done} steps"
+            if goes_on == 1:
+                raise Unsupported(f"a carried value changes its rank for over {done} steps")
+            ops.support_only(1 - goes_on, needed)
+            return stop()
+        go_on = partial(self._going_on, done, carried, rows, sample)
+        return choose_or_fork(goes_on, go_on, stop, "a loop takes the step that changes a rank")
+
+    def _as_loop(self, done: int, carried: list[Item], rows: list[list[Value]]) -> list[Item]:
+        count = None if self.count is None else dims.maximum(self.count - done, 0)
+        (_, *finals), lists = _loop_items(count, carried, lambda n, xs: self.step(n + done, xs))
+        if not rows:
+            return [*finals, *ops.stack_steps(lists)]
+        for row in reversed(rows):
+            lists = [ops.list_insert(items, x, 0) for items, x in zip(lists, row, strict=True)]
+        return [*finals, *(ops.list_stack(items, 0) for items in lists)]
+
+    def _going_on(
+        self, done: int, carried: list[Item], rows: list[list[Value]], sample: list[Item]
+    ) -> list[Item]:
+        pairs = zip(_ranks(carried), _ranks(sample), strict=False)
+        changed = [at for at, (old, new) in enumerate(pairs) if old != new]
+        if not any(self.is_read[at] for at in changed):
+            # They are only placeholders, so others of the right rank serve as well.
+            fitting = {at: placeholder(tensor(sample[at])) for at in changed}
+            return self.run(done, [fitting.get(at, x) for at, x in enumerate(carried)], rows)
+        results = self.step(done, carried)
+        row = [*map(tensor, results[len(carried) :])]
+        return self.run(done + 1, results[: len(carried)], [*rows, row])
+
+    def _stopped(
+        self, carried: list[Item], rows: list[list[Value]], sample: list[Item]
+    ) -> list[Item]:
+        if rows:
+            return [*carried[1:], *(ops.stack(column, 0) for column in zip(*rows, strict=True))]
+        likes = map(tensor, sample[len(carried) :])
+        shapes = ((x, [n if isinstance(n, int) else 0 for n in x.shape]) for x in likes)
+        return [*carried[1:], *(ops.full([0, *shape], 0, x.dtype) for x, shape in shapes)]
 
 
 def _scan(

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from unonnx.codegen.frontend.registry import Translations, choice
+from unonnx.codegen.frontend.registry import Translations, choice, sized
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import FLOAT32, INT64, lowest
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, INT64, lowest
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import sampling, vision
 from unonnx.codegen.ir.ops.sampling import ceil, floor
@@ -157,6 +157,48 @@ def roi_align(
             result = result / (ops.unsqueeze(count, 2, 3) if count.rank else count)
         elif sampling_ratio <= 0:
             result = ops.where(ops.equal(result, blank), 0, result)
+        return ops.cast(ops.transpose(result, [0, 3, 1, 2]), x.dtype)
+
+
+def _crop_points(start: Value, end: Value, count: Dim, size: Dim) -> Value:
+    """[regions, count] coordinates from corner to corner. A lone one lies in the middle."""
+    steps, first, last = sampling.counting(count, start.dtype), start * (size - 1), end * (size - 1)
+    points = first + steps * ((end - start) * (size - 1) / dims.maximum(count - 1, 1))
+    points = ops.where(ops.equal(steps, count - 1), last, points)
+    is_lone = ops.from_sizes(dims.equal(count, 1), BOOL)
+    return points if is_lone.scalar is False else ops.where(is_lone, (first + last) / 2, points)
+
+
+@operator("CropAndResize", domain="com.microsoft")
+def crop_and_resize(
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    crop_size: Value,
+    *,
+    extrapolation_value: float = 0.0,
+    mode: str = "bilinear",
+) -> Value:
+    choice("mode", mode.lower(), "bilinear", "nearest")
+    height, width = ops.read_ints(sized(crop_size, 2), 1, dims.MAX_SIZE)
+    with ops.function("crop_and_resize"):
+        pixels = _Pixels(x, batch_indices)
+        top, left, bottom, right = ops.split(ops.cast(rois, pixels.table.dtype), 1, [1] * 4)
+        rows = _crop_points(top, bottom, height, pixels.height)
+        columns = _crop_points(left, right, width, pixels.width)
+        if mode.lower() == "nearest":
+            result = pixels.read(floor(rows + 0.5), floor(columns + 0.5))
+        else:
+            down, across = _spread(rows - floor(rows), columns - floor(columns))
+
+            def line(at: Value) -> Value:
+                first, second = pixels.read(at, floor(columns)), pixels.read(at, ceil(columns))
+                return first + (second - first) * across
+
+            upper, lower = line(floor(rows)), line(ceil(rows))
+            result = upper + (lower - upper) * down
+        within = sampling.inside(rows, pixels.height), sampling.inside(columns, pixels.width)
+        result = ops.where(ops.binary("and", *_spread(*within)), result, extrapolation_value)
         return ops.cast(ops.transpose(result, [0, 3, 1, 2]), x.dtype)
 
 

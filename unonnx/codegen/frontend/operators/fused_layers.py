@@ -1,6 +1,7 @@
 """The norms, activations and products that onnxruntime's optimiser fuses, taken apart again."""
 
 from unonnx.codegen.frontend.operators.activations import operator as activations
+from unonnx.codegen.frontend.operators.experimental import operator as experimental
 from unonnx.codegen.frontend.operators.matrices import gemm
 from unonnx.codegen.frontend.operators.normalization import rms_normalization
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT, from_codes
@@ -15,8 +16,8 @@ operator = Translations()
 # For each activation of FusedGemm, the attributes that it takes.
 _ACTIVATIONS = {
     **dict.fromkeys(("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"), ()),
-    **dict.fromkeys(("Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
-    "HardSigmoid": ("alpha", "beta"),
+    **dict.fromkeys(("Celu", "Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
+    **dict.fromkeys(("HardSigmoid", "ParametricSoftplus", "ScaledTanh"), ("alpha", "beta")),
     "Selu": ("alpha", "gamma"),
 }
 
@@ -28,7 +29,13 @@ def _inverse_spread(x: Value, axis: int, epsilon: float) -> Value:
 @operator("SimplifiedLayerNormalization")
 @operator("SimplifiedLayerNormalization", domain=MICROSOFT)
 def simplified_layer_normalization(
-    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    **_: object,
 ) -> tuple[Value, Value]:
     result = rms_normalization(x, scale, axis=axis, epsilon=epsilon)
     wide = ops.cast(x, dtype_of(stash_type))
@@ -182,5 +189,6 @@ def fused_gemm(
     product = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     options = {name: given[name] for name in _ACTIVATIONS[activation] if given[name] is not None}
-    result: Value = activations.table["", activation].translate(product, **options)
+    known = activations.table | experimental.table
+    result: Value = known["", activation].translate(product, **options)
     return result

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.windows import Ints
-from unonnx.codegen.frontend.registry import Translations, choice, fixed
+from unonnx.codegen.frontend.registry import Translations, choice, fixed, sized
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS, DType
@@ -43,7 +43,7 @@ def _centres(size: Dim, align_corners: int, dtype: DType) -> Value:
 
 @operator("AffineGrid")
 def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
-    space = ops.read_ints(size, 0, dims.MAX_SIZE)[2:]
+    space = ops.read_ints(sized(size, theta.shape[1] + 2), 0, dims.MAX_SIZE)[2:]
     rank = len(space)
     with ops.function("affine_grid"):
         wide = sampling.widened(theta)
@@ -77,8 +77,13 @@ def col2im(
     pads: Sequence[int] = (),
     strides: Ints = None,
 ) -> Value:
+    if known_rank := len(strides or dilations or ()) or len(pads) // 2:
+        image_shape = sized(image_shape, known_rank)
+    if not isinstance((image_shape := sized(image_shape, block_shape.size)).size, int):
+        raise ops.LengthUnknown(image_shape.size, range(1, 4))
     image = tuple(ops.read_ints(image_shape, 0, dims.MAX_SIZE))
-    kernel, rank = tuple(ops.read_ints(block_shape, 1, dims.MAX_SIZE)), len(image)
+    rank = len(image)
+    kernel = tuple(ops.read_ints(sized(block_shape, rank), 1, dims.MAX_SIZE))
     known, edges = fixed(kernel), pads or [0] * 2 * rank
     window = ops.Window(
         tuple(known or [1] * rank),

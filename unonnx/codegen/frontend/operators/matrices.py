@@ -3,7 +3,7 @@
 import re
 from string import ascii_letters
 
-from unonnx.codegen.frontend.registry import Translations
+from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS
 from unonnx.codegen.ir.graph import Invalid, Value
@@ -54,6 +54,23 @@ def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
 @operator("Det")
 def det(x: Value) -> Value:
     return ops.cast(ops.determinant(ops.widened(x)), x.dtype)
+
+
+@operator("Inverse", domain="com.microsoft")
+def inverse(x: Value) -> Value:
+    return ops.cast(ops.inverse(ops.widened(x)), x.dtype)
+
+
+@operator("CDist", domain="com.microsoft")
+def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    """By a matrix product, so that memory follows the result. onnxruntime has no other metric."""
+    choice("metric", metric, "euclidean", "sqeuclidean")
+    if a.rank != 2 or b.rank != 2:
+        raise Invalid("its inputs must be matrices")
+    with ops.function("distances"):
+        rows, columns = ops.reduce("sum", a * a, [1]), ops.reduce("sum", b * b, [1], keep=False)
+        squares = ops.matmul(a, ops.transpose(b, [1, 0])) * -2 + rows + columns
+        return ops.unary("sqrt", ops.clip(squares, 0, None)) if metric == "euclidean" else squares
 
 
 @operator("Einsum")

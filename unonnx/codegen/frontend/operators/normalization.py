@@ -22,6 +22,8 @@ def batch_normalization(
     mean: Value,
     variance: Value,
     *,
+    opset: int,
+    outputs: list[bool],
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: int = 1,
@@ -34,7 +36,8 @@ def batch_normalization(
     rows = ops.cast(x, dtype)
     if x.rank == 1 or (not spatial and scale.rank > 1):  # Every element of a sample is a channel.
         rows = ops.reshape(rows, [x.shape[0], dims.product(x.shape[1:])])
-    if not training_mode:
+    # Before opset 14, asking for statistics is what turns training on.
+    if not (training_mode or (opset < 14 and any(outputs[1:]))):
         scale, bias, mean, variance = stored
         result = ops.batch_norm(rows, scale, bias, mean, variance, epsilon)
         return (ops.cast(ops.reshape(result, x.shape), x.dtype),)
@@ -43,12 +46,14 @@ def batch_normalization(
     centred = rows - batch_mean
     batch_variance = ops.reduce("mean", centred * centred, axes)
     scale, bias = (ops.along(value, 1, rows.rank) for value in stored[:2])
-    result = centred / ops.unary("sqrt", batch_variance + epsilon) * scale + bias
+    deviation = ops.unary("sqrt", batch_variance + epsilon)
+    result = centred / deviation * scale + bias
     running = (
         old * momentum + ops.cast(ops.flatten(new), old.dtype) * (1 - momentum)
         for old, new in ((mean, batch_mean), (variance, batch_variance))
     )
-    return ops.cast(ops.reshape(result, x.shape), x.dtype), *running
+    saved = [ops.flatten(batch_mean), 1 / ops.flatten(deviation)] if opset < 14 else []
+    return ops.cast(ops.reshape(result, x.shape), x.dtype), *running, *saved
 
 
 def _fitted(weight: Value | None, x: Value, count: int) -> Value | None:
@@ -69,6 +74,7 @@ def layer_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
+    **_: object,
 ) -> tuple[Value, ...]:
     first = ops.axis_of(axis, x.rank)
     count = x.rank - first
@@ -138,10 +144,18 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 
 @operator("MeanVarianceNormalization")
 def mean_variance_normalization(
-    x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+    x: Value,
+    *,
+    across_channels: int = 0,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    normalize_variance: int = 1,
 ) -> Value:
-    wide, over = widened(x), axes or range(x.rank)
+    """The two flags are from before opset 9."""
+    wide, over = widened(x), axes if axes and not across_channels else range(x.rank)
     centred = wide - ops.reduce("mean", wide, over)
+    if not normalize_variance:
+        return ops.cast(centred, x.dtype)
     deviation = ops.unary("sqrt", ops.reduce("mean", centred * centred, over))
     return ops.cast(centred / (deviation + epsilon), x.dtype)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from unonnx.codegen.frontend.registry import Translations, choice, ints
+from unonnx.codegen.frontend.registry import Translations, choice, ints, sized
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Invalid, Value
@@ -53,7 +53,10 @@ def pad(
     value: float = 0.0,
 ) -> Value:
     choice("mode", mode, "constant", "reflect", "edge", "wrap")
-    edges, listed = ints(pads_operand, pads) or [], ints(axes) or range(x.rank)
+    if axes and not isinstance(axes.size, int):
+        raise ops.LengthUnknown(axes.size, range(1, max(x.rank, 1) + 1))
+    listed = ints(axes) or range(x.rank)
+    edges = ints(pads_operand and sized(pads_operand, 2 * len(listed)), pads) or []
     if len(edges) != 2 * len(listed):
         raise Invalid(f"it has {len(edges)} pads for {len(listed)} axes")
     pairs = list(zip(edges[: len(listed)], edges[len(listed) :], strict=True))
@@ -72,7 +75,8 @@ def pad(
 def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] | None = None) -> Value:
     """An odd element is removed from the end, or added to it."""
     pads: Pads = [(0, 0)] * x.rank
-    for axis, size in zip(axes or range(x.rank), ops.read_ints(shape, 0), strict=True):
+    listed = axes or range(x.rank)
+    for axis, size in zip(listed, ops.read_ints(sized(shape, len(listed)), 0), strict=True):
         kept = dims.minimum(x.shape[axis], size)
         start, before = (x.shape[axis] - kept) // 2, (size - kept) // 2
         x = ops.slice(x, axis, start, start + kept)

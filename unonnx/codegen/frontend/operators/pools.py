@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unonnx.codegen.frontend.operators.padding import Pads
 from unonnx.codegen.frontend.operators.windows import Ints, window_of
-from unonnx.codegen.frontend.registry import Translations
+from unonnx.codegen.frontend.registry import Translations, sized
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Shape
 from unonnx.codegen.ir.dtypes import lowest
@@ -82,7 +82,7 @@ def average_pool(
     if count_include_pad and any(pair != (0, 0) and dilation > 1 for pair, dilation in beyond):
         raise Unsupported(
             "with dilations, ceil_mode and count_include_pad together, onnxruntime and the "
-            "standard's own test divide the last window by different counts"
+            "standard's own test divide the last window by different counts; turn one of them off"
         )
     return window_means(x, window, extra, bool(count_include_pad))
 
@@ -163,7 +163,7 @@ def max_unpool(
     axes = zip(x.shape[2:], window.strides, window.kernel, window.pads, strict=True)
     shape = [*x.shape[:2], *((size - 1) * s + k - sum(pair) for size, s, k, pair in axes)]
     if output_shape:
-        shape = ops.read_ints(output_shape, 0, dims.MAX_SIZE)
+        shape = ops.read_ints(sized(output_shape, x.rank), 0, dims.MAX_SIZE)
     blank = ops.full([dims.product(shape)], 0, x.dtype)
     filled = ops.scatter_along(blank, ops.flatten(indices), ops.flatten(x), 0, "none")
     return ops.reshape(filled, shape)

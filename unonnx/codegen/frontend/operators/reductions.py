@@ -2,46 +2,50 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import combinations
 
-from unonnx.codegen.frontend.registry import Translations, fixed, ints
+from unonnx.codegen.frontend.branching import choose_among
+from unonnx.codegen.frontend.operators.shapes import sizes_left
+from unonnx.codegen.frontend.registry import Item, Translations, fixed, ints
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS
+from unonnx.codegen.ir.dtypes import FLOAT64, FLOATS, INT64
 from unonnx.codegen.ir.graph import Value
 
 operator = Translations()
 
-Reducer = Callable[[Value, Sequence[int], bool], Value]
+# Applies a core reduction over the node's axes.
+Over = Callable[[str, Value], Value]
+Reducer = Callable[[Value, Over], Value]
 
 
 def _in_floats(reducer: Reducer) -> Reducer:
     """Integers are reduced as float64, and 16-bit floats as float32, where they don't overflow."""
 
-    def widened(x: Value, axes: Sequence[int], keep: bool) -> Value:
+    def widened(x: Value, over: Over) -> Value:
         working = ops.widened(x) if x.dtype in FLOATS else ops.cast(x, FLOAT64)
-        return ops.cast(reducer(working, axes, keep), x.dtype)
+        return ops.cast(reducer(working, over), x.dtype)
 
     return widened
 
 
-def _mean(x: Value, axes: Sequence[int], keep: bool) -> Value:
+def _mean(x: Value, over: Over) -> Value:
     if x.dtype in FLOATS:
-        return ops.reduce("mean", x, axes, keep)
-    return ops.cast(ops.reduce("mean", ops.cast(x, FLOAT64), axes, keep), x.dtype)
+        return over("mean", x)
+    return ops.cast(over("mean", ops.cast(x, FLOAT64)), x.dtype)
 
 
-_sum: Reducer = partial(ops.reduce, "sum")
 _REDUCERS: dict[str, Reducer] = {
-    "ReduceSum": _sum,
+    "ReduceSum": lambda x, over: over("sum", x),
     "ReduceMean": _mean,
-    "ReduceProd": partial(ops.reduce, "prod"),
-    "ReduceMax": partial(ops.reduce, "reduce_max"),
-    "ReduceMin": partial(ops.reduce, "reduce_min"),
-    "ReduceL1": lambda x, axes, keep: _sum(ops.unary("abs", x), axes, keep),
-    "ReduceL2": _in_floats(lambda x, axes, keep: ops.unary("sqrt", _sum(x * x, axes, keep))),
-    "ReduceSumSquare": lambda x, axes, keep: _sum(x * x, axes, keep),
-    "ReduceLogSum": _in_floats(lambda x, axes, keep: ops.unary("log", _sum(x, axes, keep))),
-    "ReduceLogSumExp": _in_floats(partial(ops.reduce, "logsumexp")),
+    "ReduceProd": lambda x, over: over("prod", x),
+    "ReduceMax": lambda x, over: over("reduce_max", x),
+    "ReduceMin": lambda x, over: over("reduce_min", x),
+    "ReduceL1": lambda x, over: over("sum", ops.unary("abs", x)),
+    "ReduceL2": _in_floats(lambda x, over: ops.unary("sqrt", over("sum", x * x))),
+    "ReduceSumSquare": lambda x, over: over("sum", x * x),
+    "ReduceLogSum": _in_floats(lambda x, over: ops.unary("log", over("sum", x))),
+    "ReduceLogSumExp": _in_floats(lambda x, over: over("logsumexp", x)),
 }
 
 
@@ -53,20 +57,31 @@ def _reduce(
     axes: Sequence[int] | None = None,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
-) -> Value:
+) -> Item:
+    if operand and not isinstance(operand.size, int):
+        flags = _flags(operand, x.rank, bool(noop_with_empty_axes))
+        result = reducer(x, partial(_over_flagged, flags))
+        fewest = 0 if noop_with_empty_axes else min(1, x.rank)
+        return result if keepdims else _without_flagged(result, flags, fewest)
     listed = ints(operand, axes) or ([] if noop_with_empty_axes else [*range(x.rank)])
+
+    def reduced(known: Sequence[int]) -> Value:
+        return reducer(x, partial(ops.reduce, axes=known, keep=bool(keepdims)))
+
     if (known := fixed(listed)) is not None:
-        return reducer(x, known, bool(keepdims))
-    return _reduce_chosen(reducer, x, [dims.wrap(axis, x.rank) for axis in listed], bool(keepdims))
+        return reduced(known)
+    return _reduce_chosen(reduced, x.rank, [dims.wrap(axis, x.rank) for axis in listed])
 
 
-def _reduce_chosen(reducer: Reducer, x: Value, axes: list[Dim], keep: bool) -> Value:
+def _reduce_chosen(reduced: Callable[[list[int]], Value], rank: int, axes: list[Dim]) -> Value:
     """The axes arrive at run time: one branch for each set of them."""
+    for first, second in combinations(axes, 2):
+        ops.support_only(1 - dims.equal(first, second), "a reduction lists no axis twice")
 
     def decide(chosen: list[int], axis: int) -> Sequence[Value]:
         missing = len(axes) - len(chosen)
-        if missing in (0, x.rank - axis):
-            return [reducer(x, [*chosen, *range(x.rank - missing, x.rank)], keep)]
+        if missing in (0, rank - axis):
+            return [reduced([*chosen, *range(rank - missing, rank)])]
         return ops.branch(
             dims.one_of(axis, axes),
             lambda: decide([*chosen, axis], axis + 1),
@@ -74,6 +89,30 @@ def _reduce_chosen(reducer: Reducer, x: Value, axes: list[Dim], keep: bool) -> V
         )
 
     return decide([], 0)[0]
+
+
+def _flags(axes: Value, rank: int, may_be_none: bool) -> list[Dim]:
+    """For each axis, the condition that it is reduced. Even their number arrives at run time."""
+    listed = ops.unsqueeze(ops.wrap_indices(ops.flatten(axes), rank), 1)
+    counts = ops.reduce("sum", ops.cast(ops.equal(listed, ops.arange(0, rank)), INT64), [0])
+    return ops.read_ints(counts >= (1 if may_be_none else dims.minimum(axes.size, 1)))
+
+
+def _over_flagged(flags: Sequence[Dim], op: str, x: Value) -> Value:
+    def along(axis: int, y: Value) -> Value:
+        return ops.branch(flags[axis], lambda: [ops.reduce(op, y, [axis])], lambda: [y])[0]
+
+    result = ops.widened(x)
+    for axis in range(x.rank):
+        result = along(axis, result)
+    return ops.cast(result, x.dtype)
+
+
+def _without_flagged(x: Value, flags: Sequence[Dim], fewest: int) -> Item:
+    def without(count: int) -> list[Item]:
+        return [ops.reshape(x, sizes_left(x.shape, flags, count))]
+
+    return choose_among(sum(flags), {n: partial(without, n) for n in range(fewest, x.rank + 1)})[0]
 
 
 def _arg_reduce(

@@ -7,11 +7,11 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from unonnx.codegen.frontend.registry import Translations, choice
+from unonnx.codegen.frontend.registry import Translations, choice, sized
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS
-from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops import sampling, vision
 from unonnx.codegen.ir.ops.resizing import (
     LONGEST_AXIS,
@@ -33,10 +33,10 @@ def _elements(vector: Value) -> list[Value]:
     """The elements as float32 of rank 0. Those that are fixed stay so, even if others aren't."""
     if vector.constant:
         return [ops.constant(number, FLOAT32) for number in vector.constant.load().flat]
-    if vector.producer and vector.producer.op == "concat":
+    if vector.producer and vector.producer.op == "concat" and isinstance(vector.size, int):
         return [element for part in vector.producer.operands for element in _elements(part)]
     if not isinstance(count := vector.size, int):
-        raise Unsupported("the length of its scales or its region is known only at run time")
+        raise ops.LengthUnknown(count)
     return [ops.index(ops.cast(vector, FLOAT32), 0, at) for at in range(count)]
 
 
@@ -66,12 +66,12 @@ def _scaled(old: Dim, scale: Value) -> Dim:
 
 
 def _by_scales(x: Value, axes: Sequence[int], scales: Value) -> list[Stretch]:
-    pairs = zip(axes, _elements(scales), strict=True)
+    pairs = zip(axes, _elements(sized(scales, len(axes))), strict=True)
     return [Stretch(axis, _scaled(x.shape[axis], scale), scale) for axis, scale in pairs]
 
 
 def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> list[Stretch]:
-    pairs = list(zip(axes, ops.read_ints(sizes, 0, dims.MAX_SIZE), strict=True))
+    pairs = list(zip(axes, ops.read_ints(sized(sizes, len(axes)), 0, dims.MAX_SIZE), strict=True))
     if policy == "stretch":
         return [Stretch(axis, size) for axis, size in pairs]
     ratios = (as_float(size) / as_float(x.shape[axis]) for axis, size in pairs)
@@ -185,11 +185,14 @@ def _resize(x: Value, stretches: list[Stretch], method: Method, fill: float = 0.
         return x  # onnxruntime ignores scales that are too near 1 to change any size.
     is_picked = method.mode == "nearest"
     if x.dtype not in FLOATS and not is_picked and (method.antialias or method.mode == "cubic"):
-        raise Unsupported("integers can be resized only by nearest or plain linear interpolation")
-    result = x if is_picked else sampling.widened(x)
+        # Each axis gives integers again, so the order counts. onnxruntime begins with the last.
+        stretches = sorted(stretches, key=lambda stretch: -stretch.axis)
+        result, method = x, replace(method, is_rounded=True)
+    else:
+        result = x if is_picked else sampling.widened(x)
     if method.transform == "tf_crop_and_resize":
         return ops.cast(_cropped_and_resized(result, stretches, method, fill), x.dtype)
-    if native := _native(result, stretches, method):
+    if not method.is_rounded and (native := _native(result, stretches, method)):
         return ops.cast(native, x.dtype)
     for stretch in stretches:
         result = _resize_if_needed(result, stretch, method)
@@ -200,7 +203,7 @@ def _resize(x: Value, stretches: list[Stretch], method: Method, fill: float = 0.
 def upsample(
     x: Value, operand: Value | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Value:
-    choice("mode", mode, "nearest", "linear")
+    choice("mode", mode, "nearest", "linear", "cubic")
     stretches = _by_scales(x, range(x.rank), operand or ops.constant(scales, FLOAT32))
     return _resize(x, stretches, Method(mode, "asymmetric"))
 
@@ -226,7 +229,7 @@ def resize(
     transform = coordinate_transformation_mode
     choice("mode", mode, "nearest", "linear", "cubic")
     choice("coordinate_transformation_mode", transform, *_TRANSFORMS, "tf_crop_and_resize")
-    choice("nearest_mode", nearest_mode, *_HALF_ROUNDINGS, "floor", "ceil")
+    choice("nearest_mode", nearest_mode, *_HALF_ROUNDINGS, "floor", "ceil", "")
     policy = keep_aspect_ratio_policy
     choice("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
     if opset < 11:
@@ -241,10 +244,15 @@ def resize(
     if transform == "tf_crop_and_resize":
         if roi is None:
             raise Invalid("it has no region to crop")
-        edges = _elements(roi)
+        edges = _elements(sized(roi, 2 * len(listed)))
         regions = zip(stretches, edges[: len(listed)], edges[len(listed) :], strict=True)
         stretches = [replace(stretch, region=(start, end)) for stretch, start, end in regions]
     method = Method(
-        mode, transform, nearest_mode, cubic_coeff_a, bool(antialias), bool(exclude_outside)
+        mode,
+        transform,
+        nearest_mode or "outward",
+        cubic_coeff_a,
+        bool(antialias),
+        bool(exclude_outside),
     )
     return _resize(x, stretches, method, extrapolation_value)

@@ -4,11 +4,12 @@ A sequence is a Python list while its length is known, and then leaves no trace 
 Likewise an optional is None or what it holds, unless a branch or a loop makes it a `Maybe`.
 """
 
+from functools import partial
 from typing import TypeAlias
 
 import onnx
 
-from unonnx.codegen.frontend.branching import decided
+from unonnx.codegen.frontend.branching import choose_among, decided
 from unonnx.codegen.frontend.items import Maybe, as_list_value, tensor
 from unonnx.codegen.frontend.registry import Item, Subgraph, Translations
 from unonnx.codegen.ir import dims, ops
@@ -61,8 +62,13 @@ def sequence_length(items: Tensors) -> Value:
 
 
 @operator("SequenceAt")
-def sequence_at(items: Tensors, position: Value) -> Value:
-    return _item(items, _place(items, ops.read_int(position)))
+def sequence_at(items: Tensors, position: Value) -> Item:
+    place = _place(items, ops.read_int(position))
+    if isinstance(items, list) and len({item.rank for item in items}) > 1:
+        ops.require(dims.at_least(place, 0), "the position lies before the sequence")
+        ops.require(dims.less(place, len(items)), "the position lies beyond the sequence")
+        return choose_among(place, {at: partial(list[Item], [x]) for at, x in enumerate(items)})[0]
+    return _item(items, place)
 
 
 @operator("SequenceInsert")

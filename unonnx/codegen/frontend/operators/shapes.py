@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from unonnx.codegen.frontend.branching import RankDepends, decided
-from unonnx.codegen.frontend.registry import Translations, fixed, ints
+from unonnx.codegen.frontend.registry import Translations, fixed, ints, sized
 from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import may_be_empty_here
@@ -47,8 +47,19 @@ def _rule_out_zeros(x: Value, sizes: Sequence[Dim]) -> None:
 
 
 @operator("Reshape")
-def reshape(x: Value, shape: Value, *, trials: Trials, allowzero: int = 0) -> Value:
-    sizes = ops.read_ints(shape, -1, dims.MAX_SIZE)
+def reshape(
+    x: Value,
+    operand: Value | None = None,
+    *,
+    trials: Trials,
+    allowzero: int = 0,
+    consumed_inputs: Sequence[int] = (),
+    shape: Sequence[int] | None = None,
+) -> Value:
+    """The shape was an attribute before opset 5."""
+    sizes = ops.read_ints(operand, -1, dims.MAX_SIZE) if operand else ints(None, shape)
+    if sizes is None:
+        raise Invalid("it is given no shape")
     for size in sizes:
         if dims.symbols(size).isdisjoint(dims.symbols(x.size)):  # Read from a far-away tensor.
             trials.try_apart(size, x.size)
@@ -85,15 +96,17 @@ def _listed(axes: Sequence[Dim], rank: int) -> list[Dim]:
 
 @operator("Squeeze")
 def squeeze(x: Value, operand: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
+    if operand and not isinstance(operand.size, int):
+        raise ops.LengthUnknown(operand.size, range(1, max(x.rank, 1) + 1))
     listed = ints(operand, axes)
     if not listed:
         return _without_unit_axes(x)
     if (known := fixed(listed)) is not None:
         return ops.squeeze(x, *known)
-    return ops.reshape(x, _sizes_left(x.shape, _listed(listed, x.rank), len(listed)))
+    return ops.reshape(x, sizes_left(x.shape, _listed(listed, x.rank), len(listed)))
 
 
-def _sizes_left(shape: Shape, dropped: Sequence[Dim], count: int) -> Shape:
+def sizes_left(shape: Shape, dropped: Sequence[Dim], count: int) -> Shape:
     """`dropped` holds a condition for each axis, and `count` of them are true."""
     sizes: list[Dim] = []
     for position in range(len(shape) - count):
@@ -117,7 +130,7 @@ def _without_unit_axes(x: Value) -> Value:
         if not isinstance(is_reached, int):
             raise RankDepends(is_reached, "a Squeeze without axes meets no dynamic axis of size 1")
         if is_reached:
-            return ops.squeeze_all(x, _sizes_left(shape, is_unit, count))
+            return ops.squeeze_all(x, sizes_left(shape, is_unit, count))
     return ops.squeeze_all(x, tuple(n for n, flag in zip(shape, is_unit, strict=True) if flag == 0))
 
 
@@ -146,7 +159,7 @@ def expand(x: Value, shape: Value) -> Value:
 
 @operator("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    return ops.tile(x, ops.read_ints(repeats, 0, dims.MAX_SIZE))
+    return ops.tile(x, ops.read_ints(sized(repeats, x.rank), 0, dims.MAX_SIZE))
 
 
 @operator("Concat")
@@ -191,6 +204,7 @@ def split(
     num_outputs: int | None = None,
 ) -> tuple[Value, ...]:
     total, count = x.shape[ops.axis_of(axis, x.rank)], num_outputs or len(outputs)
+    operand = operand and sized(operand, len(outputs))
     sizes: Sequence[Dim] | None = ops.read_ints(operand, 0, dims.MAX_SIZE) if operand else split
     if not sizes:
         each = dims.ceil_divide(total, count)

@@ -7,7 +7,7 @@ from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64
-from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.ops.fourier import fourier, frames
 from unonnx.codegen.ir.ops.sampling import counting, floor, widened
 
@@ -23,8 +23,10 @@ def _read_length(operand: Value) -> Dim:
 
 def _parts(x: Value) -> tuple[Value, Value | None]:
     """The real and imaginary parts, in a precision that both targets can transform."""
+    if not isinstance(x.shape[-1], int):
+        raise ops.LengthUnknown(x.shape[-1], range(1, 3))
     if x.shape[-1] not in (1, 2):
-        raise Unsupported("the last axis of its input must have the fixed size 1 or 2")
+        raise Invalid("the last axis of its input must have the size 1 or 2")
     wide = widened(x)
     if x.shape[-1] == 1:
         return ops.squeeze(wide, -1), None

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from unonnx.codegen.frontend.registry import Translations, fixed, ints
+from unonnx.codegen.frontend.registry import Translations, fixed, ints, sized
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import host_array
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, INT64
-from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
+from unonnx.codegen.ir.graph import Invalid, Value
 
 operator = Translations()
 
@@ -60,7 +60,15 @@ def slice(
     ends: Sequence[int] = (),
     axes: Sequence[int] | None = None,
 ) -> Value:
-    firsts, lasts = ints(starts_operand, starts) or [], ints(ends_operand, ends) or []
+    others = [ends_operand, axes_operand, steps_operand]
+    if starts_operand and not isinstance(starts_operand.size, int):
+        lengths = [given.size for given in others if given and isinstance(given.size, int)]
+        if not lengths:
+            raise ops.LengthUnknown(starts_operand.size, range(x.rank + 1))
+        starts_operand = sized(starts_operand, lengths[0])
+    firsts = ints(starts_operand, starts) or []
+    ends_operand, axes_operand, steps_operand = (v and sized(v, len(firsts)) for v in others)
+    lasts = ints(ends_operand, ends) or []
     listed = ints(axes_operand, axes) or [*range(len(firsts))]
     steps = ints(steps_operand) or [1] * len(firsts)
     cuts = list(zip(firsts, lasts, steps, strict=True))
@@ -107,7 +115,7 @@ def index_columns(indices: Value, rank: int) -> list[Value]:
     """Index tuples into `rank` axes, as one int64 tensor for each axis."""
     depth = indices.shape[-1]
     if not isinstance(depth, int):
-        raise Unsupported("the length of its index tuples is known only at run time")
+        raise ops.LengthUnknown(depth, range(1, max(rank, 1) + 1))
     if depth > rank:
         raise Invalid(f"it has {depth} indices for {rank} axes")
     return [ops.cast(_column(indices, part), INT64) for part in range(depth)]

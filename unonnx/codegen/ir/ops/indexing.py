@@ -14,6 +14,14 @@ from unonnx.codegen.ir.ops.layout import axis_of, index, reshape, with_size
 from unonnx.codegen.ir.ranges import is_nonnegative
 
 
+class LengthUnknown(Unsupported):
+    """A translation needs a size to be a number. It could do with each of `lengths`."""
+
+    def __init__(self, size: Dim, lengths: range = range(7)) -> None:
+        super().__init__("the length of its sizes, axes or indices is known only at run time")
+        self.size, self.lengths = size, lengths
+
+
 def wrap_indices(indices: Value, size: Dim) -> Value:
     """Indices of any integer type that may count from the end, as the operators here take them."""
     indices = cast(indices, INT64)
@@ -117,7 +125,7 @@ def read_ints(x: Value, low: int = -(2**63), high: int = 2**63 - 1) -> list[Dim]
         return [int(element) for element in array.flat]
     count = x.size
     if not isinstance(count, int):
-        raise Unsupported("the length of its list of sizes or axes is known only at run time")
+        raise LengthUnknown(count)
     if x.dtype == BOOL:
         low, high = 0, 1
     numbers: list[Dim] = [dims.unknown_int(low, high) for _ in range(count)]

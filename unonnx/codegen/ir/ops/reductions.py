@@ -128,3 +128,10 @@ def determinant(x: Value) -> Value:
     if merge_sizes(*x.shape[-2:]) == 0:
         return full(x.shape[:-2], 1, x.dtype)
     return emit("determinant", [x], x.dtype, x.shape[:-2])
+
+
+def inverse(x: Value) -> Value:
+    """Of the square matrices in the last two axes. A singular one gives infinities or NaN."""
+    if x.rank < 2:
+        raise Invalid(f"its input has rank {x.rank}, not 2 or more")
+    return x if merge_sizes(*x.shape[-2:]) == 0 else emit("inverse", [x], x.dtype, x.shape)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.dims import Dim
-from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, highest, lowest
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.ir.ops import sampling
 from unonnx.codegen.ir.ops.sampling import ceil, floor
@@ -13,6 +13,8 @@ from unonnx.codegen.ir.ops.sampling import ceil, floor
 _TIE = 1e-6
 # What rounding does to an axis of unknown size is checked up to this length.
 LONGEST_AXIS = 2**21
+# The weights for bytes are whole multiples of 2 to the minus this, as in Pillow and onnxruntime.
+_WEIGHT_BITS = 22
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Method:
     slope: float = sampling.CUBIC_SLOPE
     antialias: bool = False
     exclude_outside: bool = False
+    # Integers are blended, and rounded after each axis.
+    is_rounded: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,8 +106,51 @@ def _taps(coordinates: Value, old: Dim, scale: Value, method: Method) -> samplin
     return taps
 
 
+def _rounded(x: Value) -> Value:
+    """Halves go away from zero."""
+    whole = floor(magnitude := ops.unary("abs", x))
+    return ops.unary("sign", x) * (whole + ops.cast(magnitude - whole >= 0.5, x.dtype))
+
+
+def _exact_taps(coordinates: Value, old: Dim, scale: Value, method: Method) -> sampling.Taps:
+    """As `_taps` with antialiasing, but rounded step by step as onnxruntime does it.
+
+    Blends of integers often lie halfway between two, where a weight's last bit decides.
+    """
+    support = 1 if method.mode == "linear" else 2
+    spread = ops.maximum(1 / scale, 1) if method.antialias else ops.constant(1, FLOAT32)
+    centres, radius = ops.unsqueeze(coordinates, 1) + 0.5, spread * support
+    count = 2 * ops.read_int(ceil(radius), 1, dims.MAX_SIZE) + 1
+    positions = floor(centres - radius + 0.5) + sampling.counting(count)
+    distance = ops.unary("abs", (positions - centres + 0.5) * (1 / spread))
+    is_near = (distance < support) & (positions < floor(centres + radius + 0.5))
+    weights = ops.where(is_near, sampling.kernel(distance, method.mode, method.slope), 0)
+    within = ops.where(sampling.inside(positions, old), weights, 0)
+    weights = within if method.exclude_outside else weights
+
+    def add_tap(at: Dim, carried: list[Value]) -> list[Value]:
+        """A weight that lies outside goes to the edge."""
+        total, gathered = carried
+        place, weight = (ops.slice(each, 1, at, at + 1) for each in (positions, weights))
+        edge = ops.clip(place, 0, old - 1)
+        moved = ops.where(ops.equal(place, edge), 0, weight)
+        return [total + weight, ops.where(ops.equal(positions, edge), gathered + moved, gathered)]
+
+    total, gathered = ops.loop(count, [ops.full(centres.shape, 0, FLOAT32), within], add_tap)
+    return sampling.Taps(positions, gathered * (1 / total))
+
+
+def _blend_integers(x: Value, taps: sampling.Taps, axis: int) -> Value:
+    if x.dtype.itemsize > 1:
+        return ops.cast(_rounded(sampling.blend_along(sampling.widened(x), taps, axis)), x.dtype)
+    weights = _rounded(taps.weights * 2**_WEIGHT_BITS)
+    sums = sampling.blend_along(ops.cast(x, INT32), taps._replace(weights=weights), axis)
+    levels = ops.binary("shift_right", sums + 2 ** (_WEIGHT_BITS - 1), _WEIGHT_BITS)
+    return ops.cast(ops.clip(levels, lowest(x.dtype), highest(x.dtype)), x.dtype)
+
+
 def resize_axis(x: Value, stretch: Stretch, method: Method) -> Value:
-    """`x` is of a float type, unless the mode is "nearest"."""
+    """`x` is of a float type, unless the mode is "nearest" or the method is rounded."""
     axis, old = stretch.axis, x.shape[stretch.axis]
     with ops.function(f"resize_{method.mode}"):
         coordinates, scale = (
@@ -122,4 +169,6 @@ def resize_axis(x: Value, stretch: Stretch, method: Method) -> Value:
             )
             share = ops.along(ops.cast(within - below, x.dtype), axis, x.rank)
             return first * (1 - share) + second * share
+        if method.is_rounded:
+            return _blend_integers(x, _exact_taps(coordinates, old, scale, method), axis)
         return sampling.blend_along(x, _taps(coordinates, old, scale, method), axis)

@@ -59,11 +59,16 @@ def kernel_taps(
     distance = ops.unary("abs", positions - centres)
     if shrink is not None:
         distance = ops.minimum(distance * shrink, 1 if mode == "linear" else 2)
+    return Taps(positions, kernel(distance, mode, slope))
+
+
+def kernel(distance: Value, mode: str, slope: float) -> Value:
+    """For distances up to 1 if "linear", and up to 2 if "cubic"."""
     if mode == "linear":
-        return Taps(positions, 1 - distance)
+        return 1 - distance
     near = (distance * (slope + 2) - (slope + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * slope
-    return Taps(positions, ops.where(distance <= 1, near, far))
+    return ops.where(distance <= 1, near, far)
 
 
 def without_outside(taps: Taps, size: Dim) -> Taps:

@@ -16,6 +16,8 @@ _METHODS = {"reduce_max": "amax", "reduce_min": "amin"}
 _BOOL_METHODS = {"reduce_max": "any", "reduce_min": "all"}
 
 EMITTERS.rows({"determinant": "torch.linalg.det({})"})
+# Unlike `inv`, it doesn't raise for a singular matrix, and neither does onnxruntime.
+EMITTERS.rows({"inverse": "torch.linalg.inv_ex({}).inverse"})
 
 
 @EMITTERS.emits("matmul")

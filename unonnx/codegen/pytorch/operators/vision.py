@@ -130,3 +130,15 @@ def fourier(w: TorchWriter, node: Node) -> Code:
 def frames(w: TorchWriter, node: Node) -> Code:
     (x,), sizes = node.operands, map(w.size, node.attrs.values())
     return code("{}.unfold({}, {}, {})", w.use(x), x.rank - 1, *sizes)
+
+
+@EMITTERS.emits("convolve", when=lambda node: node.output.dtype in FLOATS)
+def convolve(w: TorchWriter, node: Node) -> Code:
+    steps = node.attrs["steps"]
+    return call(
+        f"F.conv{'_transpose' * steps.is_transposed}{len(steps.strides)}d",
+        *map(w.use, node.operands),
+        optional("stride", steps.strides, 1),
+        optional("dilation", steps.dilations, 1),
+        optional("groups", [steps.groups], 1),
+    )

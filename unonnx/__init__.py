@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unonnx.api import convert, generate, validate
+    from unonnx.api import convert, generate, update, validate
     from unonnx.errors import Blocker, ConversionError, UsageError
     from unonnx.remote.client import Client
     from unonnx.remote.errors import ServerError
@@ -23,6 +23,7 @@ __all__ = [
     "UsageError",
     "convert",
     "generate",
+    "update",
     "validate",
 ]
 
@@ -39,6 +40,7 @@ _MODULES = {
     "UsageError": "errors",
     "convert": "api",
     "generate": "api",
+    "update": "api",
     "validate": "api",
 }
 

@@ -10,17 +10,20 @@ from unonnx.choices import (
     Choices,
     GenerationChoices,
     StrPath,
+    UpdateChoices,
     ValidationChoices,
     files_of,
     options_of,
+    readable_file,
     target_named,
 )
 from unonnx.errors import UsageError
 from unonnx.options import Options, Target
-from unonnx.pipeline import run_pipeline, validate_again
+from unonnx.pipeline import run_pipeline, run_update, validate_again
 from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.preparing import prepared
+from unonnx.pipeline.publishing import published
 from unonnx.pipeline.staging import staged
 from unonnx.report import Report
 from unonnx.sources.opening import opened
@@ -119,3 +122,36 @@ def validate(
             examples=source.examples,
             on_stage=on_stage,
         )
+
+
+def update(
+    model: StrPath,
+    bundle: StrPath,
+    out: StrPath,
+    weights: StrPath | None = None,
+    *,
+    force: bool = False,
+    on_stage: Callable[[str], None] = lambda stage: None,
+    **choices: Unpack[UpdateChoices],
+) -> Report:
+    """Write the file `out`, the model with new weights, and prove it, as `unonnx update` does.
+
+    `weights` are by default the bundle's own. The file is written whatever the verdict, so check
+    the report's `verdict`. Raises UsageError for weights that don't fit.
+    """
+    options = options_of(choices, UpdateChoices)
+    inputs, functions = files_of(choices, "inputs"), files_of(choices, "functions")
+    checkpoint = None if weights is None else readable_file(weights)
+    with opened(model) as source:
+        used = [*source.files(), *filter(None, [checkpoint]), *inputs, *functions]
+        with published(Path(out), used, force=force) as file:
+            return run_update(
+                source.model,
+                Path(bundle),
+                checkpoint,
+                file,
+                options,
+                inputs,
+                functions=functions,
+                on_stage=on_stage,
+            )

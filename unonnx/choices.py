@@ -42,6 +42,10 @@ class ValidationChoices(_Shared, total=False):
     layers: bool
 
 
+class UpdateChoices(ValidationChoices, total=False):
+    validate: bool
+
+
 class Choices(GenerationChoices, ValidationChoices, total=False):
     validate: bool
 

@@ -283,6 +283,30 @@ class Dequantized(BaseModel):
     cosine: float | None = None
 
 
+class Requantized(BaseModel):
+    """What rounding the changed weights to the file's codes did."""
+
+    tensors: int
+    worst: str
+    rms_relative: float = Field(description="The worst tensor's error, over its size.")
+    outgrown_ranges: dict[str, float] | None = Field(
+        default=None,
+        description="Activations whose stored range cuts off more than it did, with that share. "
+        "Null if none has a stored range, or the file wasn't run.",
+    )
+
+
+class Update(BaseModel):
+    """How the model that the report is about was made from an original and new weights."""
+
+    original_sha256: str
+    keys: int
+    changed_keys: int
+    resized_keys: list[str] = []
+    added_tensors: list[str] = Field(default=[], description="For weights that were stored once.")
+    requantized: Requantized | None = None
+
+
 class HostFault(BaseModel):
     """A fault of the machine, which says nothing about the model or its bundle."""
 
@@ -338,6 +362,7 @@ class Report(BaseModel):
     dequantized: Dequantized | None = Field(
         default=None, description="Null unless the bundle was dequantised and has been run."
     )
+    update: Update | None = Field(default=None, description="Null but for `unonnx update`.")
 
     reference: Literal["onnxruntime", "onnx.reference"] | None = None
     device: str | None = Field(default=None, description="Where the bundle really ran.")

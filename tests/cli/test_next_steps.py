@@ -21,7 +21,7 @@ EARLIER = """{"schema_version": 1, "target": "burn", "verdict": "inconclusive", 
 
 
 def renderings(report, capsys):
-    display.show_report(report, "m.onnx", Path("out"))
+    display.show_report(report, ["validate", "m.onnx", "--bundle", "out"], Path("out"))
     summary = Summary.of_report("m.onnx", report)
     return [capsys.readouterr().out, *(render(summary) for render in RENDERERS.values())]
 
@@ -29,13 +29,15 @@ def renderings(report, capsys):
 def test_every_action_has_words_of_its_own_everywhere():
     steps = [NextStep(action=action, file="f", line=1, seconds=2) for action in get_args(Action)]
     assert len({wording.next_step(step) for step in steps}) == len(steps)
-    assert len({advice(step, "m", Path("b")) for step in steps}) == len(steps)
+    assert len({advice(step, ["validate"], Path("b")) for step in steps}) == len(steps)
     page = files("unonnx.app.ui").joinpath("static/js/result/advice.js").read_text()
     assert re.findall(r"^  (\w+): \(", page, re.MULTILINE) == list(get_args(Action))
 
 
 def test_a_command_to_type_is_quoted():
-    words = advice(NextStep(action="retry"), "my model.onnx", Path("{out}"))
+    words = advice(
+        NextStep(action="retry"), ["validate", "my model.onnx", "--bundle", "{out}"], Path("{out}")
+    )
     assert words.endswith("unonnx validate 'my model.onnx' --bundle '{out}'")
 
 

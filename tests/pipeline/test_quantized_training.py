@@ -6,57 +6,28 @@ import pytest
 import torch
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from torch import nn
 
 import unonnx
 from tests.codegen.harness import convert, model_of
 from tests.codegen.harness.pytorch import import_bundle
+from tests.pipeline.quantized import IMAGES, Images, build_network, export
 from tests.support import require_program
 from unonnx.pipeline.preparing import prepared
 from unonnx.validation.validate import validate
 
 _KINDS = ("qdq", "qoperator", "dynamic", "four_bit")
-_IMAGES = torch.randn(16, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-
-
-class Network(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv, self.mix = nn.Conv2d(3, 8, 3, padding=1), nn.Conv2d(8, 8, 1)
-        self.up, self.norm, self.head = nn.Linear(16, 32), nn.LayerNorm(32), nn.Linear(32, 5)
-
-    def forward(self, x):
-        x = nn.functional.relu6(self.conv(x))
-        x = nn.functional.max_pool2d(x, 2)
-        x = torch.relu(x + self.mix(x))
-        return self.head(self.norm(self.up(x.flatten(2))).mean(1))
-
-
-class Images(quantization.CalibrationDataReader):
-    def __init__(self):
-        self.feeds = iter([{"x": _IMAGES.numpy()}])
-
-    def get_next(self):
-        return next(self.feeds, None)
 
 
 @pytest.fixture(scope="module")
 def network():
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        network = Network().eval()
-    network.conv.weight.data *= 8  # So that ReLU6 cuts at both ends.
-    return network
+    return build_network()
 
 
 @pytest.fixture(scope="module")
 def files(network, tmp_path_factory):
     folder = tmp_path_factory.mktemp("quantized")
     plain, files = folder / "float.onnx", {kind: folder / f"{kind}.onnx" for kind in _KINDS}
-    axes = {"x": {0: "batch"}}
-    torch.onnx.export(
-        network, (_IMAGES,), plain, input_names=["x"], dynamic_axes=axes, dynamo=False
-    )
+    export(network, plain)
     unsigned = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
     for kind, form in (("qdq", "QDQ"), ("qoperator", "QOperator")):
         form = quantization.QuantFormat[form]
@@ -71,7 +42,7 @@ def files(network, tmp_path_factory):
 
 
 def input_gradient(model):
-    x = _IMAGES.clone().requires_grad_()
+    x = IMAGES.clone().requires_grad_()
     model(x).sum().backward()
     return x.grad.flatten()
 
@@ -93,9 +64,9 @@ def test_dequantize_gives_the_original_layers(kind, files, network, tmp_path, he
     assert "quantize" not in (tmp_path / "model.py").read_text()
     for name, layer in network.named_children():
         assert type(model.get_submodule(name)) is type(layer)
-    assert (model(_IMAGES) - network(_IMAGES)).norm() < 0.1 * network(_IMAGES).norm()
+    assert (model(IMAGES) - network(IMAGES)).norm() < 0.1 * network(IMAGES).norm()
     model.load_state_dict(network.state_dict())
-    torch.testing.assert_close(model(_IMAGES), network(_IMAGES))
+    torch.testing.assert_close(model(IMAGES), network(IMAGES))
     with prepared(files[kind], (), report.options) as given:
         report = validate(given.model, tmp_path, report, helpers, quantized=given.quantized)
     assert report.verdict == "match", report.reason

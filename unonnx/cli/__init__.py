@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from unonnx.cli import conversion, display, inspection, keys, service
+from unonnx.cli import conversion, display, inspection, keys, service, updating
 from unonnx.cli.exit_codes import ExitCode, exit_code_of_server_error
 from unonnx.errors import ConversionError, UsageError
 from unonnx.processes.failures import Crashed, fault_of_error
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 app.command()(conversion.convert)
 app.command()(conversion.validate)
+app.command()(updating.update)
 app.command()(inspection.inspect)
 app.command()(service.serve)
 app.command()(service.worker)

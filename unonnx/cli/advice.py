@@ -33,9 +33,9 @@ _ADVICE: dict[Action, str] = {
 }
 
 
-def advice(step: NextStep, model: str, bundle: Path) -> str:
+def advice(step: NextStep, again: list[str], bundle: Path) -> str:
     return _ADVICE[step.action].format(
-        again=shlex.join(["unonnx", "validate", model, "--bundle", str(bundle)]),
+        again=shlex.join(["unonnx", *again]),
         place=":".join(map(str, filter(None, (bundle / (step.file or ""), step.line)))),
         longer=f"{10 * (step.seconds or 0):g}",
     )

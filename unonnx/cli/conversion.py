@@ -150,7 +150,7 @@ def convert(
     def work(watcher: Watcher) -> Report:
         choices: Choices = {
             "inputs": inputs or (),
-            "dims": _parse_dims(dims),
+            "dims": parse_dims(dims),
             "rtol": rtol,
             "atol": atol,
             "run_timeout": run_timeout,
@@ -172,7 +172,7 @@ def convert(
         }
         on_stage, on_transfer = watcher.on_stage, watcher.on_transfer
         if server is None:
-            _require_the_compiler()
+            require_the_compiler()
             # The process ends with this conversion. Collecting its cycles would only take time.
             gc.disable()
             atexit.register(gc.freeze)
@@ -197,7 +197,8 @@ def convert(
         markdown=markdown,
         html=html,
     )
-    _finish(_report_on(work, model, target, files), model, out, as_json)
+    again = ["validate", model, "--bundle", str(out)]
+    finish(report_on(work, model, target, files), again, out, as_json)
 
 
 def validate(
@@ -219,13 +220,13 @@ def validate(
     """Check a bundle again, after edits too. Runs its code and rewrites its report.json."""
 
     def work(watcher: Watcher) -> Report:
-        _require_the_compiler()
+        require_the_compiler()
         return api.validate(
             model,
             bundle,
             inputs=inputs or (),
             functions=functions or (),
-            dims=_parse_dims(dims),
+            dims=parse_dims(dims),
             rtol=rtol,
             atol=atol,
             run_timeout=run_timeout,
@@ -240,10 +241,11 @@ def validate(
         markdown=markdown,
         html=html,
     )
-    _finish(_report_on(work, model, None, files), model, bundle, as_json)
+    again = ["validate", model, "--bundle", str(bundle)]
+    finish(report_on(work, model, None, files), again, bundle, as_json)
 
 
-def _require_the_compiler() -> None:
+def require_the_compiler() -> None:
     if find_spec("onnx") is None:
         raise UsageError(
             "Only unonnx's client is installed here. Use `unonnx convert --server URL`, "
@@ -251,7 +253,7 @@ def _require_the_compiler() -> None:
         )
 
 
-def _report_on(
+def report_on(
     work: Callable[[Watcher], Report], model: str, target: Target | None, files: ReportFiles
 ) -> Report:
     """Do the work, and write the report files however it ends."""
@@ -271,7 +273,7 @@ def _load_strategy(chosen: LoadStrategy | None, embed_states: bool) -> LoadStrat
     return chosen or ("embedded" if embed_states else "file")
 
 
-def _parse_dims(pins: list[str] | None) -> dict[str, int]:
+def parse_dims(pins: list[str] | None) -> dict[str, int]:
     dims: dict[str, int] = {}
     for pin in pins or ():
         name, _, size = pin.rpartition("=")
@@ -282,9 +284,11 @@ def _parse_dims(pins: list[str] | None) -> dict[str, int]:
     return dims
 
 
-def _finish(report: Report, model: str, bundle: Path, as_json: bool) -> NoReturn:
+def finish(
+    report: Report, again: list[str], bundle: Path, as_json: bool, updated: Path | None = None
+) -> NoReturn:
     if as_json:
         print(report.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        display.show_report(report, model, bundle)
+        display.show_report(report, again, bundle, updated)
     raise typer.Exit(exit_code(report))

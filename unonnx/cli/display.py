@@ -10,6 +10,7 @@ from rich.text import Text
 
 from unonnx.cli.advice import advice
 from unonnx.errors import ConversionError
+from unonnx.pipeline.publishing import report_beside
 from unonnx.printable import printable
 from unonnx.rendering import wording
 from unonnx.report import Report
@@ -18,17 +19,20 @@ _COLOURS = {"match": "green", "mismatch": "red", "inconclusive": "yellow", "not_
 _MAX_ROWS = 12
 
 
-def show_report(report: Report, model: str, bundle: Path) -> None:
+def show_report(
+    report: Report, again: list[str], bundle: Path, updated: Path | None = None
+) -> None:
+    """`again` is the arguments that repeat the proof, and `updated` what an update wrote."""
     console = Console()
     if any(run.outputs for run in report.input_sets if run.edge is None):
         console.print(_table(report))
     verdict = plain_text(f"{report.verdict}: ", f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, plain_text(report.reason)), soft_wrap=True)
-    for line in _details(report, model, bundle):
+    for line in _details(report, again, bundle, updated):
         console.print(plain_text(line), soft_wrap=True)
 
 
-def _details(report: Report, model: str, bundle: Path) -> Iterator[str]:
+def _details(report: Report, again: list[str], bundle: Path, updated: Path | None) -> Iterator[str]:
     if (found := report.divergence) is not None:
         yield f"First difference: {wording.first_difference(found)}"
         yield f"  {wording.location(found.model_copy(update={'file': bundle / found.file}))}"
@@ -41,9 +45,12 @@ def _details(report: Report, model: str, bundle: Path) -> Iterator[str]:
     if worst and worst.rms_relative and report.divergence is None:
         yield f"The largest error of one layer is {worst.rms_relative:.2g}, at node {worst.node!r}."
     yield from wording.circumstances(report)
-    yield f"The bundle and its report.json are in {bundle}"
+    if updated:
+        yield f"The new model is {updated}, and its report {report_beside(updated)}"
+    else:
+        yield f"The bundle and its report.json are in {bundle}"
     if report.next_step:
-        yield f"Next: {advice(report.next_step, model, bundle)}"
+        yield f"Next: {advice(report.next_step, again, bundle)}"
 
 
 def show_refusal(error: ConversionError) -> None:

@@ -23,6 +23,7 @@ _STAGES = {
     "queued": "Waiting for a worker",
     "unpack": "Unpacking the archive",
     "generate": "Generating source and weights",
+    "update": "Writing the new model",
     "reference": "Running the original model",
     "dependencies": "Building Burn's dependencies (minutes, the first time only)",
     "compile": "Compiling the crate",

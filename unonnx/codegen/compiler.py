@@ -55,6 +55,7 @@ from unonnx.codegen.structure.roles import find_roles
 from unonnx.codegen.structure.scoping import bare_blocks, settle_scopes
 from unonnx.codegen.structure.sublayers import find_sublayers
 from unonnx.codegen.structure.tree import Tree
+from unonnx.codegen.structure.unfolding import unfold_parameters
 from unonnx.codegen.structure.usage import find_usage
 from unonnx.codegen.structure.weights import trainable_weights
 from unonnx.errors import Blocker, ConversionError, refusal
@@ -153,6 +154,8 @@ def lower(
         assert has_settled or not is_checked, "the simplifier hasn't settled"
         # It knows an angle by its simplified form, and its result must not be simplified away.
         run(settle_half_turns)
+    # After the rules, which fold too. A parameter must be one that can go back into the file.
+    run(unfold_parameters)
     # On what fusion has left, since a recovered norm or attention widens by itself.
     run(widen_overflowing_chains)
     # After merging, which pairs layers by the tensors that they share.

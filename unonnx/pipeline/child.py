@@ -5,6 +5,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
 from unonnx.errors import ConversionError, UsageError
@@ -36,8 +37,14 @@ def main() -> None:
                 # First: they may be forks, and otherwise they import during generation.
                 helpers.start(job.target)
             die_with_parent()
-            with prepared(job.model, job.functions, job.options, _unused(job)) as given:
-                report = _work(job, given, helpers, send)
+            with ExitStack() as files:
+                if job.update:
+                    # Imported late, since it loads the compiler.
+                    from unonnx.pipeline.updating import updated
+
+                    job = files.enter_context(updated(job, helpers))
+                preparing = prepared(job.model, job.functions, job.options, _unused(job))
+                report = _work(job, files.enter_context(preparing), helpers, send)
             send(Event(finished=report))
         except ConversionError as error:
             send(Event(blockers=error.blockers))
@@ -62,12 +69,9 @@ def _work(job: Job, given: Prepared, helpers: Helpers, send: Callable[[Event], N
 
     with tempfile.TemporaryDirectory() as folder:
         # The float form of a quantised file was written by us, and needs no mending.
-        original = mended_file(given.quantized or given.model, Path(folder))
-        files = (
-            {"model": given.model, "quantized": original}
-            if given.quantized
-            else {"model": original}
-        )
+        quantized = given.quantized or job.quantized
+        original = mended_file(quantized or given.model, Path(folder))
+        files = {"model": given.model, "quantized": original} if quantized else {"model": original}
         proved = prove(
             job.model_copy(update=files), report, lambda stage: send(Event(stage=stage)), helpers
         )

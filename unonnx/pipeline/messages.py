@@ -9,6 +9,13 @@ from unonnx.options import Options, Target
 from unonnx.report import HostFault, Report
 
 
+class NewWeights(BaseModel):
+    weights: Path | None
+    """None for those in the bundle."""
+    out: Path
+    """The new model's file, in an empty folder."""
+
+
 class Job(BaseModel):
     """The child's work. Its paths are absolute."""
 
@@ -26,6 +33,8 @@ class Job(BaseModel):
     """Set by the child, when it has put this file's float form in the place of `model`."""
     report: Report | None = None
     """Set when the bundle exists already, and is only to be validated."""
+    update: NewWeights | None = None
+    """Set when a copy of the model is to get these weights, and to be validated in its place."""
 
 
 class Event(BaseModel):

@@ -30,7 +30,7 @@ class Prepared:
         facts = {
             "notes": list(dict.fromkeys([*report.notes, *self.notes])),
             "operators_before": self.operators_before or report.operators_before,
-            "model_sha256": self.sha256 or report.model_sha256,
+            "model_sha256": (not report.update and self.sha256) or report.model_sha256,
             "unused_files": list(self.unused_files),
         }
         return report.model_copy(update=facts)
@@ -76,7 +76,7 @@ def _is_in_ort_format(model: Path) -> bool:
 def _dequantized(model: Path, folder: Path) -> Prepared:
     from unonnx.codegen.frontend.dequantizing.model import widen
 
-    file, operators, left = widen(model, folder)
+    file, operators, left, _ = widen(model, folder)
     notes = [f"Some nodes have no float form and stay quantised: {', '.join(left)}."] * bool(left)
     if file == model:
         return Prepared(model, notes=notes or ["Nothing in the model is quantised."])

@@ -14,10 +14,10 @@ from unonnx.errors import ConversionError, UsageError
 from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_name, find_target
 from unonnx.pipeline.digests import bundle_digests
-from unonnx.pipeline.messages import Event, Job
+from unonnx.pipeline.messages import Event, Job, NewWeights
 from unonnx.processes.failures import Crashed, HostFailed, blaming_the_host
 from unonnx.processes.lifetime import Starter, read_child_lines
-from unonnx.report import NextStep, Report
+from unonnx.report import REPORT_FILE, NextStep, Report
 
 # -P keeps an onnx.py or a numpy.py in the working folder from being imported.
 _CHILD = [sys.executable, "-P", "-m", "unonnx.pipeline.child"]
@@ -72,6 +72,59 @@ def validate_again(
 
     The earlier report says how the source was generated, which probing it needs to know.
     """
+    report = _report_to_revise(model, bundle, options)
+    job = Job(
+        model=model.absolute(),
+        bundle=bundle.absolute(),
+        target=report.target,
+        options=report.options,
+        inputs=[path.absolute() for path in inputs],
+        functions=[path.absolute() for path in functions],
+        examples=[path.absolute() for path in examples],
+        report=report,
+    )
+    return _run(job, on_stage, should_stop=lambda: False, timeout=None)
+
+
+def run_update(
+    model: Path,
+    bundle: Path,
+    weights: Path | None,
+    out: Path,
+    options: Options,
+    inputs: Sequence[Path] = (),
+    *,
+    functions: Sequence[Path] = (),
+    on_stage: Callable[[str], None] = lambda stage: None,
+    should_stop: Callable[[], bool] = lambda: False,
+    timeout: float | None = None,
+    starter: Starter | None = None,
+) -> Report:
+    """Write `out`, the model with new weights, and beside it its data and its report.
+
+    Its folder must be empty. Raises as `run_pipeline` does.
+    """
+    report = _report_to_revise(model, bundle, options)
+    if report.operators_before is None:
+        raise UsageError(
+            f"The bundle wasn't made from {model.name}, or its {REPORT_FILE} is gone. "
+            "Give the very file that was converted."
+        )
+    job = Job(
+        model=model.absolute(),
+        bundle=bundle.absolute(),
+        target=report.target,
+        options=report.options,
+        inputs=[path.absolute() for path in inputs],
+        functions=[path.absolute() for path in functions],
+        report=report,
+        update=NewWeights(weights=weights and weights.absolute(), out=out.absolute()),
+    )
+    return _run(job, on_stage, should_stop, timeout, starter)
+
+
+def _report_to_revise(model: Path, bundle: Path, options: Options) -> Report:
+    """A blank one, but for what the bundle's own says of how it was made from this model."""
     try:
         earlier = Report.read(bundle)
     except (OSError, ValidationError):
@@ -94,17 +147,7 @@ def validate_again(
         report.conditions = earlier.conditions
         report.batch = earlier.batch
         report.half_precision = earlier.half_precision
-    job = Job(
-        model=model.absolute(),
-        bundle=bundle.absolute(),
-        target=target,
-        options=report.options,
-        inputs=[path.absolute() for path in inputs],
-        functions=[path.absolute() for path in functions],
-        examples=[path.absolute() for path in examples],
-        report=report,
-    )
-    return _run(job, on_stage, should_stop=lambda: False, timeout=None)
+    return report
 
 
 def with_default_device(options: Options, target: Target) -> Options:
@@ -126,9 +169,9 @@ def _run(
     timeout: float | None,
     starter: Starter | None = None,
 ) -> Report:
-    report = job.report
+    report = None if job.update else job.report
     stages = _Stages(on_stage)
-    stages.enter("reference" if report else "generate")
+    stages.enter("update" if job.update else "reference" if report else "generate")
     lines = read_child_lines(
         starter or _CHILD, job.model_dump_json().encode(), should_stop, timeout
     )
@@ -159,9 +202,11 @@ def _run(
         report.next_step = NextStep.after(fault) if fault else NextStep(action="report_bug")
     assert report is not None
     report.timings = stages.timings()
-    if job.report is None:
+    if job.update:
+        report.files = bundle_digests(job.update.out.parent, {})
+    elif job.report is None:
         report.files = bundle_digests(job.bundle, report.files)
-    report.write(job.bundle)
+    report.write(job.update.out.parent if job.update else job.bundle)
     return report
 
 

@@ -22,6 +22,14 @@ from unonnx.sources.packings import is_packed, packing_of
 class Source:
     model: Path
     examples: list[Path] = field(default_factory=list)
+    origin: Path | None = None
+    """The user's file, if `model` is a temporary one that was made of it."""
+
+    def files(self) -> list[Path]:
+        """The model and its data, where the user keeps them."""
+        kept = self.origin or self.model
+        data = (find_location(kept.parent, name) for name in locations_in(self.model))
+        return [kept, *(kept.parent / name for name in data)]
 
 
 def located(given: StrPath) -> Source:
@@ -54,12 +62,12 @@ def opened(given: StrPath, *, for_upload: bool = False) -> Iterator[Source]:
                 model = unpack(model, folder(), MAX_MODEL_BYTES if for_upload else _limit())
                 if _is_one_file(source.model):
                     _copy_data(model, source.model)
-                source = Source(model, source.examples or examples_beside(model))
+                source = Source(model, source.examples or examples_beside(model), source.model)
         elif not for_upload and _has_linked_data(model):
             # onnx refuses links as external data, and onnxruntime does for a part of a model.
             copy = Path(shutil.copyfile(model, folder() / model.name))
             _copy_data(copy, model)
-            source = Source(copy, source.examples)
+            source = Source(copy, source.examples, model)
         yield source
 
 

@@ -19,7 +19,7 @@ from unonnx.codegen.ir.dtypes import BFLOAT16, BOOL, DType
 
 _Piece = bytes | memoryview
 
-_BURNPACK_ALIGNMENT = 256
+BURNPACK_MAGIC, BURNPACK_ALIGNMENT = b"NRUB", 256
 _WORTH_A_THREAD_BYTES = 2**18
 _BACKLOG_BYTES = 2**25
 _BAND_ROWS = 128
@@ -74,14 +74,14 @@ def safetensors(tensors: Mapping[str, Stored]) -> Iterator[_Piece]:
 def burnpack(tensors: Mapping[str, Stored]) -> Iterator[_Piece]:
     """A 10-byte header, a CBOR index, and each tensor at a multiple of 256 bytes."""
     ordered = dict(sorted(tensors.items()))
-    entries = _layout(ordered, _BURNPACK_ALIGNMENT)
+    entries = _layout(ordered, BURNPACK_ALIGNMENT)
     for entry in entries.values():
         entry["shape"] = entry["shape"] or [1]  # Burn has no rank 0.
         if entry["dtype"] == "BOOL":
             entry["dtype"] = {"Bool": "Native"}
     index = cbor2.dumps({"tensors": entries})
-    header = struct.pack("<4sHI", b"NRUB", 1, len(index)) + index
-    yield header + bytes(-len(header) % _BURNPACK_ALIGNMENT)
+    header = struct.pack("<4sHI", BURNPACK_MAGIC, 1, len(index)) + index
+    yield header + bytes(-len(header) % BURNPACK_ALIGNMENT)
     yield from _data(ordered, entries)
 
 

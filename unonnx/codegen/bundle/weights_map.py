@@ -5,22 +5,10 @@ from typing import Any
 
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.tensors import Stored
-from unonnx.codegen.ir.derivation import READ, Derived, Loader
+from unonnx.codegen.ir.derivation import TRACEABLE, Derived, Loader
 
 WEIGHTS_MAP_FILE = "weights_map.json"
 
-# Steps that only move or convert elements, so that each can be traced back, with their attributes.
-_TRACEABLE = {
-    READ: ("name", "graph", "dtype", "shape"),
-    "reshape": ("shape",),
-    "transpose": ("perm",),
-    "slice": ("axis", "start", "stop", "step"),
-    "index": ("axis", "position"),
-    "blocks": ("count", "picked"),
-    "concat": ("axis",),
-    "flip": ("axis",),
-    "cast": ("dtype",),
-}
 # A chain of folds may use one result many times, and JSON readers limit nesting.
 _MOST_STEPS = 200
 
@@ -44,7 +32,8 @@ def _sources(stored: Stored) -> list[dict[str, Any]]:
             source = {"op": "transpose", "perm": [1, 0], "of": [source]}
         if stored.is_halved:
             source = {"op": "cast", "dtype": stored.dtype.name, "of": [source]}
-        sources.append(source)
+        if source not in sources:
+            sources.append(source)
     return sources
 
 
@@ -53,7 +42,7 @@ def _traced(load: Loader, budget: list[int]) -> dict[str, Any]:
     if not isinstance(load, Derived) or budget[0] < 0:
         return {"op": "computed"}
     operands = {"of": [_traced(part, budget) for part in load.operands]} if load.operands else {}
-    if load.op not in _TRACEABLE:
+    if load.op not in TRACEABLE:
         return {"op": "computed", "by": load.op, **operands}
-    attrs = {name: load.attrs[name] for name in _TRACEABLE[load.op] if name in load.attrs}
+    attrs = {name: load.attrs[name] for name in TRACEABLE[load.op] if name in load.attrs}
     return {"op": load.op, **attrs, **operands}

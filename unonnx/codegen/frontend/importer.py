@@ -3,7 +3,7 @@
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,12 @@ from onnx import AttributeProto
 from unonnx.codegen.frontend import items
 from unonnx.codegen.frontend.branching import Diverges, Final, Forked, RankDepends, deciding
 from unonnx.codegen.frontend.custom import call_stub, is_custom
+from unonnx.codegen.frontend.equal_weights import (
+    Reader,
+    copy_of_weight,
+    is_copied_weight,
+    is_merged_weight,
+)
 from unonnx.codegen.frontend.failures import explained
 from unonnx.codegen.frontend.forking import Fork, Way, either_way, sides_of, way_of
 from unonnx.codegen.frontend.frames import Blocked, Finish, Frame
@@ -31,7 +37,7 @@ from unonnx.codegen.frontend.trials import Trials
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.graph import Invalid, Origin, Unsupported, Value
-from unonnx.codegen.ir.paths import is_module_parameter, is_parameter_name, original_name
+from unonnx.codegen.ir.paths import is_module_parameter
 from unonnx.codegen.ir.scopes import ROOT, Scope
 from unonnx.errors import Blocker
 from unonnx.options import Options
@@ -109,8 +115,7 @@ class Importer:
             try:
                 if tensor.name in sparse:
                     tensor = dense_tensor(sparse[tensor.name], self.folder)
-                inside = "" if graph is self.proto.graph else graph.name
-                value = stored_value(tensor, self.folder, tensor.name, True, inside)
+                value = stored_value(tensor, self.folder, tensor.name, True)
                 assert value.constant
                 is_from_module = from_torch and is_module_parameter(value.constant.name)
                 value.constant.is_from_module = value.constant.has_path = is_from_module
@@ -263,7 +268,7 @@ class Importer:
                 item.constant.is_shared = True
         frame.values[name] = item
 
-    def _look_up(self, name: str, frame: Frame) -> Item:
+    def _look_up(self, name: str, frame: Frame, reader: Reader | None = None) -> Item:
         if not name:
             return None
         if name not in frame.values:
@@ -271,7 +276,7 @@ class Importer:
         item = frame.values[name]
         if isinstance(item, Exception):
             raise item
-        return _copy_of_weight(item, "") if _is_merged_weight(item) else item
+        return copy_of_weight(item, "", reader) if is_merged_weight(item) else item
 
     def _stand_in(self, name: str) -> Value | Blocked:
         """A value of the declared type, so that the nodes after a blocker are checked too."""
@@ -352,13 +357,14 @@ class Importer:
             keywords["outputs"] = [bool(name) for name in node.output]
         if "trials" in operator.keywords:
             keywords["trials"] = self.trials
-        inputs = [self._look_up(name, frame) for name in node.input]
+        first = next(iter(node.output), "")
+        inputs = [self._look_up(name, frame, (first, at)) for at, name in enumerate(node.input)]
         try:
             operator.signature.bind(*inputs, **keywords)
         except TypeError as error:
             raise Invalid(f"its inputs and attributes don't fit the operator: {error}") from error
-        if node.op_type == "Identity" and _is_copied_weight(inputs[0], node.output[0]):
-            return [_copy_of_weight(inputs[0], node.output[0])]
+        if node.op_type == "Identity" and is_copied_weight(inputs[0], first):
+            return [copy_of_weight(inputs[0], first, (first, 0))]
         stored = [isinstance(item, Value) and item.constant for item in inputs if item is not None]
 
         def translate(given: Sequence[Item]) -> list[Item]:
@@ -392,23 +398,3 @@ class Importer:
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
         return onnx.helper.get_attribute_value(attribute)
-
-
-def _is_copied_weight(item: Item, name: str) -> bool:
-    """PyTorch stores parameters that happen to be equal once, and names the rest by Identity."""
-    is_weight = isinstance(item, Value) and item.is_weight
-    return is_weight and (is_parameter_name(original_name(name)) or name.startswith("onnx::"))
-
-
-def _is_merged_weight(item: Item) -> bool:
-    """Untrained norms and biases are all ones or zeros, so exporters store them once, untied."""
-    if not isinstance(item, Value) or not item.constant or item.rank != 1:
-        return False
-    stored = item.constant
-    return stored.is_from_module and stored.is_shared and len(set(stored.load().tolist())) == 1
-
-
-def _copy_of_weight(item: Item, name: str) -> Value:
-    assert isinstance(item, Value) and item.constant
-    own = replace(item.constant, name=original_name(name), is_shared=False, has_path=False)
-    return replace(item, constant=own, name="")

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from unonnx.codegen.frontend.mending import mend_locations, mend_text
 from unonnx.codegen.frontend.parsing import LeftInFile, parse_without_weights, refer_to_file
+from unonnx.codegen.frontend.stored import all_tensors, number_namesakes, stored_tensors
 from unonnx.codegen.frontend.tensors import NARROW_TYPES, allow_widening, external_data_faults
 from unonnx.errors import refusal
 from unonnx.locations import LFS_POINTER
@@ -58,6 +59,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         model = read_model(path)  # The upgrade reads tensors.
     model = _within_known_opsets(model)
     _widen_narrow_tensors(model)
+    number_namesakes(model)
     return model
 
 
@@ -65,7 +67,7 @@ def read_model(path: Path, leave_weights: bool = False) -> onnx.ModelProto:
     """The model as it is but for its spelling, with its external data checked but left on disk."""
     model, left = _parse(path, leave_weights)
     _mend(model, path.parent)
-    if faults := external_data_faults(_tensors(model), path):
+    if faults := external_data_faults(all_tensors(model), path):
         raise refusal(*faults)
     refer_to_file(left, path)
     return model
@@ -80,7 +82,7 @@ def mended_file(path: Path, folder: Path) -> Path:
 
 def save_copy(model: onnx.ModelProto, source: Path, folder: Path) -> Path:
     """Write a model that was read from `source` into a folder, with the external data it lacks."""
-    external = (t for t in _tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
+    external = (t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
     # Copies, since onnx refuses links as external data.
     for location in {e.value for t in external for e in t.external_data if e.key == "location"}:
         if not (folder / location).exists():
@@ -92,7 +94,7 @@ def save_copy(model: onnx.ModelProto, source: Path, folder: Path) -> Path:
 
 def _mend(model: onnx.ModelProto, folder: Path) -> bool:
     # Locations first, since their bytes tell which file is meant.
-    return mend_locations(_tensors(model), folder) | mend_text(model)
+    return mend_locations(all_tensors(model), folder) | mend_text(model)
 
 
 def _parse(path: Path, leave_weights: bool) -> tuple[onnx.ModelProto, LeftInFile]:
@@ -176,11 +178,9 @@ def _widen_narrow_tensors(model: onnx.ModelProto) -> None:
                 pending += set(node.output) - seen if node.op_type in _PASS_ON else ()
         return bool(seen & results)
 
-    stored = [(tensor.name, tensor) for graph in graphs for tensor in graph.initializer]
-    for node in nodes:
-        if node.op_type == "Constant":
-            stored += [(name, entry.t) for name in node.output for entry in node.attribute]
-    for name, tensor in stored:
+    for name, tensor in stored_tensors(model):
+        if isinstance(tensor, onnx.SparseTensorProto):
+            continue
         if tensor.data_type in NARROW_TYPES and not type_shows(name):
             allow_widening(tensor)
 
@@ -202,21 +202,3 @@ def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     yield from all_nodes(model.graph)
     for function in model.functions:
         yield from all_nodes(function)
-
-
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = [model.graph]
-    attributes = [entry for function in model.functions for entry in function.attribute_proto]
-    for node in model_nodes(model):
-        graphs += subgraphs(node)
-        attributes += node.attribute
-    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
-    for attribute in attributes:
-        if attribute.type == onnx.AttributeProto.TENSOR:
-            yield attribute.t
-        elif attribute.type == onnx.AttributeProto.SPARSE_TENSOR:
-            sparse.append(attribute.sparse_tensor)
-    for graph in graphs:
-        yield from graph.initializer
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)

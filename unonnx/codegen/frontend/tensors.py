@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from unonnx.codegen.frontend.stored import OCCURRENCE
 from unonnx.codegen.ir.builder import FOLD_LIMIT
 from unonnx.codegen.ir.derivation import READ, Derived
 from unonnx.codegen.ir.dtypes import FLOAT16, FLOAT32, FLOATS, INT8, SUPPORTED, Array, DType
@@ -110,10 +111,7 @@ def read_array(tensor: TensorProto, folder: Path) -> Array:
         raise Invalid(f"the data of {tensor.name!r} doesn't fit its shape {shape}") from error
 
 
-def stored_value(
-    tensor: TensorProto, folder: Path, name: str, may_be_weight: bool, graph: str = ""
-) -> Value:
-    """`graph` names the subgraph that holds the tensor, if one does."""
+def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bool) -> Value:
     may_widen = any(entry.key == _MAY_WIDEN for entry in tensor.metadata_props)
     narrow = NARROW_TYPES.get(tensor.data_type) if may_widen else None
     dtype, shape = narrow[1] if narrow else dtype_of(tensor.data_type), tuple(tensor.dims)
@@ -124,9 +122,10 @@ def stored_value(
     def load() -> Array:
         return read_array(tensor, folder).astype(dtype, copy=False)
 
-    where = {"name": name, "dtype": dtype.name, "shape": shape} | (
-        {"graph": graph} if graph else {}
-    )
+    where = {"name": name, "dtype": dtype.name, "shape": shape}
+    for entry in tensor.metadata_props:
+        if entry.key == OCCURRENCE:
+            where["occurrence"] = int(entry.value)
     read = Derived(cache(load) if size <= FOLD_LIMIT else load, READ, where)
     name = original_name(name)
     is_trained = may_be_weight and dtype in FLOATS and not narrow

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from unonnx.codegen.ir.derivation import Derived, Loader
+from unonnx.codegen.ir.derivation import TRACEABLE, Derived, Loader
 from unonnx.codegen.ir.dims import Demand, Dim, Shape, less, symbols
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
 from unonnx.codegen.ir.emptiness import rule_out_empty, zero_factors
@@ -166,7 +166,7 @@ def emit(
     operands = [value for value in inputs if value is not None]
     if isinstance(result.size, int) and all(isinstance(size, int) for size in result.shape):
         if fold and all(value.constant for value in operands):
-            result.constant = _fold(op, attrs, fold, operands, result)
+            result.constant = _fold(op, attrs, fold, inputs, result)
             if result.constant and cursor().folds:
                 return result
         elif host and dtype in _HOST_TYPES and result.size <= HOST_LIMIT:
@@ -188,8 +188,9 @@ def _soon_overflows(size: Dim, dtype: DType) -> bool:
 
 
 def _fold(
-    op: str, attrs: dict[str, Any], fold: Fold, operands: list[Value], result: Value
+    op: str, attrs: dict[str, Any], fold: Fold, inputs: Sequence[Value | None], result: Value
 ) -> Constant | None:
+    written, operands = (op, attrs, inputs), [value for value in inputs if value is not None]
     sources = [value.constant for value in operands if value.constant]
     weights = [source for source in sources if source.is_weight]
     size, held = _static(result.size), sum(_static(value.size) for value in operands)
@@ -219,9 +220,23 @@ def _fold(
         step = attrs | {"dtype": dtype.name} if op == "cast" else attrs
         if op == "expand" and size == held:  # It only adds axes, and so can be undone.
             op, step = "reshape", {"shape": shape}
-        read = Derived(read, op, step, tuple(source.load for source in sources))
+        is_lost = op not in TRACEABLE or any(map(unfolded, operands))
+        redo = partial(_redo, *written, result) if is_lost else None
+        read = Derived(read, op, step, tuple(source.load for source in sources), redo)
     has_path = any(weight.has_path for weight in weights)
     return Constant(read, name, is_weight=bool(weights) and dtype in FLOATS, has_path=has_path)
+
+
+def unfolded(value: Value) -> Callable[[], Value] | None:
+    """For a constant that arithmetic was folded into: what makes it again, as nodes."""
+    load = value.constant.load if value.constant and value.is_stored else None
+    return load.redo if isinstance(load, Derived) else None
+
+
+def _redo(op: str, attrs: dict[str, Any], inputs: Sequence[Value | None], like: Value) -> Value:
+    # What is no weight may stay folded.
+    again = [redo() if x and x.is_weight and (redo := unfolded(x)) else x for x in inputs]
+    return add_node(op, again, [Value(like.dtype, like.shape)], **attrs).output
 
 
 def _static(size: Dim) -> int:

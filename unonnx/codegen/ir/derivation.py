@@ -8,8 +8,20 @@ from unonnx.codegen.ir.dtypes import Array
 
 Loader: TypeAlias = Callable[[], Array]
 
-# The step that reads a tensor of the file. Its attributes are `name`, `dtype` and `shape`.
+# The step that reads a tensor of the file.
 READ = "read"
+# Steps that only move or convert elements, so that each can be traced back, with their attributes.
+TRACEABLE = {
+    READ: ("name", "occurrence", "reader", "dtype", "shape"),
+    "reshape": ("shape",),
+    "transpose": ("perm",),
+    "slice": ("axis", "start", "stop", "step"),
+    "index": ("axis", "position"),
+    "blocks": ("count", "picked"),
+    "concat": ("axis",),
+    "flip": ("axis",),
+    "cast": ("dtype",),
+}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -23,6 +35,8 @@ class Derived:
     op: str
     attrs: Mapping[str, Any]
     operands: tuple[Loader, ...] = ()
+    # If some step of it can't be traced back: makes the value again, as nodes.
+    redo: Callable[[], Any] | None = None
 
     def __call__(self) -> Array:
         return self.load()

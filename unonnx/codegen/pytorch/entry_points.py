@@ -6,6 +6,7 @@ from itertools import groupby
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.ir.dtypes import FLOAT32, INT64
 from unonnx.codegen.ir.graph import Port
+from unonnx.codegen.pytorch.heads import resizing
 from unonnx.codegen.pytorch.syntax import dtype_name
 from unonnx.codegen.structure.examples import Example
 
@@ -19,6 +20,7 @@ _LOAD = '''def load(
         model = Model()
 {reading}\
 {widening}\
+{resizing}\
 {assigning}\
 '''
 _MAPPING = """\
@@ -67,6 +69,7 @@ def entry_points(program: Program) -> list[str]:
 def _load(program: Program) -> str:
     is_packed = any(node.op == "block_linear" for node in program.tree.ownership.layers)
     return _LOAD.format(
+        resizing=resizing(program),
         reading=_READING if is_packed else _MAPPING,
         widening=_WIDENING if program.halved else "",
         assigning=_PACKING if is_packed else _COPYING,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from unonnx.codegen.ir.dtypes import is_pinned
 from unonnx.codegen.ir.graph import Block, Model, Value
 from unonnx.codegen.structure.examples import Example, example_inputs
+from unonnx.codegen.structure.heads import find_heads
 from unonnx.codegen.structure.weights import gradient_reach
 
 # The inputs that hold codes, or a bias.
@@ -22,6 +23,8 @@ class Usage:
     trained_output: int | None
     # How many of the model's parameters each stored tensor holds, quantised ones included.
     parameter_counts: dict[Value, int]
+    # The weights of the layers that may be given another number of outputs.
+    heads: set[Value]
 
 
 def find_usage(model: Model, trainable: Set[Value]) -> Usage:
@@ -29,7 +32,9 @@ def find_usage(model: Model, trainable: Set[Value]) -> Usage:
     trained = (at for at, output in outputs if not trainable.isdisjoint(gradient_reach([output])))
     per_element = dict.fromkeys(trainable, 1) | dict(_quantized_weights(model.body))
     counts = {x: x.size * n for x, n in per_element.items() if isinstance(x.size, int)}
-    return Usage(example_inputs(model), next(trained, None), counts)
+    return Usage(
+        example_inputs(model), next(trained, None), counts, find_heads(model.body, trainable)
+    )
 
 
 def _quantized_weights(body: Block) -> Iterator[tuple[Value, int]]:

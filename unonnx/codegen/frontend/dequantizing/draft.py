@@ -5,6 +5,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,9 +14,11 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
+from unonnx.codegen.frontend.dequantizing.codings import Coding, Trace, reshaped
 from unonnx.codegen.frontend.loading import all_nodes, opsets_of, subgraphs
 from unonnx.codegen.frontend.tensors import read_array
 from unonnx.codegen.ir.builder import FOLD_LIMIT
+from unonnx.codegen.ir.derivation import READ
 from unonnx.codegen.ir.dtypes import Array
 
 # What quantisers add to the names of tensors and nodes.
@@ -48,6 +51,13 @@ def _plain(name: str) -> str:
     return re.sub(r"\bqweight$", "weight", _SUFFIX.sub("", name))
 
 
+def _moved(array: Array, trace: Trace) -> Array:
+    if trace["op"] == READ:
+        return array
+    array = _moved(array, trace["of"][0])
+    return array.transpose(trace["perm"]) if "perm" in trace else array.reshape(trace["shape"])
+
+
 class Draft:
     def __init__(self, model: onnx.ModelProto, folder: Path, data: BinaryIO) -> None:
         """`folder` has the model's external data. Large new tensors go into the file `data`."""
@@ -61,6 +71,8 @@ class Draft:
         self.makers = ChainMap[str, NodeProto]()
         # The float tensors that were made so far, by what they were made of.
         self.known = ChainMap[tuple[object, ...], str]()
+        # For each new tensor, what it was made of.
+        self.codings: dict[str, list[Coding]] = {}
         self.opset = opsets_of(model).get("", 0)
 
     @contextmanager
@@ -95,14 +107,17 @@ class Draft:
         self._wishes[name] = _plain(like)
         return name
 
-    def store(self, array: Array, like: str) -> str:
+    def store(self, array: Array, like: str, coding: Coding | None = None) -> str:
         if array.ndim == 2 and _plain(like).endswith(_TRANSPOSED):
-            weight = self.store(array.T, _plain(like).removesuffix(_TRANSPOSED))
+            coding = coding and replace(coding, is_transposed=not coding.is_transposed)
+            weight = self.store(array.T, _plain(like).removesuffix(_TRANSPOSED), coding)
             return self.add("Transpose", [weight], NodeProto(output=[like]))
         # The branches of a merged decoder each ask for the same weight.
         key = like, array.shape, array.dtype.name, hashlib.sha256(array.tobytes()).digest()
         if key not in self._written:
             self._written[key] = self._write(array, self.fresh(like))
+        if coding and coding not in self.codings.setdefault(self._written[key], []):
+            self.codings[self._written[key]].append(coding)
         return self._written[key]
 
     def _write(self, array: Array, name: str) -> str:
@@ -122,22 +137,39 @@ class Draft:
 
     def array(self, name: str) -> Array:
         """A stored tensor, also after the steps that quantisers put behind one."""
-        if name in self._stored:
-            return read_array(self._stored[name], self._folder)
-        node = self.makers.get(name) or NodeProto()
-        match node.op_type, attributes(node):
-            case "Constant", {"value": tensor}:
-                return read_array(tensor, self._folder)
-            case "Identity", _:
-                return self.array(node.input[0])
-            case "Transpose", given:
-                return self.array(node.input[0]).transpose(given.get("perm"))
-            case "Reshape", _ if 0 not in (shape := self.array(node.input[1])):
-                return self.array(node.input[0]).reshape(shape)
-        raise Unknown
+        tensor, trace = self._traced(name)
+        return _moved(read_array(tensor, self._folder), trace)
 
     def optional_array(self, name: str) -> Array | None:
         return self.array(name) if name else None
+
+    def trace(self, name: str) -> Trace:
+        return self._traced(name)[1]
+
+    def coding(self, codes: str, scale: str, zero_point: str, axis: int, block_size: int) -> Coding:
+        zero = self.trace(zero_point) if zero_point else None
+        return Coding(self.trace(codes), self.trace(scale), zero, axis, block_size)
+
+    def _traced(self, name: str) -> tuple[TensorProto, Trace]:
+        node = self.makers.get(name) or NodeProto()
+        given = attributes(node)
+        if name in self._stored or (node.op_type == "Constant" and "value" in given):
+            tensor = self._stored[name] if name in self._stored else given["value"]
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type).name
+            return tensor, {"op": READ, "name": name, "dtype": dtype, "shape": list(tensor.dims)}
+        if node.op_type not in ("Identity", "Transpose", "Reshape"):
+            raise Unknown
+        tensor, trace = self._traced(node.input[0])
+        # Elements of no size give the shape without reading the tensor.
+        empty = _moved(np.empty(tensor.dims, []), trace)
+        if node.op_type == "Transpose":
+            perm = given.get("perm", list(range(empty.ndim))[::-1])
+            return tensor, {"op": "transpose", "perm": perm, "of": [trace]}
+        if node.op_type == "Reshape":
+            if 0 in (shape := self.array(node.input[1])):
+                raise Unknown
+            return tensor, reshaped(trace, empty.reshape(shape).shape)
+        return tensor, trace
 
     def finish(self) -> None:
         """Drop what nothing reads, and give new tensors the names that have become free."""
@@ -147,6 +179,7 @@ class Draft:
         for name, wish in self._wishes.items():
             if name in taken and wish not in taken:
                 taken.add(names.setdefault(name, wish))
+        self.codings = {names.get(n, n): each for n, each in self.codings.items() if n in taken}
         for graph in _graphs(root):
             for tensor in graph.initializer:
                 tensor.name = names.get(tensor.name, tensor.name)

@@ -1,6 +1,7 @@
 """The float form of each quantised operator. A function raises `Unknown` to leave its node."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 from unonnx.codegen.frontend.dequantizing import arrays
+from unonnx.codegen.frontend.dequantizing.codings import Coding, reshaped
 from unonnx.codegen.frontend.dequantizing.draft import Draft, Unknown, attributes
 from unonnx.codegen.frontend.dequantizing.values import Coded, real
 from unonnx.codegen.ir.dtypes import Array
@@ -37,7 +39,8 @@ def _bias(draft: Draft, codes: str, *scales: str, factor: float = 1.0) -> list[s
         return []
     first, second = (draft.array(scale).reshape(-1) for scale in scales)
     bias = draft.array(codes).astype(np.float32) * (first * second * np.float32(factor))
-    return [draft.store(bias.astype(first.dtype), codes)]
+    coding = Coding(draft.trace(codes), draft.trace(scales[1]), factor=float(first[0]) * factor)
+    return [draft.store(bias.astype(first.dtype), codes, coding)]
 
 
 def _dequantize(draft: Draft, node: NodeProto) -> str:
@@ -135,7 +138,8 @@ def _integer_product(draft: Draft, product: NodeProto, scales: str) -> str:
     if is_conv and (per_channel := draft.array(weight_scale)).size > 1:
         if per_channel.ndim < 2 or per_channel.shape[-1] > 1:
             raise Unknown
-        weight_scale = draft.store(per_channel.reshape(-1), weight_scale)
+        flat = draft.store(np.array([-1]), f"{weight_scale}_shape")
+        weight_scale = draft.add("Reshape", [weight_scale, flat], NodeProto(output=[weight_scale]))
     operands = [
         _real(draft, product, (x, x_scale, x_zero)),
         _real(draft, product, (weight, weight_scale, weight_zero), 0 if is_conv else -1),
@@ -153,7 +157,15 @@ def _matmul_n_bits(draft: Draft, node: NodeProto) -> str:
     zero = draft.array(zero_points).reshape(rows, -1) if zero_points else None
     scale = draft.array(scales).reshape(rows, -1)
     weight = arrays.dequantized(codes, scale, _zero_points(zero, bits), 1, given["block_size"])
-    return _linear(draft, node, x, draft.store(weight.T, packed), bias)
+    coding = Coding(
+        reshaped(draft.trace(packed), (rows, draft.array(packed).size // rows)),
+        reshaped(draft.trace(scales), scale.shape),
+        None if zero is None else reshaped(draft.trace(zero_points), zero.shape),
+        block_size=given["block_size"],
+        packed_bits=bits,
+        is_transposed=True,
+    )
+    return _linear(draft, node, x, draft.store(weight.T, packed, coding), bias)
 
 
 def _zero_points(stored: Array | None, bits: int) -> Array:
@@ -170,11 +182,14 @@ def _gather_blocks(draft: Draft, node: NodeProto) -> str:
         draft.optional_array(zero_points),
         given["quantize_axis"],
     )
-    if codes.dtype == np.uint8:
-        codes, zero = arrays.unpacked(codes, given["bits"]), _zero_points(zero, given["bits"])
+    bits = given["bits"] if codes.dtype == np.uint8 else 0
+    if bits:
+        codes, zero = arrays.unpacked(codes, bits), _zero_points(zero, bits)
     block_size = given["block_size"] or codes.shape[axis]
     rows = arrays.dequantized(codes, draft.array(scales), zero, axis, block_size)
-    return draft.add("Gather", [draft.store(rows, table), indices], node, axis=given["gather_axis"])
+    coding = replace(draft.coding(table, scales, zero_points, axis, block_size), packed_bits=bits)
+    weight = draft.store(rows, table, coding)
+    return draft.add("Gather", [weight, indices], node, axis=given["gather_axis"])
 
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from onnx import GraphProto, NodeProto
 
+from unonnx.codegen.frontend.dequantizing.codings import Coding
 from unonnx.codegen.frontend.dequantizing.draft import Draft, Unknown
 from unonnx.codegen.frontend.dequantizing.layers import FORMS
 from unonnx.codegen.frontend.limits import check_size
@@ -29,6 +30,8 @@ class Widened(NamedTuple):
     # The operators of the quantised file, and the quantised ones that are left.
     operators_before: dict[str, int]
     operators_left: list[str]
+    # For each widened weight, what it was made of.
+    codings: dict[str, list[Coding]]
 
 
 def widen(model: Path, folder: Path) -> Widened:
@@ -36,7 +39,7 @@ def widen(model: Path, folder: Path) -> Widened:
     proto = read_model(model)
     check_size(proto)
     before = dict(sorted(Counter(node.op_type for node in all_nodes(proto.graph)).items()))
-    file = model
+    file, codings = model, {}
     if not _QUANTIZED.isdisjoint(before):
         # A temporary folder's name is one that no file of the model has.
         with (folder / f"{folder.name}.data").open("wb") as data:
@@ -44,9 +47,9 @@ def widen(model: Path, folder: Path) -> Widened:
             _rewrite(draft, proto.graph, ChainMap())
         draft.finish()
         proto.ir_version = max(proto.ir_version, 4)  # Before, a weight had to be an input too.
-        file = save_copy(proto, model, folder)
+        file, codings = save_copy(proto, model, folder), draft.codings
     left = _QUANTIZED & {node.op_type for node in model_nodes(proto)}
-    return Widened(file, before, sorted(left))
+    return Widened(file, before, sorted(left), codings)
 
 
 def _rewrite(draft: Draft, graph: GraphProto, replaced: ChainMap[str, str]) -> None:

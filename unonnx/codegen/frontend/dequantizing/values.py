@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +73,7 @@ def _traced(draft: Draft, coded: Coded, reader: NodeProto) -> str:
     if scale.size == 1 and (positions := _moved_inputs(maker, zero_point is not None)):
         return _moved(draft, maker, positions, coded)
     array = arrays.dequantized(draft.array(coded.codes), scale, zero_point, *coded[3:])
-    return draft.store(array, coded.codes)
+    return draft.store(array, coded.codes, draft.coding(*coded))
 
 
 def _moved_inputs(node: NodeProto, has_zero_point: bool) -> list[int]:
@@ -114,7 +115,8 @@ def _before_rounding(draft: Draft, quantize: NodeProto) -> str:
     with suppress(Unknown):  # A weight that is rounded in each run.
         codes = arrays.quantized(draft.array(x), scale, zero_point, axis, block_size)
         weight = arrays.dequantized(codes, scale, zero_point, axis, block_size)
-        return draft.store(weight, x)
+        coding = replace(draft.coding(*Coded.of(quantize)), rounded_to=zero_point.dtype.name)
+        return draft.store(weight, x, coding)
     if scale.size > 1 or _is_input(draft, x):
         return x
     zero, step = int(zero_point.item()), float(scale.item())

@@ -130,3 +130,10 @@ class _Crate:
 @cache
 def _output_count(model_folder: Path) -> int:
     return len(onnx.load(model_folder / "model.onnx", load_external_data=False).graph.output)
+
+
+def crate_contender(workspace: Workspace, model_folder: Path) -> Path:
+    """The program that runs unonnx's code for a model in a contest."""
+    crate = _Crate(workspace.scratch("burn"))
+    crate.prepare()
+    return crate.build(_OURS, model_folder)

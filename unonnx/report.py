@@ -29,7 +29,12 @@ Edge = Literal[
 ]
 # Where onnxruntime's result is not the only right one, or not the most exact.
 Leeway = Literal[
-    "accuracy_level", "bfloat16_kernel", "integer_resize", "unsorted_top_k", "sigmoid_tail"
+    "accuracy_level",
+    "bfloat16_kernel",
+    "integer_resize",
+    "unsorted_top_k",
+    "sigmoid_tail",
+    "tied_votes",
 ]
 HostCause = Literal["disk_full", "out_of_memory", "killed", "system"]
 Action = Literal[

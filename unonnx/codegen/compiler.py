@@ -29,6 +29,7 @@ from unonnx.codegen.passes.attention_sizes import settle_attention_sizes
 from unonnx.codegen.passes.caches import pack_caches
 from unonnx.codegen.passes.control import prune_control
 from unonnx.codegen.passes.empty_axes import allow_empty_axes
+from unonnx.codegen.passes.forests import scope_forests
 from unonnx.codegen.passes.functions import name_functions
 from unonnx.codegen.passes.fused_scopes import scope_fused_attention
 from unonnx.codegen.passes.gradients import carry_gradients
@@ -172,6 +173,8 @@ def lower(
     bare = bare_blocks(model.body)
     follow_paths(model)
     run(partial(settle_scopes, bare=bare))
+    # After that, or each forest would draw in the steps that follow it.
+    run(scope_forests)
     if options.strip_prefix:
         strip_prefix(model, options.strip_prefix)
     run(number_passes)

@@ -11,7 +11,8 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
 from unonnx.errors import Blocker, ConversionError
-from unonnx.validation.classical.features import DOMAIN, Pipeline
+from unonnx.validation.classical.columns import DOMAIN, feature_count
+from unonnx.validation.classical.features import Pipeline
 from unonnx.validation.errors import NotRun
 from unonnx.validation.risks import Risks, find_risks
 from unonnx.validation.tensors import SUPPORTED_DTYPES
@@ -85,7 +86,7 @@ def read_signature(path: Path) -> Signature:
             InlinePass()(model)
     graph = model.graph
     inputs = [
-        Input(value.name or "", _dtype(value), _axes(value), find_usage(value))
+        Input(value.name or "", _dtype(value), _input_axes(value), find_usage(value))
         for value in graph.inputs
         if value.name not in graph.initializers
     ]
@@ -122,6 +123,11 @@ def _dtype(value: ir.Value) -> np.dtype[Any]:
             return dtype
     reason = f"{value.name!r} has the type {value.type}, which validation can't handle."
     raise NotRun(reason, "check_yourself")
+
+
+def _input_axes(value: ir.Value) -> tuple[Axis, ...] | None:
+    axes = _axes(value)
+    return (axes[0], feature_count(value)) if axes and axes[1:] == (None,) else axes
 
 
 def _axes(value: ir.Value) -> tuple[Axis, ...] | None:

@@ -355,6 +355,8 @@ class Importer:
             keywords.setdefault("opset", frame.opsets[domain_of(node.domain)])
         if "outputs" in operator.keywords:
             keywords["outputs"] = [bool(name) for name in node.output]
+        if "declared" in operator.keywords:
+            keywords["declared"] = [self.declared.get(name) for name in node.output]
         if "trials" in operator.keywords:
             keywords["trials"] = self.trials
         first = next(iter(node.output), "")

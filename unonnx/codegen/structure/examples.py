@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, DType, highest
 from unonnx.codegen.ir.graph import Model, Node, Value
+from unonnx.codegen.structure.example_categories import known_categories
 from unonnx.codegen.structure.example_sizes import example_shapes
 
 # Operators whose result holds values of their first operand.
@@ -31,8 +32,11 @@ def example_inputs(model: Model) -> list[Example]:
         for value in node.operands:
             readers[value].append(node)
     shapes = example_shapes(model)
+    categories = known_categories(model.body)
     return [
-        _example(port.name.lower(), value.dtype, shape, list(_uses(value, readers)), shapes)
+        Example(value.dtype, shape, "number", categories[value])
+        if value in categories
+        else _example(port.name.lower(), value.dtype, shape, list(_uses(value, readers)), shapes)
         for (port, value), shape in zip(model.input_values(), shapes, strict=True)
     ]
 

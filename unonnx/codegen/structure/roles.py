@@ -264,6 +264,8 @@ def names_by_use(block: Block) -> dict[Value, list[str]]:
 
 def hint_for(value: Value) -> str:
     """A name for when the usual one is taken."""
+    if value.constant and isinstance(value.name, RoleName):
+        return value.name
     node: Node | None = value.producer
     for _ in range(8):
         if node is None or node.op not in _LAYOUT:

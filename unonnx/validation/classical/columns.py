@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from unonnx.validation.tensors import Array
 
+DOMAIN = "ai.onnx.ml"
 Step = Callable[[Array], Array]
 
 _KEEPING = frozenset({"Flatten", "Identity", "Imputer", "Reshape", "Squeeze", "Unsqueeze"})
@@ -89,6 +90,17 @@ def follow_columns(graph: ir.Graph, widths: Mapping[str, int]) -> dict[ir.Value,
     return found
 
 
+def feature_count(value: ir.Value) -> int | None:
+    """The number of columns that a node which reads the value needs it to have."""
+    for node, _ in value.uses():
+        size = len(numbers_of(node, "support_vectors", "coefficients", "scale"))
+        counts = numbers_of(node, "vectors_per_class", "n_supports", "targets")
+        rows = int(counts.sum()) or len(numbers_of(node, "intercepts")) or 1
+        if node.domain == DOMAIN and size > 1 and (counts.size or node.op_type != "SVMClassifier"):
+            return size // rows
+    return None
+
+
 def numbers_of(node: ir.Node, *names: str) -> Array:
     """The first of these attributes that the node has, whether it is a list or a tensor."""
     for name in names:
@@ -124,7 +136,7 @@ def _through(node: ir.Node, operands: Sequence[Columns | None]) -> Columns | Non
         steps = (_with(_ARITHMETIC[operator], number) for number in np.resize(fixed, len(first)))
         return [c and c.then(step) for c, step in zip(first, steps, strict=True)]
     if operator == "OneHotEncoder":
-        return [None] * len(first) * len(numbers_of(node, "cats_int64s"))
+        return [None] * (len(first) * len(numbers_of(node, "cats_int64s")))
     return [None] * max(len(each or ()) for each in operands) if operator in _SAME_WIDTH else None
 
 

@@ -8,11 +8,10 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from unonnx.validation.classical.columns import Column, Columns, follow_columns, numbers_of
+from unonnx.validation.classical.columns import DOMAIN, Column, Columns, follow_columns, numbers_of
 from unonnx.validation.classical.paths import FORESTS, Paths, Wish
-from unonnx.validation.tensors import Tensors
+from unonnx.validation.tensors import Array, Tensors
 
-DOMAIN = "ai.onnx.ml"
 # What one row is to have: for some columns of a node's operand, a value or one beside it.
 Row = tuple[Columns, Sequence[Wish]]
 
@@ -165,5 +164,5 @@ def _unscaled(column: Column | None) -> Column | None:
     return Column(column.input, column.index) if column and not column.is_scaled else None
 
 
-def _cell(rank: int, rows: object, column: Column) -> tuple[object, ...]:
+def _cell(rank: int, rows: slice | Array, column: Column) -> tuple[slice | Array | int, ...]:
     return (rows, column.index)[:rank]

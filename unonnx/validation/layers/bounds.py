@@ -129,7 +129,7 @@ def _start(name: str, expected: Array, actual: Array, leeway: Range | None) -> B
     if leeway and (nearest := leeway.nearest(name, actual)) is not None:
         bound.is_explained = compare("", nearest, actual).verdict == "match"
         bound.gap = min(bound.gap, gap_between(nearest, actual), key=lambda gap: gap.distance)
-        bound.allowed = gap_between(*(end[name] for end in leeway.ends))
+        bound.allowed = gap_between(*(end[name] for end in leeway.ends[:2]))
     return bound
 
 

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from unonnx.report import Leeway
 from unonnx.validation.layers.bfloat16_kernel import in_bfloat16, with_ties_of
 from unonnx.validation.layers.flat_graph import FlatGraph, Part
+from unonnx.validation.layers.forests import tilt, tilt_count
 from unonnx.validation.layers.judging import judge
 from unonnx.validation.reference import ReferenceFailed
 from unonnx.validation.tensors import Array, Tensors, is_float
@@ -26,19 +27,21 @@ _LEVEL_ROUNDING = 1e-3
 class Range:
     """What the wanted values may be, and why."""
 
-    ends: tuple[Tensors, Tensors]
+    ends: tuple[Tensors, ...]
+    """Two, or for tied votes one for each class."""
     kinds: list[Leeway]
 
     def nearest(self, name: str, actual: Array) -> Array | None:
         """What comes closest to the bundle's value, unless that has another shape or type."""
-        one, other = (end[name] for end in self.ends)
-        if any((end.shape, end.dtype) != (actual.shape, actual.dtype) for end in (one, other)):
+        ends = [end[name] for end in self.ends]
+        if any((end.shape, end.dtype) != (actual.shape, actual.dtype) for end in ends):
             return None
         if not is_float(actual.dtype) and "integer_resize" not in self.kinds:
-            return np.where(actual == other, other, one)  # Nothing lies between two indices.
+            # Nothing lies between two indices.
+            return np.where(np.any([end == actual for end in ends], 0), actual, ends[0])
         with np.errstate(invalid="ignore"):
-            between = np.clip(actual, np.minimum(one, other), np.maximum(one, other))
-            return np.where(between == between, between, other).astype(actual.dtype)
+            between = np.clip(actual, np.min(ends, 0), np.max(ends, 0))
+            return np.where(between == between, between, ends[-1]).astype(actual.dtype)
 
 
 def range_of(
@@ -59,9 +62,10 @@ def range_of(
             return None
         if is_rounded:
             kinds = ["bfloat16_kernel" if kind == "accuracy_level" else kind for kind in kinds]
-        rewrites = (partial(_rewrite, dtypes, up, up and is_rounded) for up in (False, True))
-        low, high = (flat.part(wanted, rewrite=rewrite) for rewrite in rewrites)
-        return Range((low.run(low.inputs), high.run(high.inputs)), list(dict.fromkeys(kinds)))
+        count = max(2, *map(tilt_count, nodes))
+        rewrites = (partial(_rewrite, dtypes, end, end > 0 and is_rounded) for end in range(count))
+        parts = (flat.part(wanted, rewrite=rewrite) for rewrite in rewrites)
+        return Range(tuple(each.run(each.inputs) for each in parts), list(dict.fromkeys(kinds)))
     except ReferenceFailed:
         return None
 
@@ -92,22 +96,26 @@ def _kind(node: onnx.NodeProto, dtype: np.dtype[Any] | None = None) -> Leeway | 
             return "integer_resize" if dtype is None or dtype.kind in "iu" else None
         case "Sigmoid":
             return "sigmoid_tail"
+        case "TreeEnsembleClassifier":
+            return "tied_votes"
     return None
 
 
 def _rewrite(
-    dtypes: dict[str, np.dtype[Any]], is_high: bool, is_rounded: bool, node: onnx.NodeProto
+    dtypes: dict[str, np.dtype[Any]], end: int, is_rounded: bool, node: onnx.NodeProto
 ) -> list[onnx.NodeProto]:
     if not _kind(node):
         return [node]
     dtype = dtypes[node.input[0]]
-    chain = _Chain(node)
+    chain, is_high = _Chain(node), end > 0
     match _kind(node, dtype):
         case "accuracy_level":
             _set(node, "accuracy_level", 0)
             return in_bfloat16(node) if is_rounded and dtype == np.float32 else [node]
         case "unsorted_top_k":
             _set(node, "sorted", 1)
+        case "tied_votes":
+            tilt(node, end)
         case "sigmoid_tail" if is_high:
             # onnxruntime's is off by up to 1e-7 however small it is.
             chain.cast(np.dtype(np.float64)).add("Neg").add("Exp").add("Add", np.float64(1))

@@ -20,6 +20,7 @@ from unonnx.report import Edge, LayerResult, Leeway, Place
 from unonnx.validation.compare import is_close
 from unonnx.validation.layers.draws import ImpossibleDraw, quantiles
 from unonnx.validation.layers.flat_graph import FlatGraph, FlatNode, Part
+from unonnx.validation.layers.forests import compared_inputs
 from unonnx.validation.layers.journal import Journal, Recorded
 from unonnx.validation.layers.judging import Judgement, judge
 from unonnx.validation.layers.leeway import Range, leeway_taken, range_of
@@ -140,7 +141,7 @@ class Replay:
         leeway = range_of(self._flat, part, wanted, is_rounded)
         return (
             replace(part, run=lambda inputs: renamed(part.run(inputs))),
-            leeway and Range((renamed(leeway.ends[0]), renamed(leeway.ends[1])), leeway.kinds),
+            leeway and Range(tuple(map(renamed, leeway.ends)), leeway.kinds),
         )
 
     def check_outputs(self, outputs: Tensors) -> None:
@@ -311,7 +312,9 @@ class Replay:
 
 
 def _variants(part: Part) -> Callable[[], list[Tensors]]:
-    return cache(lambda: list(nudged_runs(part.run, part.inputs, _NUDGE_PAIRS)))
+    kept = {name: part.inputs[name] for name in compared_inputs(part)}
+    moved = {name: array for name, array in part.inputs.items() if name not in kept}
+    return cache(lambda: list(nudged_runs(lambda x: part.run(x | kept), moved, _NUDGE_PAIRS)))
 
 
 def _is_close(expected: Array, tensor: Recorded) -> bool:

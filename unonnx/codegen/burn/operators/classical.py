@@ -3,7 +3,7 @@
 from unonnx.codegen.burn.writer import BurnWriter
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir.graph import Node
-from unonnx.codegen.source.code import Code, code
+from unonnx.codegen.source.code import Code, Size, code
 
 EMITTERS = Emitters[BurnWriter]()
 
@@ -22,4 +22,4 @@ def run_forest(w: BurnWriter, node: Node) -> Code:
     is_below = "Tensor::lower" if is_strict else "Tensor::lower_equal"
     template = f"run_forest({{}}, {{}}, ({{}}, {{}}, {{}}), {{}}, {{}}, {is_below}, "
     combine = f"|leaves| leaves.{reduction}_dim(1))"
-    return code(template + combine, *map(w.use, node.operands), w.size(depth))
+    return code(template + combine, *map(w.use, node.operands), Size(depth, "depth"))

@@ -10,7 +10,7 @@ from unonnx.codegen.frontend.classical.operands import as_rows, table, weight
 from unonnx.codegen.frontend.classical.trees import Mode, Nodes, Trees
 from unonnx.codegen.frontend.registry import choice
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, Array
+from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, INT64, Array
 from unonnx.codegen.ir.graph import Unsupported, Value
 from unonnx.codegen.ir.ops import classical
 
@@ -38,11 +38,12 @@ class Ensemble:
             raise Unsupported(f"its leaves would hold more than {_MOST_LEAF_VALUES:,} numbers")
         first_children = roots.size + 2 * (np.cumsum(is_branch) - 1)
         children = np.where(is_branch[entries], first_children[entries], np.arange(len(entries)))
+        # Only the leaves are trained, since thresholds with NaN among them count as fixed.
         self._tables = (
-            table(np.arange(roots.size).reshape(roots.shape), "roots"),
-            table(tests.features[entries], "features"),
-            table(tests.thresholds[entries], "thresholds"),
-            table(children, "successors"),
+            weight(np.arange(roots.size).reshape(roots.shape), "roots", INT64),
+            weight(tests.features[entries], "features", INT64),
+            weight(tests.thresholds[entries], "thresholds", self.dtype),
+            weight(children, "successors", INT64),
         )
         self._tree_count, self._shape = len(trees.roots), roots.shape
 

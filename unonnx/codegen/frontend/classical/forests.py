@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from unonnx.codegen.frontend.classical import scores as post
 from unonnx.codegen.frontend.classical.ensemble import AGGREGATES, Ensemble
@@ -11,7 +12,7 @@ from unonnx.codegen.frontend.classical.operands import DOMAIN, array_of, weight
 from unonnx.codegen.frontend.classical.trees import Trees, Votes, trees_by_ids, trees_by_positions
 from unonnx.codegen.frontend.registry import Translations, choice
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.dtypes import FLOAT32, Array
+from unonnx.codegen.ir.dtypes import FLOAT32, FLOAT64, Array
 from unonnx.codegen.ir.graph import Invalid, Value
 from unonnx.codegen.ir.naming import named
 
@@ -81,7 +82,9 @@ def regressor(
     n_targets: int = 0,
     aggregate_function: str = "SUM",
     post_transform: str = "NONE",
+    declared: Sequence[onnx.TypeProto | None],
 ) -> Value:
+    """The result is float32, unless the file declares float64, as skl2onnx does for such inputs."""
     weights = array_of(target_weights, target_weights_as_tensor)
     trees = trees_by_ids(
         (nodes_treeids, nodes_nodeids),
@@ -94,7 +97,8 @@ def regressor(
         n_targets,
     )
     scores = _totals(x, trees, aggregate_function, array_of(base_values, base_values_as_tensor))
-    return ops.cast(post.transformed(scores, post_transform), FLOAT32)
+    is_double = declared[0] and declared[0].tensor_type.elem_type == onnx.TensorProto.DOUBLE
+    return ops.cast(post.transformed(scores, post_transform), FLOAT64 if is_double else FLOAT32)
 
 
 @operator("TreeEnsembleClassifier", domain=DOMAIN)

@@ -29,7 +29,7 @@ def array_of(numbers: Sequence[float], tensor: Value | None = None) -> Array:
 
 
 def weight(data: Any, name: str, dtype: DType = FLOAT32) -> Value:
-    """A constant that training may change."""
+    """A constant for the weights file, however small it is. Training may change one of floats."""
     value = ops.constant(data, dtype, name)
     assert value.constant
     value.constant.is_weight = True

@@ -4,7 +4,7 @@ from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.pytorch.syntax import call
 from unonnx.codegen.pytorch.writer import TorchWriter
-from unonnx.codegen.source.code import Code
+from unonnx.codegen.source.code import Code, Size
 
 EMITTERS = Emitters[TorchWriter]()
 
@@ -23,7 +23,7 @@ def run_forest(w: TorchWriter, node: Node) -> Code:
     return call(
         "run_forest",
         *map(w.use, node.operands),
-        depth=w.size(depth),
+        depth=Size(depth, "depth"),
         is_below="torch.lt" if is_strict else None,
         mode=None if reduction == "sum" else f'"{reduction}"',
     )

@@ -1,15 +1,10 @@
 """Tables of ONNX operators, and what their translations share.
 
 A translation takes the node's inputs as positional arguments and its attributes as keyword-only
-<<<<<<< Updated upstream
 ones, so an attribute that it doesn't name is a blocker, unless it has `**_`. It may also ask for
 `opset`, and for `outputs`, which says of each output whether the node has it. `trials` finds out,
-at some cost, which sizes a valid run can have.
-=======
-ones, so an attribute that it doesn't name is a blocker. It may also ask for `opset`, and for
-`outputs`, which says of each output whether the node has it. `trials` finds out, at some cost,
-which sizes a valid run can have. `declared` has each output's type, or None if the file gives none.
->>>>>>> Stashed changes
+at some cost, which sizes a valid run can have. `declared` has the type that the file gives each
+output, or None.
 """
 
 import inspect

@@ -28,6 +28,7 @@ class GenerationChoices(_Shared, total=False):
     dequantize: bool
     load_strategy: LoadStrategy
     single_file: bool
+    kernels: bool | None
     allow_custom_ops: bool
     dump_graph: bool
 

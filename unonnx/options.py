@@ -23,6 +23,7 @@ GENERATION_OPTIONS = (
     "dequantize",
     "load_strategy",
     "single_file",
+    "kernels",
     "allow_custom_ops",
     "dump_graph",
 )
@@ -125,6 +126,12 @@ class Options(BaseModel):
         description="Write the model as model.rs, which another crate can include!.",
         json_schema_extra={"x-target": "burn"},
     )
+    kernels: bool | None = Field(
+        default=None,
+        description="Add faster CPU kernels. By default a crate has them, and a single file not.",
+        json_schema_extra={"x-target": "burn", "enum": [True, False]},
+        exclude_if=lambda choice: choice is None,
+    )
     allow_custom_ops: bool = Field(
         default=False,
         title="Allow custom operators",
@@ -136,11 +143,17 @@ class Options(BaseModel):
         description="Add graph.txt: the graph that the source was written from.",
     )
 
+    @property
+    def has_kernels(self) -> bool:
+        """A single file's host would have to add dependencies for them."""
+        return not self.single_file if self.kernels is None else self.kernels
+
     def misfit(self, target: Target) -> str | None:
         """Why these options make no sense for a target."""
         for_burn = {
             f"The load strategy {self.load_strategy}": self.load_strategy != "file",
             "A single file": self.single_file,
+            "Adding kernels": self.kernels,
             "The device wgpu": self.device == "wgpu",
         }
         chosen = [what for what, is_chosen in for_burn.items() if is_chosen]

@@ -8,7 +8,7 @@ fn main() {
     println!("cargo::rerun-if-changed=model.onnx");
     let out = PathBuf::from(std::env::var_os("OUT_DIR").unwrap()).join("model");
     let status = Command::new("unonnx")
-        .args(["convert", "model.onnx", "--target", "burn", "--single-file"])
+        .args(["convert", "model.onnx", "--target", "burn", "--single-file", "--kernels"])
         .args(["--load-strategy", "embedded", "--no-validate", "--force", "--out"])
         .arg(out)
         .status()

@@ -2,6 +2,8 @@
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
+pub mod kernels;
+
 extern crate alloc;
 
 use alloc::vec::Vec;
@@ -10,15 +12,12 @@ use burn::module::{Module, Param, ParamId};
 use burn::nn::{Embedding, EmbeddingConfig, LayerNorm, LayerNormConfig, Linear, LinearConfig};
 use burn::store::{ModuleRecord, RecordError};
 use burn::tensor::kind::Basic;
-use burn::tensor::{Bytes, Device, FloatDType, Int, Shape, Tensor, activation, module};
+use burn::tensor::{Bytes, Device, FloatDType, Int, Shape, Tensor};
 
-/// Like `layer.forward`, which can't take a batch of no matrices.
-fn linear<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D> {
-    let mut shape = x.dims();
-    shape[D - 1] = layer.weight.dims()[1];
-    let options = (&x.device(), x.dtype());
-    if shape.contains(&0) { Tensor::empty(shape, options) } else { layer.forward(x) }
-}
+pub use burn;
+
+/// Where the weights are on the machine that builds this crate.
+pub const WEIGHTS_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk");
 
 /// Like `reshape`, which would read a size of 0 as "keep this axis".
 fn reshape_exactly<const D: usize, const N: usize, K: Basic>(
@@ -37,11 +36,11 @@ fn wrap_indices<const D: usize>(indices: Tensor<D, Int>, size: usize) -> Tensor<
 
 #[derive(Module, Debug)]
 pub struct Embeddings {
-    word_embeddings: Embedding,
-    token_type_embeddings: Embedding,
-    position_ids: Param<Tensor<2, Int>>,
-    position_embeddings: Embedding,
-    layer_norm: LayerNorm,
+    pub word_embeddings: Embedding,
+    pub token_type_embeddings: Embedding,
+    pub position_ids: Param<Tensor<2, Int>>,
+    pub position_embeddings: Embedding,
+    pub layer_norm: LayerNorm,
 }
 
 impl Embeddings {
@@ -68,9 +67,9 @@ impl Embeddings {
 
 #[derive(Module, Debug)]
 pub struct SelfAttention {
-    query: Linear,
-    key: Linear,
-    value: Linear,
+    pub query: Linear,
+    pub key: Linear,
+    pub value: Linear,
 }
 
 impl SelfAttention {
@@ -85,25 +84,25 @@ impl SelfAttention {
     pub fn forward(&self, x: Tensor<3>, mask: Tensor<4>) -> Tensor<3> {
         let [batch, sequence, _] = x.dims();
         let [mask_batch, _, _, _] = mask.dims();
-        let query = linear(&self.query, x.clone()).reshape([batch, sequence, 12, 32]);
+        let query = kernels::linear(&self.query, x.clone()).reshape([batch, sequence, 12, 32]);
         let query = query.swap_dims(1, 2);
         let size = if batch == 1 { mask_batch } else { batch };
         let query = query.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
-        let key = linear(&self.key, x.clone()).reshape([batch, sequence, 12, 32]);
+        let key = kernels::linear(&self.key, x.clone()).reshape([batch, sequence, 12, 32]);
         let key = key.swap_dims(1, 2);
         let key = key.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
-        let value = linear(&self.value, x).reshape([batch, sequence, 12, 32]);
+        let value = kernels::linear(&self.value, x).reshape([batch, sequence, 12, 32]);
         let value = value.swap_dims(1, 2);
         let value = value.expand::<4, _>(Shape::new([size, 12, sequence, 32]));
-        let x = module::attention(query, key, value, None, Some(mask), Default::default());
+        let x = kernels::attention(query, key, value, None, Some(mask), Default::default());
         x.swap_dims(1, 2).flatten::<3>(2, 3)
     }
 }
 
 #[derive(Module, Debug)]
 pub struct Output {
-    dense: Linear,
-    layer_norm: LayerNorm,
+    pub dense: Linear,
+    pub layer_norm: LayerNorm,
 }
 
 impl Output {
@@ -115,14 +114,14 @@ impl Output {
     }
 
     pub fn forward(&self, x: Tensor<3>, residual: Tensor<3>) -> Tensor<3> {
-        self.layer_norm.forward(linear(&self.dense, x) + residual)
+        self.layer_norm.forward(kernels::linear(&self.dense, x) + residual)
     }
 }
 
 #[derive(Module, Debug)]
 pub struct Attention {
-    self_: SelfAttention,
-    output: Output,
+    pub self_: SelfAttention,
+    pub output: Output,
 }
 
 impl Attention {
@@ -137,7 +136,7 @@ impl Attention {
 
 #[derive(Module, Debug)]
 pub struct Intermediate {
-    dense: Linear,
+    pub dense: Linear,
 }
 
 impl Intermediate {
@@ -146,15 +145,15 @@ impl Intermediate {
     }
 
     pub fn forward(&self, x: Tensor<3>) -> Tensor<3> {
-        activation::gelu(linear(&self.dense, x))
+        kernels::gelu(kernels::linear(&self.dense, x))
     }
 }
 
 #[derive(Module, Debug)]
 pub struct Layer {
-    attention: Attention,
-    intermediate: Intermediate,
-    output: Output,
+    pub attention: Attention,
+    pub intermediate: Intermediate,
+    pub output: Output,
 }
 
 impl Layer {
@@ -174,7 +173,7 @@ impl Layer {
 
 #[derive(Module, Debug)]
 pub struct Encoder {
-    layer: Vec<Layer>,
+    pub layer: Vec<Layer>,
 }
 
 impl Encoder {
@@ -192,8 +191,8 @@ impl Encoder {
 
 #[derive(Module, Debug)]
 pub struct Model {
-    embeddings: Embeddings,
-    encoder: Encoder,
+    pub embeddings: Embeddings,
+    pub encoder: Encoder,
 }
 
 impl Model {
@@ -252,7 +251,7 @@ impl Model {
 #[cfg(feature = "std")]
 impl Default for Model {
     fn default() -> Self {
-        Self::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk"), &Device::default())
+        Self::from_file(WEIGHTS_FILE, &Device::default())
     }
 }
 

@@ -28,7 +28,7 @@ def convert(tmp_path):
     "arguments",
     [
         "--embed-states --single-file --no-development --layers",
-        "--load-strategy bytes --no-partition",
+        "--load-strategy bytes --no-partition --no-kernels",
         "--load-strategy none --precision half",
     ],
 )
@@ -38,7 +38,7 @@ def test_each_form_of_crate_is_proved(convert, arguments):
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
     assert report["verdict"] == "match"
-    assert report["input_sets"][0]["latency"]["bundle"] > 0
+    assert report["input_sets"][0]["latency"]["bundle"] is None
     if "--layers" in arguments:
         assert {layer["file"] for layer in report["input_sets"][0]["layers"]} == {"model.rs"}
         assert len(report["input_sets"][0]["layers"]) > 1
@@ -78,6 +78,7 @@ def test_no_partition_leaves_unnamed_code_in_one_piece(convert, tmp_path):
         ("--precision fp16", ["full", "half"]),
         ("--load-strategy bytes", ["needs the target burn"]),
         ("--single-file", ["needs the target burn"]),
+        ("--kernels", ["needs the target burn"]),
         ("--device wgpu", ["needs the target burn"]),
         ("--target burn --embed-states --load-strategy file", ["contradicts"]),
     ],

@@ -110,13 +110,13 @@ def test_the_rust_block_runs(tmp_path):
     source, calls = "", ""
     for name in names:
         bundle = convert(_MODELS[name], tmp_path / name, "burn", name=name)
-        (block,) = blocks(bundle, "rust")
+        block, _training = blocks(bundle, "rust")
         library = f'#[path = "{bundle}/src/lib.rs"]\npub mod {name};\n'
         source += f"{library}mod use_{name} {{\nuse crate::{name};\n{block}"
         source += "pub fn run() { main().unwrap() }\n}\n"
         calls += f'std::env::set_current_dir("{bundle}").unwrap(); use_{name}::run();'
     (tmp_path / "main.rs").write_text(f"{source}fn main() {{ {calls} }}")
-    faults = burn.compile_program(tmp_path / "main.rs")
+    faults = burn.compile_program(tmp_path / "main.rs", manifest_dir=".")
     assert not faults, "".join(fault["rendered"] for fault in faults)
     done = subprocess.run([tmp_path / "main"], capture_output=True, text=True)
     assert done.stdout.splitlines() == ["[2, 16, 4]", "[2, 4]", "[8]"], done.stderr

@@ -29,10 +29,12 @@ def test_the_recipe_converts_again_when_the_model_changes(tmp_path, monkeypatch)
     assert settled.returncode == 0, settled.stderr
 
     def run():
-        done = cargo.cargo("run", crate)
+        done = cargo.cargo("run", crate, "--message-format=json")
         assert done.returncode == 0, done.stderr
         assert "warning" not in done.stderr
-        return json.loads(done.stdout), "Compiling" in done.stderr
+        *messages, output = map(json.loads, done.stdout.splitlines())
+        assert not [m for m in messages if m["reason"] == "compiler-message"]
+        return output, not all(message.get("fresh", True) for message in messages)
 
     with cargo.exclusive_target_dir(crate):
         save_model(crate, DENSE)

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import require_program
-from unonnx.processes import cargo
+from unonnx.processes import cargo, progress
 
 # Without Burn, so that these build in a moment in a cache of their own.
-MANIFEST = '[package]\nname = "model"\nversion = "0.1.0"\nedition = "2021"\n[workspace]\n'
+MANIFEST = '[package]\nname = "model"\nversion = "0.1.0"\nedition = "2021"\n'
 LOCK = 'version = 3\n\n[[package]]\nname = "model"\nversion = "0.1.0"\n'
 
 
@@ -49,14 +49,14 @@ def test_concurrent_bundles_each_get_their_own_executable(tmp_path):
 
 
 def test_what_a_killed_job_left_is_not_reused(tmp_path):
-    command = ["cargo", "build", "--release", "--example=run", "--target-dir", cargo.target_dir()]
-    subprocess.run(command, cwd=write_crate(tmp_path / "killed", 1), check=True)
+    cargo.cargo("build", write_crate(tmp_path / "killed", 1), "--example=run").check_returncode()
     assert build_and_run(write_crate(tmp_path / "next", 2)) == 2
 
 
 def test_a_compile_error_gives_its_place(tmp_path):
-    with pytest.raises(cargo.BuildError, match=r"src/lib\.rs:1"):
+    with pytest.raises(cargo.BuildError, match=r"(?s)\Aerror.*src/lib\.rs:1") as caught:
         build_and_run(write_crate(tmp_path / "crate", "true"))
+    assert "Building" not in str(caught.value)
 
 
 def test_an_old_toolchain_says_how_to_get_a_new_one(tmp_path, monkeypatch):
@@ -66,3 +66,38 @@ def test_an_old_toolchain_says_how_to_get_a_new_one(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(cargo.ToolchainError, match=r"1\.9\.0 is too old.*rustup"):
         cargo.rust_version()
+
+
+def test_a_crate_builds_inside_a_workspace_that_does_not_list_it(tmp_path):
+    (tmp_path / "Cargo.toml").write_text("[workspace]\n")
+    assert build_and_run(write_crate(tmp_path / "crate", 4)) == 4
+
+
+@pytest.mark.parametrize("source", ["config.toml", "variables"])
+def test_the_users_build_settings_do_not_move_or_break_a_build(tmp_path, monkeypatch, source):
+    settings = {
+        "build-dir": str(tmp_path / "elsewhere"),
+        "rustc-wrapper": "no-such-program",
+        "rustflags": "--no-such-flag",
+        "target": "riscv32i-unknown-none-elf",
+    }
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("CARGO_HOME", str(home))
+    if source == "variables":
+        for key, value in settings.items():
+            monkeypatch.setenv(f"CARGO_BUILD_{key.upper().replace('-', '_')}", value)
+    else:
+        lines = "".join(f"{key} = '{value}'\n" for key, value in settings.items())
+        (home / source).write_text(f"[build]\n{lines}[term]\nverbose = true\n")
+    assert build_and_run(write_crate(tmp_path / "crate", 5)) == 5
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def test_a_build_tells_its_progress(tmp_path):
+    # Cargo keeps quiet for the first half second.
+    script = "fn main() { std::thread::sleep(std::time::Duration::from_secs(1)) }"
+    (write_crate(tmp_path / "crate", 6) / "build.rs").write_text(script)
+    steps = []
+    with progress.watched(lambda done, total: steps.append((done, total))):
+        assert build_and_run(tmp_path / "crate") == 6
+    assert any(0 < done < total == 4 for done, total in steps)

@@ -123,6 +123,13 @@ def convert(
     single_file: Annotated[
         bool, typer.Option("--single-file", help="Burn: write model.rs, for include!.")
     ] = False,
+    kernels: Annotated[
+        bool | None,
+        typer.Option(
+            "--kernels/--no-kernels",
+            help="Burn: add faster CPU kernels. The default, except with --single-file.",
+        ),
+    ] = None,
     allow_custom_ops: Annotated[
         bool,
         typer.Option("--allow-custom-ops", help="Give unknown operators a function to fill in."),
@@ -166,6 +173,7 @@ def convert(
             "dequantize": dequantize,
             "load_strategy": _load_strategy(load_strategy, embed_states),
             "single_file": single_file,
+            "kernels": kernels,
             "allow_custom_ops": allow_custom_ops,
             "dump_graph": dump_graph,
             "functions": functions or (),

@@ -17,6 +17,7 @@ from rich.progress import (
 
 from unonnx.cli.display import plain_text
 from unonnx.printable import printable
+from unonnx.processes.progress import watched
 
 _STAGES = {
     "upload": "Uploading",
@@ -36,6 +37,9 @@ _STAGES = {
     "cancel": "Canceling the conversion on the server",
 }
 _LOGGED_STEP_BYTES = 50 * 10**6
+_LOGGED_STEPS = 20
+# A build that has fewer steps to go is only checking its cache, or compiling the bundle.
+_FEW_STEPS = 5
 
 
 class Watcher(Protocol):
@@ -47,7 +51,9 @@ class Watcher(Protocol):
 def progress() -> Iterator[Watcher]:
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield _Lines(console)
+        lines = _Lines(console)
+        with watched(lines.on_steps):
+            yield lines
         return
     columns = (
         SpinnerColumn(finished_text="·"),
@@ -59,7 +65,8 @@ def progress() -> Iterator[Watcher]:
     with Progress(*columns, console=console) as tasks:
         rows = _Rows(tasks)
         try:
-            yield rows
+            with watched(rows.on_steps):
+                yield rows
         finally:
             rows.finish()
 
@@ -88,6 +95,11 @@ class _Lines:
             self._logged[direction] = done
             self._print(f"  {_amount(done, total)}")
 
+    def on_steps(self, done: int, total: int) -> None:
+        if total - done > _FEW_STEPS and abs(done - self._logged.get("steps", 0)) >= _LOGGED_STEPS:
+            self._logged["steps"] = done
+            self._print(f"  {done} of {total} steps")
+
     def _print(self, line: str) -> None:
         self._console.print(plain_text(line), soft_wrap=True)
 
@@ -96,6 +108,7 @@ class _Rows:
     def __init__(self, tasks: Progress) -> None:
         self._tasks = tasks
         self._stage: str | None = None
+        self._counts_steps = False
 
     def on_stage(self, stage: str) -> None:
         self.finish()
@@ -108,10 +121,17 @@ class _Rows:
         row = self._tasks.task_ids[-1]
         self._tasks.update(row, completed=done, total=total, amount=_amount(done, total))
 
+    def on_steps(self, done: int, total: int) -> None:
+        task = self._tasks.tasks[-1]
+        if total - done > _FEW_STEPS or task.fields["amount"]:
+            self._tasks.update(task.id, completed=done, total=total, amount=f"{done} of {total}")
+            self._counts_steps = True
+
     def finish(self) -> None:
         for task in self._tasks.tasks[-1:]:
-            if not task.fields["amount"]:
-                self._tasks.update(task.id, completed=1)
+            if self._counts_steps or not task.fields["amount"]:
+                self._tasks.update(task.id, completed=task.total, amount="")
+        self._counts_steps = False
 
 
 class _TransferBar(BarColumn):

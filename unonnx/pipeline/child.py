@@ -13,6 +13,7 @@ from unonnx.locations import find_location
 from unonnx.pipeline.bundle import generate_bundle
 from unonnx.pipeline.messages import Event, Job
 from unonnx.pipeline.preparing import Prepared, prepared
+from unonnx.processes import progress
 from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import die_with_parent
 from unonnx.report import Report
@@ -67,7 +68,10 @@ def _work(job: Job, given: Prepared, helpers: Helpers, send: Callable[[Event], N
     from unonnx.codegen.frontend.loading import mended_file
     from unonnx.pipeline.proving import prove
 
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        progress.watched(lambda done, total: send(Event(progress=(done, total)))),
+    ):
         # The float form of a quantised file was written by us, and needs no mending.
         quantized = given.quantized or job.quantized
         original = mended_file(quantized or given.model, Path(folder))

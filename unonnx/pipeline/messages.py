@@ -41,6 +41,8 @@ class Event(BaseModel):
     """News from the child. One field is set."""
 
     stage: str | None = None
+    progress: tuple[int, int] | None = None
+    """How many of the stage's steps are done, and of how many."""
     generated: Report | None = None
     """The bundle is whole, and this is its report should validation never end."""
     finished: Report | None = None

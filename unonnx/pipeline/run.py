@@ -15,6 +15,7 @@ from unonnx.options import GENERATION_OPTIONS, Device, Options, Target
 from unonnx.pipeline.bundle import blank_report, find_name, find_target
 from unonnx.pipeline.digests import bundle_digests
 from unonnx.pipeline.messages import Event, Job, NewWeights
+from unonnx.processes import progress
 from unonnx.processes.failures import Crashed, HostFailed, blaming_the_host
 from unonnx.processes.lifetime import Starter, read_child_lines
 from unonnx.report import REPORT_FILE, NextStep, Report
@@ -180,6 +181,8 @@ def _run(
             for event in map(Event.model_validate_json, lines):
                 if event.stage is not None:
                     stages.enter(event.stage)
+                elif event.progress is not None:
+                    progress.tell(*event.progress)
                 elif event.generated is not None:
                     report = event.generated
                 elif event.finished is not None:

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from ctypes.util import find_library
 from pathlib import Path
@@ -16,9 +16,36 @@ import platformdirs
 from filelock import FileLock
 
 from unonnx.options import Device
+from unonnx.processes import progress
 from unonnx.processes.failures import HostFailed, fault_of_exit
 
 TEMPLATE = Path(__file__).parents[1] / "codegen" / "burn" / "template"
+
+# Optimising all of Burn would take most of a first verdict's time. Only the bundle's own crate is
+# optimised, and the crates with the innermost loops that its kernels leave to Burn.
+_OPTIMISED = ("gemm-common", "gemm-f32", "libm")
+_SETTINGS = (
+    'profile.release.package."*".opt-level=0',
+    *(f"profile.release.package.{name}.opt-level=3" for name in _OPTIMISED),
+    "profile.release.lto=false",
+    "profile.release.incremental=false",
+)
+# A job's sandbox drops these, and would then find the shared build stale.
+_OWN_BUILD_VARIABLES = re.compile(
+    r"RUSTC.*|CARGO_(INCREMENTAL|BUILD_(?!JOBS).*|TARGET_.*|PROFILE_(?!RELEASE_OPT_LEVEL).*)"
+)
+_VARIABLES = {
+    # Being empty, these also override Cargo's configuration files.
+    "CARGO_ENCODED_RUSTFLAGS": "",
+    "RUSTC_WRAPPER": "",
+    "RUSTC_WORKSPACE_WRAPPER": "",
+    "CARGO_TERM_QUIET": "false",
+    "CARGO_TERM_VERBOSE": "false",
+    "CARGO_TERM_PROGRESS_WHEN": "always",
+    "CARGO_TERM_PROGRESS_WIDTH": "80",
+}
+_PROGRESS = re.compile(r" +Building \[[=> ]*\] (\d+)/(\d+)")
+_STATUS = re.compile(r" +(Blocking|Compiling|Download(ing|ed)|Fetch|Finished|Updating) | +$")
 
 
 class ToolchainError(Exception):
@@ -90,7 +117,7 @@ def build_dependencies(
 def build_example(crate: Path, executable: Path, feature: str | None = None) -> None:
     """Compile the crate's `run` example to `executable`, and write nothing into the crate."""
     with exclusive_target_dir(crate):
-        arguments = ["--example=run", "--quiet", "--message-format=json-render-diagnostics"]
+        arguments = ["--example=run", "--message-format=json-render-diagnostics"]
         result = cargo("build", crate, *arguments, f"--features={feature or ''}")
         _check(result)
         messages = [json.loads(line) for line in result.stdout.splitlines() if line[:1] == "{"]
@@ -119,16 +146,33 @@ def exclusive_target_dir(crate: Path) -> Iterator[None]:
 
 
 def cargo(command: str, crate: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return _run(
-        "cargo",
-        command,
-        "--release",
-        "--locked",
-        "--color=never",
-        f"--manifest-path={crate.absolute() / 'Cargo.toml'}",
-        f"--target-dir={target_dir()}",
-        *arguments,
-    )
+    build_dir = json.dumps(str(target_dir()), ensure_ascii=False)
+    with _outside_workspaces(crate.absolute()) as folder:
+        return _run(
+            "cargo",
+            command,
+            "--release",
+            "--locked",
+            "--color=never",
+            "--target=host-tuple",
+            f"--manifest-path={folder / 'Cargo.toml'}",
+            f"--target-dir={target_dir()}",
+            f"--config=build.build-dir={build_dir}",
+            *(f"--config={setting}" for setting in _SETTINGS),
+            *arguments,
+        )
+
+
+@contextmanager
+def _outside_workspaces(crate: Path) -> Iterator[Path]:
+    """Cargo looks for a workspace along the path that it is given, and doesn't follow links."""
+    if not any(os.path.exists(folder / "Cargo.toml") for folder in crate.parents):
+        yield crate
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, "crate")
+        link.symlink_to(crate, target_is_directory=True)
+        yield link
 
 
 def _check(result: subprocess.CompletedProcess[str]) -> None:
@@ -145,8 +189,6 @@ def _check(result: subprocess.CompletedProcess[str]) -> None:
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
-    # rustup and Cargo take settings from the working folder. Always using the same one keeps a
-    # user's project from changing the toolchain, which would rebuild every dependency.
     folder = cache_dir()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -155,14 +197,33 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
             f"The cache folder {folder} can't be made ({error.strerror}). "
             "Set UNONNX_CACHE_DIR to another."
         ) from None
-    return subprocess.run(
-        command,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
+    inherited = {k: v for k, v in os.environ.items() if not _OWN_BUILD_VARIABLES.fullmatch(k)}
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output,
+        subprocess.Popen(
+            command,
+            # rustup and Cargo take settings from the working folder and all those above it.
+            cwd=folder.anchor,
+            env=inherited | _VARIABLES,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
+        diagnostics = "".join(_without_progress(process.stderr or ()))
+        status = process.wait()
+        output.seek(0)
+        return subprocess.CompletedProcess(command, status, output.read(), diagnostics)
+
+
+def _without_progress(lines: Iterable[str]) -> Iterator[str]:
+    for line in lines:
+        if steps := _PROGRESS.match(line):
+            progress.tell(int(steps[1]), int(steps[2]))
+        elif not _STATUS.match(line := line.replace("\x1b[K", "")):
+            yield line
 
 
 def _numbers(version: str) -> list[int]:

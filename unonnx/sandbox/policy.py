@@ -30,8 +30,6 @@ _INHERITED = (
     "CUDA_DEVICE_ORDER",
     "RUSTUP_TOOLCHAIN",
     # Without these, Cargo would find the shared build stale.
-    "RUSTFLAGS",
-    "CARGO_INCREMENTAL",
     "CARGO_PROFILE_RELEASE_OPT_LEVEL",
     "CC",
     "CFLAGS",

@@ -1,8 +1,10 @@
 """Lint, build and run many Burn bundles as one program, which takes far less time than each alone.
 
-Each bundle's `src/lib.rs` is a module as it stands, and is called by its own example's `run`.
+Each bundle's `src/lib.rs` is a module, and is called by its own example's `run`. The one change is
+that all of them share one build of the kernels.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -12,11 +14,15 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from filelock import FileLock
+
 from tests.support import require_program
 from unonnx.processes import cargo
 from unonnx.validation.tensors import read_safetensors, write_safetensors
 
 TEMPLATE = Path(__file__).parents[3] / "unonnx" / "codegen" / "burn" / "template"
+KERNELS = TEMPLATE.with_name("kernels")
+_LIBRARIES = ("burn", "bytes", "pulp", "rayon", "safetensors")
 _RUN = re.compile(r"^fn run\(.*?^}\n", re.DOTALL | re.MULTILINE)
 # Only this file gets std's prelude, so each library shows that it imports what it needs of alloc.
 _HEAD = """#![no_std]
@@ -64,17 +70,33 @@ def dependency_flags(*features):
                 f"--features={','.join(features)}",
             )
     assert built.returncode == 0, built.stderr
-    flags = [f"-Ldependency={cargo.target_dir() / 'release' / 'deps'}"]
+    flags = [f"-Ldependency={path}" for path in sorted(cargo.target_dir().glob("*/release/deps"))]
+    flags.append(f"-Ldependency={cargo.target_dir() / 'release' / 'deps'}")  # Macros.
     for message in map(json.loads, built.stdout.splitlines()):
         name = message.get("target", {}).get("name")
-        if message["reason"] == "compiler-artifact" and name in ("burn", "bytes", "safetensors"):
+        if message["reason"] == "compiler-artifact" and name in _LIBRARIES:
             flags.append(
                 f"--extern={name}={next(f for f in message['filenames'] if f.endswith('.rlib'))}"
             )
     return flags
 
 
-def compile_program(main, *features, manifest_dir=None):
+@cache
+def _built_kernels():
+    """All kernels as a library called `kernels`, which is kept beside the build of Burn."""
+    sources = [file.read_text() for file in sorted(KERNELS.glob("*.rs"))]
+    key = repr([sources, dependency_flags()]).encode()
+    library = cargo.cache_dir() / "test-kernels" / f"lib{hashlib.sha256(key).hexdigest()[:16]}.rlib"
+    library.parent.mkdir(exist_ok=True)
+    with FileLock(library.with_suffix(".lock")):
+        if not library.exists():
+            command = ["rustc", "--edition=2024", "--crate-type=lib", '--cfg=feature="kernels"']
+            command += ["-Cembed-bitcode=no", "-o", library, KERNELS / "kernels.rs"]
+            subprocess.run([*command, *dependency_flags()], check=True)
+    return library
+
+
+def compile_program(main, *features, manifest_dir=None, flags=()):
     """Build `main` with clippy beside it. Returns the diagnostics, none if there is a program."""
     command = [require_program("clippy-driver"), "--edition=2024", "--error-format=json"]
     command += [
@@ -85,7 +107,8 @@ def compile_program(main, *features, manifest_dir=None):
         main.with_suffix(""),
         main,
     ]
-    command += dependency_flags(*features)
+    command += ['--cfg=feature="kernels"'] * ("kernels" in features)
+    command += [*flags, *dependency_flags(*(name for name in features if name != "kernels"))]
     environment = os.environ | {"CARGO_MANIFEST_DIR": str(manifest_dir or main.parent)}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     messages = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
@@ -135,12 +158,14 @@ class Batch:
             (self.folder / f"run{at}.rs").write_text(
                 f"use super::*;\nuse model{at}::Model;\npub {run}"
             )
-            modules.append(f'#[path = "{bundle}/src/lib.rs"]\npub mod model{at};\nmod run{at};\n')
+            source = (bundle / "src" / "lib.rs").read_text().replace("pub mod kernels;", "")
+            (library := bundle / "src" / "in_batch.rs").write_text(source)
+            modules.append(f'#[path = "{library}"]\npub mod model{at};\nmod run{at};\n')
             load = f"model{at}::Model::from_file(weights, &inputs.device)"
             arms.append(f'"{at}" => run{at}::run(&{load}, &inputs),')
         main = self.folder / "main.rs"
         main.write_text(_HEAD + shared + "".join(modules) + _MAIN.replace("ARMS", "\n".join(arms)))
-        return compile_program(main)
+        return compile_program(main, flags=[f"--extern=kernels={_built_kernels()}"])
 
     def _blamed(self, message):
         text = json.dumps(message["spans"])

@@ -1,12 +1,14 @@
 """The Cargo crate around the model's source."""
 
+import re
 import subprocess
 from importlib import resources
 from string import Template
 
 from unonnx.codegen.bundle.weights import dtype_code
+from unonnx.codegen.burn.kernel_source import kernel_source
 from unonnx.codegen.burn.loaders import load_call, load_imports
-from unonnx.codegen.burn.printer import CRATE_HEAD
+from unonnx.codegen.burn.printer import CRATE_HEAD, crate_items, kernels_of
 from unonnx.codegen.burn.readme import crate_readme
 from unonnx.codegen.burn.syntax import string_literal
 from unonnx.codegen.emit.program import Program
@@ -20,15 +22,17 @@ _LOCK_ENTRY = "\n\n[[package]]\n"
 
 def crate_files(program: Program) -> dict[str, str]:
     options = program.options
-    source = options.source_file("burn")
+    kernels = kernels_of(program)
     files = {
-        **_manifests(options.name, embeds=options.load_strategy == "embedded"),
+        **_manifests(options.name, options.load_strategy == "embedded", bool(kernels)),
         "rustfmt.toml": (_TEMPLATE / "rustfmt.toml").read_text("utf-8"),
         "examples/run.rs": _example(program),
-        "README.md": crate_readme(program, _library(options.name)),
+        "README.md": crate_readme(program, _library(options.name), bool(kernels)),
     }
     if options.single_file:
-        files["src/lib.rs"] = _including_library(source, needs_std=options.load_strategy == "file")
+        files["src/lib.rs"] = _including_library(program, bool(kernels))
+    elif kernels:
+        files["src/kernels.rs"] = kernel_source(kernels)
     return files
 
 
@@ -37,7 +41,7 @@ def _library(name: str) -> str:
     return name.replace("-", "_")
 
 
-def _manifests(name: str, embeds: bool) -> dict[str, str]:
+def _manifests(name: str, embeds: bool, has_kernels: bool) -> dict[str, str]:
     manifest, lock = ((_TEMPLATE / n).read_text("utf-8") for n in ("Cargo.toml", "Cargo.lock"))
     head, *entries = lock.rstrip().split(_LOCK_ENTRY)
     packages = [(entry.split('"')[1], entry) for entry in entries]
@@ -45,6 +49,9 @@ def _manifests(name: str, embeds: bool) -> dict[str, str]:
     packages.remove(("model", own))
     if _library(name).lower() in {_library(other) for other, _ in packages}:
         raise UsageError(f"The name {name!r} is taken by a crate that the bundle depends on.")
+    if not has_kernels:
+        manifest = re.sub(r'(?m)^(# .*\nkernels|pulp|rayon) = .*\n|, "kernels"', "", manifest)
+        own = own.replace(' "pulp",\n "rayon",\n', "")
     if embeds:  # Burn borrows static memory only through the bytes crate, which it has built.
         dependency = 'bytes = { version = "1", default-features = false }'
         manifest = manifest.replace("\n\n[dev-", f"\n{dependency}\n\n[dev-")
@@ -57,10 +64,12 @@ def _manifests(name: str, embeds: bool) -> dict[str, str]:
     }
 
 
-def _including_library(source: str, needs_std: bool) -> str:
+def _including_library(program: Program, has_kernels: bool) -> str:
     """The library around a single file, so that the very file is what gets validated."""
+    needs_std = has_kernels or program.options.load_strategy == "file"
     head = CRATE_HEAD.partition("\n")[0] + "\n" if needs_std else CRATE_HEAD
-    return f'{head}\ninclude!("../{source}");\n'
+    source = program.options.source_file("burn")
+    return f'{head}\n{crate_items(program)}\ninclude!("../{source}");\n'
 
 
 def _example(program: Program) -> str:

@@ -14,24 +14,33 @@ NEEDS_STD = '#[cfg(feature = "std")]\n'
 
 class _Strategy(NamedTuple):
     templates: tuple[str, ...]
-    # How a program loads the model, given a `device`.
+    # How a program loads the model, given a `device`. PATH stands for that of the weights.
     call: str
 
 
 _STRATEGIES: dict[LoadStrategy, _Strategy] = {
-    "file": _Strategy(("file", "bytes"), 'Model::from_file("model.bpk", &device)'),
+    "file": _Strategy(("file", "bytes"), "Model::from_file(PATH, &device)"),
     "embedded": _Strategy(("embedded", "bytes"), "Model::from_embedded(&device)"),
     "bytes": _Strategy(
-        ("bytes",),
-        'Model::from_bytes(Bytes::from_bytes_vec(std::fs::read("model.bpk")?), &device)',
+        ("bytes",), "Model::from_bytes(Bytes::from_bytes_vec(std::fs::read(PATH)?), &device)"
     ),
-    "none": _Strategy((), 'Model::new(&device).try_load_file("model.bpk")?'),
+    "none": _Strategy((), "Model::new(&device).try_load_file(PATH)?"),
 }
 
 
-def load_call(program: Program) -> str:
+def weights_constant(program: Program) -> str:
+    if program.options.load_strategy == "embedded":
+        return ""
+    return (
+        "\n/// Where the weights are on the machine that builds this crate.\n"
+        'pub const WEIGHTS_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk");\n'
+    )
+
+
+def load_call(program: Program, path: str = '"model.bpk"') -> str:
     strategy = _STRATEGIES[program.options.load_strategy]
-    return strategy.call + (".widened()" if program.halved and not strategy.templates else "")
+    call = strategy.call.replace("PATH", path)
+    return call + (".widened()" if program.halved and not strategy.templates else "")
 
 
 def load_imports(program: Program) -> str:
@@ -56,7 +65,7 @@ def loader_items(program: Program) -> list[str]:
         path = (
             'std::path::Path::new(file!()).with_file_name("model.bpk")'
             if options.single_file
-            else 'concat!(env!("CARGO_MANIFEST_DIR"), "/model.bpk")'
+            else "WEIGHTS_FILE"
         )
         items.append(NEEDS_STD + _default(f"Self::from_file({path}, &Device::default())"))
     # An included file can't know what its host calls its features.

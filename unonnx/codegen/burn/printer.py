@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from unonnx.codegen.burn.loaders import loader_items
+from unonnx.codegen.burn.kernel_source import kernel_source, used_kernels
+from unonnx.codegen.burn.loaders import loader_items, weights_constant
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant, string_literal
 from unonnx.codegen.emit.describe import doc_lines, signature
@@ -75,6 +76,17 @@ def draft(program: Program) -> str:
     return _Printer(program).source()
 
 
+def kernels_of(program: Program) -> set[str]:
+    return (
+        used_kernels(unmarked(_Printer(program).body())) if program.options.has_kernels else set()
+    )
+
+
+def crate_items(program: Program) -> str:
+    """What a crate's root has besides the model."""
+    return f"pub use burn;\n{weights_constant(program)}"
+
+
 class _Printer:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -82,12 +94,20 @@ class _Printer:
         self.fixed_lists = {var for k in program.kinds for var in never_moved(k.instances[0].body)}
 
     def source(self) -> str:
+        body = self.body()
+        imports, kernels = _imports(unmarked(body)), used_kernels(unmarked(body))
+        if not self.program.options.single_file:
+            module = "pub mod kernels;\n\n" if kernels else ""
+            return f"{CRATE_HEAD}\n{module}{imports}\n{crate_items(self.program)}\n{body}"
+        if kernels:
+            body += f"\npub mod kernels {{\n{kernel_source(kernels, has_feature=False)}}}\n"
+        return f"{_INCLUDED_HEAD}\n{imports}\n{body}"
+
+    def body(self) -> str:
         blocks = [*map(_stub, self.program.stubs), *map(self._definition, self.program.kinds)]
         items = ["\n".join(lines) + "\n" for lines in blocks]
         support = called_functions(unmarked("".join(items)), "unonnx.codegen.burn")
-        body = "\n".join([*support, *items, *loader_items(self.program), _names(self.program)])
-        head = _INCLUDED_HEAD if self.program.options.single_file else CRATE_HEAD
-        return f"{head}\n{_imports(unmarked(body))}\n{body}"
+        return "\n".join([*support, *items, *loader_items(self.program), _names(self.program)])
 
     def _definition(self, kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]
@@ -97,9 +117,9 @@ class _Printer:
             return
         yield from ("#[derive(Module, Debug)]", f"pub struct {defined(kind.name)} {{")
         flags = [parameter.name for parameter in kind.parameters if parameter.is_flag]
-        yield from (f"    {n}: {'bool' if n in flags else 'usize'}," for n in kind.kept_sizes)
+        yield from (f"    pub {n}: {'bool' if n in flags else 'usize'}," for n in kind.kept_sizes)
         for entry in instance.fields:
-            yield f"    {defined(entry.name, kind.name)}: {_field_type(entry)},"
+            yield f"    pub {defined(entry.name, kind.name)}: {_field_type(entry)},"
         yield from ("}", "", f"impl {kind.name} {{")
         if is_model:
             yield "    /// Builds the model with untrained weights."

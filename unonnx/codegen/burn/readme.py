@@ -1,16 +1,27 @@
 """The README of a crate. Its program runs as it stands."""
 
-from unonnx.codegen.bundle.readme import readme
+from unonnx.codegen.bundle.readme import readme, template
 from unonnx.codegen.bundle.weights import dtype_code
 from unonnx.codegen.burn.loaders import load_call, load_imports
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
 from unonnx.codegen.structure.examples import Example
 
+_PACKAGE = "unonnx.codegen.burn"
 
-def crate_readme(program: Program, library: str) -> str:
-    source = program.options.source_file("burn")
-    return readme(program, "unonnx.codegen.burn", source=source, main=_main(program, library))
+
+def crate_readme(program: Program, library: str, has_kernels: bool) -> str:
+    options, kernels = program.options, ""
+    if has_kernels:
+        name = "kernels_in_file.md" if options.single_file else "kernels.md"
+        kernels = template(_PACKAGE, name).template
+    return readme(
+        program,
+        _PACKAGE,
+        source=options.source_file("burn"),
+        main=_main(program, library),
+        kernels=kernels,
+    )
 
 
 def _main(program: Program, library: str) -> str:
@@ -20,11 +31,11 @@ def _main(program: Program, library: str) -> str:
     names += ["Int"] * any(e.dtype not in FLOATS for e in examples) + ["Tensor"] * bool(examples)
     first = "outputs.0" if len(program.tree.model.outputs) > 1 else "outputs"
     return (
-        f"{load_imports(program)}use burn::tensor::{{{', '.join(names)}}};\n"
-        f"use {library}::Model;\n\n"
+        f"use {library}::{{Model, burn}};\n"
+        f"{load_imports(program)}use burn::tensor::{{{', '.join(names)}}};\n\n"
         "fn main() -> Result<(), Box<dyn std::error::Error>> {\n"
         "    let device = Device::default();\n"
-        f"    let model = {load_call(program)};\n"
+        f"    let model = {load_call(program, f'{library}::WEIGHTS_FILE')};\n"
         f"    let outputs = model.forward(\n{arguments}    );\n"
         f'    println!("{{:?}}", {first}.dims());\n'
         "    Ok(())\n"

@@ -49,7 +49,8 @@ false final fn for gen if impl in let loop macro match mod move mut override pri
 self Self static struct super trait true try type typeof unsafe unsized use virtual where while
 yield"""
 _PRELUDE = """Box Clone Copy Debug Default Drop Err Float From Into Iterator None Ok Option Result
-Send Sized Some String Sync alloc burn bytes core std f32 f64 i64 usize foo baz quux"""
+Send Sized Some String Sync WEIGHTS_FILE alloc burn bytes core kernels std f32 f64 i64 usize
+foo baz quux"""
 RESERVED = frozenset(
     [*_KEYWORDS.split(), *_PRELUDE.split(), *IMPORTS, *support_functions("unonnx.codegen.burn")]
 ) - {"s"}

@@ -14,9 +14,9 @@ from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim, Formula
-from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT64, DType
+from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, UINT64, DType
 from unonnx.codegen.ir.emptiness import may_be_empty
-from unonnx.codegen.ir.graph import Value
+from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.source.code import Argument, Code, Size, borrow, bracketed, code
 from unonnx.codegen.structure.places import Place
 
@@ -29,6 +29,10 @@ class BurnWriter(Writer):
         if isinstance(of, str):
             return "&Device"
         return "bool" if dims.is_flag(of) else "usize" if dims.is_nonnegative(of) else "i64"
+
+    def has_kernel(self, node: Node) -> bool:
+        """Whether to call `kernels::` for an operator that has a function there."""
+        return self.shared.options.has_kernels and node.output.dtype == FLOAT32
 
     def pass_extra(self, extra: str) -> Code:
         device = self.local(extra)

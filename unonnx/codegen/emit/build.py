@@ -28,10 +28,10 @@ from unonnx.options import Options
 
 def build(tree: Tree, target: Target, options: Options) -> Program:
     """The tree stays as it is."""
-    builder = _Builder(tree, target, optional_shortcuts(tree.root))
+    builder = _Builder(tree, target, options, optional_shortcuts(tree.root))
     builder.write(tree.root)
     while idle := builder.idle_shortcuts():
-        builder = _Builder(tree, target, builder.shortcuts - idle)
+        builder = _Builder(tree, target, options, builder.shortcuts - idle)
         builder.write(tree.root)
     kinds = [kind for kind in builder.kinds.values() if not kind.instances[0].is_sequence]
     stubs = builder.shared.stubs
@@ -72,10 +72,12 @@ def _is_sequence(instance: Instance) -> bool:
 
 
 class _Builder:
-    def __init__(self, tree: Tree, target: Target, shortcuts: set[Module]) -> None:
+    def __init__(
+        self, tree: Tree, target: Target, options: Options, shortcuts: set[Module]
+    ) -> None:
         """`shortcuts` are the modules that get a flag for adding their input to their result."""
         self.shortcuts = shortcuts
-        self.target, self.shared = target, Shared(tree, target.dialect)
+        self.target, self.shared = target, Shared(tree, target.dialect, options)
         self.kinds: dict[Hashable, Kind] = {}
         self.items = _list_items(tree)
 

@@ -25,6 +25,7 @@ from unonnx.codegen.structure.places import Place
 from unonnx.codegen.structure.roles import Role, hint_for, names_by_use
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.weights import layer_key
+from unonnx.options import Options
 
 
 def _label(size: Dim) -> str:
@@ -53,6 +54,7 @@ class Shared:
 
     tree: Tree
     dialect: Dialect
+    options: Options
     instances: dict[Module, Instance] = field(default_factory=dict)
     stubs: list[Stub] = field(default_factory=list)
 

@@ -66,8 +66,8 @@ class BurnRunner:
             raise overdue_run(deadline) from None
         if result.returncode != 0:
             return self._failed_run(result)
-        timing = re.search(r"^forward took (\d+\.?\d*) ms$", result.stderr, re.MULTILINE)
-        return finished_run(destination, float(timing[1]) / 1000 if timing else None, self._device)
+        # No time is given: Burn is built unoptimised here, so it would say nothing of a release.
+        return finished_run(destination, None, self._device)
 
     def _failed_run(self, result: subprocess.CompletedProcess[str]) -> Run:
         last_words = result.stderr.strip()[-EXCERPT_LENGTH:]

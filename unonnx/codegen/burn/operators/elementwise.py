@@ -23,16 +23,11 @@ def is_bool(node: Node) -> bool:
 
 _SAME_NAME = """sqrt exp log log1p erf floor ceil round sin cos tan asin acos atan sinh cosh tanh
 asinh acosh atanh is_nan is_inf"""
-_ACTIVATIONS = "relu selu sigmoid silu mish softsign hard_swish gelu"
+_ACTIVATIONS = "relu selu sigmoid mish softsign hard_swish"
 EMITTERS.rows({op: f"{{}}.{op}()" for op in _SAME_NAME.split()}, when=is_float)
 EMITTERS.rows({op: f"activation::{op}({{}})" for op in _ACTIVATIONS.split()}, when=is_float)
 EMITTERS.rows(
-    {
-        "reciprocal": "{}.recip()",
-        "softplus": "activation::softplus({}, 1.0)",
-        "gelu_tanh": "activation::gelu_approximate({})",
-    },
-    when=is_float,
+    {"reciprocal": "{}.recip()", "softplus": "activation::softplus({}, 1.0)"}, when=is_float
 )
 EMITTERS.rows({"not": "!{}"}, when=is_bool)
 EMITTERS.rows({"not": "{}.bitwise_not()", "neg": "-{}", "abs": "{}.abs()", "sign": "{}.sign()"})
@@ -179,6 +174,13 @@ def ordered_bools(node: Node) -> Replacement:
     if not is_bool(node):
         return None
     return ops.binary(node.op, *(ops.cast(value, INT32) for value in node.operands))
+
+
+@EMITTERS.emits("gelu", "gelu_tanh", "silu", when=is_float)
+def gated(w: BurnWriter, node: Node) -> Code:
+    home = "kernels" if w.has_kernel(node) else "activation"
+    name = "gelu_approximate" if node.op == "gelu_tanh" else node.op
+    return code(f"{home}::{name}({{}})", w.use(node.operands[0]))
 
 
 @EMITTERS.emits("leaky_relu", "elu", "celu", "hard_sigmoid")

@@ -17,6 +17,7 @@ from unonnx.codegen.source.code import Argument, Code, Size, Unless, bracketed, 
 from unonnx.codegen.structure.weights import is_layer
 
 EMITTERS = Emitters[BurnWriter]()
+_KERNELS = {"Conv1d": "conv1d", "Conv2d": "conv2d", "MaxPool2d": "max_pool2d"}
 
 
 def _add(
@@ -33,6 +34,8 @@ def _add(
     tensors = {name: Stored(v, is_transposed and not at) for at, (name, v) in pairs if v}
     template = f"{layer}Config::new({{}}){{}}.init({'device' if tensors else ''})"
     build = code(template, joined(arguments), joined(options, ""))
+    if layer == "BatchNorm":
+        build = code("with_stored_statistics({})", build)
     return w.layer(node, layer, build, tensors)
 
 
@@ -46,6 +49,8 @@ def _apply(
 ) -> Code:
     """Add the layer, and call it on the node's first operand."""
     member = _add(w, node, layer, arguments, options, names)
+    if layer in _KERNELS and w.has_kernel(node):
+        return code(f"kernels::{_KERNELS[layer]}(&{{}}, {{}})", member, w.use(node.operands[0]))
     return code("{}.forward({})", member, w.use(node.operands[0]))
 
 
@@ -96,6 +101,8 @@ def linear(w: BurnWriter, node: Node) -> Code:
         stored_size(weight, transposed, "out_features"),
     ]
     layer = _add(w, node, "Linear", sizes, _no_bias(node), is_transposed=not transposed)
+    if w.has_kernel(node):
+        return code("kernels::linear(&{}, {})", layer, w.use(x))
     return code("linear(&{}, {})" if may_lack_batches else "{}.forward({})", layer, w.use(x))
 
 
@@ -320,6 +327,5 @@ def attention(w: BurnWriter, node: Node) -> Code:
     if scale is not None:
         options = f"AttentionModuleOptions {{ scale: Some({literal(scale)}), ..{options} }}"
     tensors = joined(map(w.use, node.operands[:3]))
-    return code(
-        "module::attention({}, {}, {})", tensors, _masks(w, node.inputs[3], node.output), options
-    )
+    template = f"{'kernels' if w.has_kernel(node) else 'module'}::attention({{}}, {{}}, {{}})"
+    return code(template, tensors, _masks(w, node.inputs[3], node.output), options)

@@ -60,9 +60,11 @@ def cumulative(w: BurnWriter, node: Node) -> Code:
 @EMITTERS.emits("softmax", "log_softmax")
 def softmax(w: BurnWriter, node: Node) -> Code:
     (x,), axis = node.operands, node.attrs["axis"]
+    is_kernel = node.op == "softmax" and axis == x.rank - 1 and w.has_kernel(node)
+    function = f"{'kernels' if is_kernel else 'activation'}::{node.op}"
     if may_be_empty(x.shape[axis]):
-        return code(f"unless_empty(activation::{node.op}, {{}}, {axis})", w.use(x))
-    return code(f"activation::{node.op}({{}}, {axis})", w.use(x))
+        return code(f"unless_empty({function}, {{}}, {axis})", w.use(x))
+    return code(f"{function}({{}}, {axis})", w.use(x))
 
 
 @EMITTERS.lowers("matmul")

@@ -21,6 +21,7 @@ from benchmarks.measure import (
     median_ratio,
     run_process,
 )
+from unonnx.updating.checkpoints import read_checkpoint
 
 _ONNX2PYTORCH = """
 import sys, onnx, onnx2pytorch, torch
@@ -46,7 +47,7 @@ def run(workspace: Workspace) -> list[Table]:
             [name, f"{weights / 1e6:.0f}", *(peaks.get(who, "fails") for who in _CONVERTERS)]
         )
     if workspace.chosen("heavy"):
-        memory.rows.append(_heavy(workspace))
+        memory.rows += _heavy(workspace)
     return [times, memory]
 
 
@@ -88,13 +89,28 @@ def _contenders(
     return contenders
 
 
-def _heavy(workspace: Workspace) -> list[str]:
+def _heavy(workspace: Workspace) -> list[list[str]]:
     with tempfile.TemporaryDirectory(dir=workspace.folder) as scratch:
         model = graphs.heavy(Path(scratch))
         prove(model)
         weights = model.with_name("weights.bin").stat().st_size
         peaks = [_peak([convert(model, target)]) for target in ("pytorch", "burn")]
-    return ["heavy", f"{weights / 1e6:.0f}", *peaks, "not run", "not run"]
+        updating = _peak([update(model)])
+    size, absent = f"{weights / 1e6:.0f}", "not run"
+    return [
+        ["heavy", size, *peaks, absent, absent],
+        ["heavy, `update`", size, updating, *[absent] * 3],
+    ]
+
+
+def update(model: Path) -> Usage:
+    """With every weight changed."""
+    with tempfile.TemporaryDirectory(dir=model.parent) as out:
+        run_process([UNONNX, "convert", model, f"--out={out}/bundle", "--no-validate"])
+        for entry in read_checkpoint(Path(out, "bundle", "weights.safetensors")).values():
+            np.memmap(entry.file, entry.dtype, "r+", entry.offset, entry.shape)[...] *= 2
+        flags = [f"--bundle={out}/bundle", f"--out={out}/tuned.onnx", "--no-validate"]
+        return run_process([UNONNX, "update", model, *flags])
 
 
 def _peak(usages: list[Usage]) -> str:

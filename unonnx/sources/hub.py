@@ -2,7 +2,8 @@
 
 from pathlib import Path, PurePosixPath
 
-from unonnx.errors import UsageError, refusal
+from unonnx.errors import ConversionError, UsageError, refusal
+from unonnx.processes.failures import fault_of_error
 from unonnx.sources.choosing import the_model
 from unonnx.sources.external_data import locations_in
 from unonnx.sources.filenames import path_fault
@@ -14,7 +15,7 @@ def download(address: str) -> Path:
     """The model's path in the Hub's cache, with its external data beside it."""
     try:
         # Imported late: it is slow to load, and a small install of the client may lack it.
-        from huggingface_hub import errors, hf_hub_download, list_repo_files, parse_hf_uri
+        from huggingface_hub import hf_hub_download, list_repo_files, parse_hf_uri
     except ImportError:
         raise UsageError(f"{SCHEME} needs a package: pip install huggingface_hub") from None
 
@@ -33,6 +34,8 @@ def download(address: str) -> Path:
             if fault := path_fault(data):
                 raise refusal(f"The external data file {str(data)!r} {fault}.")
             hf_hub_download(uri.id, str(path.parent / data), repo_type=uri.type, revision=commit)
-    except (ValueError, OSError, errors.HTTPError) as error:
+    except Exception as error:  # It passes on those of its HTTP and storage libraries.
+        if isinstance(error, ConversionError) or fault_of_error(error):
+            raise
         raise UsageError(f"Can't fetch {address}. {error}") from None
     return model

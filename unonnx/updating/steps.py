@@ -64,7 +64,7 @@ def evaluate(step: Step, get: Callable[[Step], Array]) -> Array:
             return np.flip(x, step["axis"])
         case "concat":
             return np.concatenate([x, *others], step["axis"])
-    return x[_selection(step, x.shape)]
+    return np.asarray(x[_selection(step, x.shape)])
 
 
 def _reshaped(shape: Shape, before: Shape, after: Shape) -> Shape:

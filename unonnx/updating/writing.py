@@ -101,7 +101,7 @@ def _replace(
         data.write(tensor, content)
     else:
         for name in _DATA_FIELDS:
-            tensor.ClearField(name)  # type: ignore[arg-type]
+            tensor.ClearField(name)
         tensor.raw_data = bytes(content)
     tensor.dims[:] = array.shape
 

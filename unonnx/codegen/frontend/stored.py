@@ -16,8 +16,9 @@ class Stored(NamedTuple):
 
 def stored_tensors(model: onnx.ModelProto) -> Iterator[Stored]:
     """Initializers and the tensors of nodes, by the names that nodes read them under."""
-    for owner in (model.graph, *model.functions):
-        yield from _stored_in(owner)
+    yield from _stored_in(model.graph)
+    for function in model.functions:
+        yield from _stored_in(function)
 
 
 def _stored_in(owner: onnx.GraphProto | onnx.FunctionProto) -> Iterator[Stored]:

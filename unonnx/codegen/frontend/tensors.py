@@ -122,7 +122,7 @@ def stored_value(tensor: TensorProto, folder: Path, name: str, may_be_weight: bo
     def load() -> Array:
         return read_array(tensor, folder).astype(dtype, copy=False)
 
-    where = {"name": name, "dtype": dtype.name, "shape": shape}
+    where: dict[str, object] = {"name": name, "dtype": dtype.name, "shape": shape}
     for entry in tensor.metadata_props:
         if entry.key == OCCURRENCE:
             where["occurrence"] = int(entry.value)

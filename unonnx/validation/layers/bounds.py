@@ -130,6 +130,9 @@ def _start(name: str, expected: Array, actual: Array, leeway: Range | None) -> B
         bound.is_explained = compare("", nearest, actual).verdict == "match"
         bound.gap = min(bound.gap, gap_between(nearest, actual), key=lambda gap: gap.distance)
         bound.allowed = gap_between(*(end[name] for end in leeway.ends[:2]))
+        if "bfloat16_kernel" in leeway.kinds:
+            # The bundle and its imitation part at the first tie, and onnxruntime rounds as well.
+            bound.allowed = bound.allowed.widened(gap_between(leeway.ends[0][name], expected))
     return bound
 
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 from onnx import helper
+from onnx.numpy_helper import from_array
 from safetensors.numpy import load_file, save_file
 
 from tests.codegen.classical_models import (
@@ -73,6 +74,16 @@ def test_string_labels_are_positions_in_classes(tmp_path, check):
     report = check(model, bundle)
     assert report.verdict == "mismatch"
     assert "CLASSES in model.py is not the model's list" in report.reason
+
+
+def test_stored_labels_are_compared(tmp_path, check):
+    model = saved(tmp_path, [classifier(LABELS, only(1), weights=(0.5,))], outputs="label")
+    (folder := tmp_path / "test_data_set_0").mkdir()
+    onnx.save_tensor(from_array(np.zeros((1, WIDTH), np.float32)), folder / "input_0.pb")
+    bundle = generate_beside(model)
+    for label, verdict in ((LABELS[1], "match"), (LABELS[0], "inconclusive")):
+        onnx.save_tensor(from_array(np.array([label], object)), folder / "output_0.pb")
+        assert check(model, bundle, examples=[folder]).verdict == verdict
 
 
 def test_labels_and_maps_in_burn(tmp_path, check):

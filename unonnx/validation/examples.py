@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unonnx.sources.folders import example_files
 from unonnx.validation import room
+from unonnx.validation.classical.words import as_positions
 from unonnx.validation.input_sets import InputSet
 from unonnx.validation.reference import Reference, ReferenceFailed
 from unonnx.validation.shapes import shapes_of
@@ -30,6 +31,7 @@ def example_sets(
             cause = error.strerror if isinstance(error, OSError) else error
             notes.append(f"{folder.name} can't be used: {cause}.")
             continue
+        stored = {name: as_positions(array, signature.classes) for name, array in stored.items()}
         stored = {} if signature.is_random else stored
         sets.append(InputSet(folder.name, None, inputs, expected, reference.seconds, stored=stored))
     return sets

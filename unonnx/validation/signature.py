@@ -62,6 +62,8 @@ class Signature:
     declared: list[Declared]
     pipeline: Pipeline | None = None
     """Of a classical model."""
+    classes: tuple[str, ...] = ()
+    """The strings that its outputs give the positions of, where the file has strings."""
 
     @property
     def has_grouped_cache(self) -> bool:

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from unonnx.errors import UsageError
+from unonnx.validation.classical.words import as_positions
 from unonnx.validation.signature import Input, Signature
 from unonnx.validation.tensor_files import Single, read_file
 from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, is_float
@@ -104,12 +105,9 @@ def _check_shapes(given: Tensors, signature: Signature) -> None:
 
 def _cast(array: Array, input: Input) -> Array:
     """Floats may be rounded. Any other change of a value is refused."""
+    array = as_positions(array, input.words)
     if array.dtype == input.dtype:
         return array
-    if input.words and array.dtype.kind in "OSU":
-        positions = {word: at for at, word in enumerate(input.words)}
-        words = (w.decode(errors="replace") if isinstance(w, bytes) else w for w in array.flat)
-        return np.array([positions.get(word, -1) for word in words], np.int64).reshape(array.shape)
     # NumPy's files have no name for bfloat16, and hold it as pairs of bytes.
     if array.dtype == np.dtype("V2") and is_float(input.dtype):
         array = array.view(ml_dtypes.bfloat16)

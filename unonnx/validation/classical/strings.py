@@ -32,7 +32,7 @@ class Numeric:
             replace(each, words=words.categories) if each.name in words.inputs else each
             for each in signature.inputs
         )
-        return replace(signature, inputs=list(inputs))
+        return replace(signature, inputs=list(inputs), classes=words.classes)
 
     def check_constants(self, source: Path) -> None:
         """A position means nothing unless the bundle's list is the model's. Raises BundleFailed."""

@@ -40,6 +40,7 @@ def test_generate_writes_a_bundle_that_says_it_was_not_run(model, out):
     names = {path.name for path in out.iterdir()}
     assert names == {
         "README.md",
+        "graph.json",
         "metadata.json",
         "model.py",
         "report.json",

@@ -9,9 +9,10 @@ from pydantic import BaseModel, Field
 
 from unonnx.errors import Blocker
 from unonnx.options import Options, Target
-from unonnx.report import Verdict
+from unonnx.report import Method, Verdict
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
+Role = Literal["model", "data", "inputs", "functions"]
 WebhookStatus = Literal["waiting", "pending", "delivered", "failed"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
@@ -51,6 +52,7 @@ class ProblemKind(Enum):
     QUEUE_FULL = ("queue-full", 429, "The key has too many queued conversions")
     STORAGE_FULL = ("storage-full", 507, "The server has no room")
     NO_BUNDLE = ("no-bundle", 409, "The conversion has no bundle")
+    UPLOADS_GONE = ("uploads-gone", 409, "The server no longer has the conversion's files")
     ALREADY_FINISHED = ("already-finished", 409, "The conversion has finished")
     MODEL_REFUSED = ("model-refused", 422, "The model can't be converted")
     INVALID_INPUTS = ("invalid-inputs", 422, "The inputs or axis sizes don't fit the model")
@@ -76,6 +78,13 @@ class BundleFile(BaseModel):
     sha256: str
 
 
+class Upload(BaseModel):
+    role: Role
+    name: str
+    size: int
+    sha256: str
+
+
 class Conversion(BaseModel):
     """`status` says whether a bundle was made; `verdict` says whether it is right."""
 
@@ -83,12 +92,14 @@ class Conversion(BaseModel):
     name: str = Field(description="The file name of the uploaded model.")
     target: Target
     options: Options
+    uploads: list[Upload] = Field(default=[], description="The files that it was made from.")
     status: Status
     stage: str | None = Field(description="What the job is doing, or was doing when it stopped.")
     waiting_for: str | None = Field(
         default=None, description="What a fault of the server makes a queued conversion wait for."
     )
     verdict: Verdict | None
+    method: Method | None = Field(default=None, description="How a `match` was reached.")
     reason: str | None = Field(description="Why the verdict is what it is.")
     error: Problem | None
     files: list[BundleFile]
@@ -107,6 +118,22 @@ class Conversion(BaseModel):
 class ConversionPage(BaseModel):
     items: list[Conversion]
     next: str | None = Field(description="Pass it as `cursor` to get the next page.")
+
+
+class Link(BaseModel):
+    """It lets whoever has it read one conversion."""
+
+    id: str
+    created_at: datetime
+
+
+class NewLink(Link):
+    token: str = Field(description="Sent as a key is, it reads the conversion and its bundle.")
+    page: str = Field(description="What follows the server's URL in the address to pass on.")
+
+
+class Links(BaseModel):
+    items: list[Link]
 
 
 class WebhookSecret(BaseModel):

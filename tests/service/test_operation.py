@@ -21,7 +21,7 @@ def test_a_repeated_request_gets_the_result_and_can_outlive_the_first(http, fini
     assert all(second[name] == first[name] for name in ("status", "verdict", "reason", "files"))
     http.delete(f"{ROUTE}/{first['id']}")
     assert http.get(f"{ROUTE}/{second['id']}/files/model.py").content == b"source"
-    assert len(stored_files()) == 1
+    assert sorted(path.name for path in stored_files()) == ["bundle-0.zip", "upload-0"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from junitparser import Error, Failure, JUnitXml
 import unonnx
 from tests.service import models, processes
 from tests.service.loopback import faulty_proxy, listening
+from unonnx.options import Options
 from unonnx.schemas import ProblemKind
 
 pytestmark = pytest.mark.xdist_group("team server")
@@ -204,3 +206,28 @@ def test_the_clients_types_are_public_and_need_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "httpx" in loaded
     assert not loaded & {"torch", "onnx", "onnxruntime", "numpy", "sqlalchemy", "fastapi"}
+
+
+def test_share_prints_a_link_that_the_client_can_revoke(convert, client, team_server, tmp_path):
+    onnx.save(models.unsupported(), tmp_path / "odd.onnx")
+    result = convert("odd.onnx --share")
+    page = re.escape(f"{team_server.url}/#/shared/")
+    id, token = re.search(rf"{page}(\w+)/(\S+)$", result.stdout).groups()
+    assert result.returncode == 3
+    with unonnx.Client(team_server.url, token) as reader:
+        assert reader.get(id).name == "odd.onnx"
+        client.unshare(id)
+        with pytest.raises(unonnx.ServerError, match="revoked"):
+            reader.get(id)
+
+
+def test_the_client_runs_a_conversion_again_with_what_changes(client, tmp_path):
+    onnx.save(models.unsupported(), tmp_path / "again.onnx")
+    (tmp_path / "old.npz").write_bytes(b"old")
+    choices = {"inputs": [tmp_path / "old.npz"], "single_file": True, "validate": False}
+    first = client.submit(tmp_path / "again.onnx", "burn", **choices)
+    second = client.rerun(first.id, "pytorch", simplify=False)
+    assert (second.target, second.uploads) == ("pytorch", first.uploads)
+    assert second.options == Options(validate=False, simplify=False)
+    assert client.rerun(second.id, inputs=[]).uploads == first.uploads[:1]
+    assert len(list(client.conversions(name="again.onnx"))) == 3

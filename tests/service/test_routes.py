@@ -72,7 +72,7 @@ def test_a_blank_file_input_of_a_browser_is_ignored(http, store):
         ([field("model", "m.onnx")], "-F model=@FILE"),
         ([MODEL, MODEL], "sent twice"),
         ([MODEL, field("traget", "burn")], "Unknown field 'traget'"),
-        ([MODEL, field("target", "jax")], "target: Input should be 'pytorch' or 'burn'"),
+        ([MODEL, field("target", "jax")], "Choose pytorch or burn"),
         ([MODEL, field("options", "{")], "options: Invalid JSON"),
         ([MODEL, field("options", '{"valdate": false}')], "options.valdate"),
         ([MODEL, field("options", '{"dims": {"n": -1}}')], "options.dims.n"),
@@ -198,3 +198,38 @@ def test_openapi_describes_the_form_and_the_problems(http):
     ]
     assert set(create["responses"]) == {"202", "4XX", "5XX"}
     assert "blockers" in document["components"]["schemas"]["Problem"]["properties"]
+
+
+def test_a_target_in_any_case_and_options_saved_with_a_bom(http):
+    options = field("options", '{"simplify": false}\r\n'.encode("utf-8-sig"))
+    conversion = submit(http, MODEL, field("target", "Burn"), options).json()
+    assert (conversion["target"], conversion["options"]["simplify"]) == ("burn", False)
+
+
+def test_the_list_is_filtered_by_verdict_and_name(http, finish):
+    for name, verdict in {"Net_1.onnx": "match", "net-1.onnx": "mismatch", "50%": "match"}.items():
+        finish(submit(http, ("model", (name, name.encode()))).json()["id"], verdict=verdict)
+
+    def listed(**query):
+        return [item["name"] for item in http.get(ROUTE, params=query).json()["items"]]
+
+    assert listed(verdict="match") == ["50%", "Net_1.onnx"]
+    assert listed(name="NET") == ["net-1.onnx", "Net_1.onnx"]
+    assert (listed(name="net_"), listed(name="%")) == (["Net_1.onnx"], ["50%"])
+    assert listed(name="net", verdict="mismatch") == ["net-1.onnx"]
+    assert all(problem(http.get(f"{ROUTE}?{query}"), 422) for query in ("verdict=ok", "name=%00"))
+
+
+@pytest.mark.parametrize(
+    ("name", "disposition"),
+    [
+        ("resnet-v1.5.tar.gz", 'filename="resnet-v1.5-pytorch.zip"'),
+        ("-rf $(a); b%22.ONNX", 'filename="rf_a_b_22-pytorch.zip"'),
+        (".onnx", 'filename="model-pytorch.zip"'),
+        ("é.onnx", "filename=\"_-pytorch.zip\"; filename*=UTF-8''%C3%A9-pytorch.zip"),
+    ],
+)
+def test_a_bundle_is_named_after_its_model(http, finish, name, disposition):
+    id = finish(submit(http, ("model", (name, b"model"))).json()["id"])
+    headers = http.get(f"{ROUTE}/{id}/bundle.zip").headers
+    assert headers["Content-Disposition"] == f"attachment; {disposition}"

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -69,6 +71,10 @@ def test_an_earlier_versions_data_opens(request, version, database, run, tmp_pat
         assert hashlib.sha256(content).hexdigest() == file["sha256"]
     report = Report.model_validate_json(http.get(f"{ROUTE}/{proved['id']}/report").content)
     assert report.verdict == "match"
+    (found,) = http.get(ROUTE, params={"verdict": "match", "name": "PROVED"}).json()["items"]
+    assert found["method"] == "end_to_end"
+    token = http.post(f"{ROUTE}/{proved['id']}/links").json()["token"]
+    assert http.get(f"{ROUTE}/{proved['id']}", headers=bearer(token)).json() == found
 
     model = (folder / "blobs" / store.jobs.get(proved["id"]).uploads[0].key).read_bytes()
     repeated = {"files": {"model": ("proved.onnx", model)}}
@@ -81,4 +87,21 @@ def test_an_earlier_versions_data_opens(request, version, database, run, tmp_pat
 
     run(store, store.backlog.next_in_turn())
     assert http.get(f"{ROUTE}/{queued['id']}").json()["status"] == "succeeded"
+    assert http.post(f"{ROUTE}/{proved['id']}/rerun").json()["uploads"] == found["uploads"]
+    store.close()
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_an_earlier_match_by_layers_is_listed_as_one(request, database, tmp_path):
+    folder, url = shutil.copytree(STORED / "0.1.0", tmp_path / "data"), None
+    reason = json.dumps("Proved layer by layer. The outputs differ in '\0'.")
+    with closing(sqlite3.connect(folder / "unonnx.db")) as old, old:
+        old.execute("UPDATE conversions SET reason = ? WHERE verdict = 'match'", [reason])
+    if database == "postgresql":
+        url = moved_to_postgresql(folder, request.getfixturevalue("postgresql_url"))
+    store, http = open_api(folder, url)
+    key = json.loads((folder / "answers.json").read_text())["keys"]["active"]
+    items = http.get(ROUTE, headers=bearer(key)).json()["items"]
+    methods = {(item["verdict"], item["method"]) for item in items}
+    assert methods == {("match", "layer_by_layer"), (None, None)}
     store.close()

@@ -13,6 +13,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import Service, TheService
 from unonnx.schemas import Problem, ProblemKind
+from unonnx.store.links import TOKEN_PREFIX
 from unonnx.store.records import NO_KEY, Job
 
 ID_PATTERN = "[0-9a-f]{32}"
@@ -77,11 +78,10 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _authenticate(
-    request: Request,
-    service: TheService,
-    given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
-) -> str:
+_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+
+
+def _authenticate(request: Request, service: TheService, given: _Credentials) -> str:
     keys, settings = service.store.keys, service.store.settings
     if service.on_loopback and not keys.in_use():
         return NO_KEY
@@ -93,7 +93,10 @@ def _authenticate(
         _refuse_for(seconds, "An address without a valid key", limit, "UNAUTHORIZED_PER_MINUTE")
         if given is None:
             raise _unauthorized("Send it as `Authorization: Bearer KEY`.", "Bearer")
-        raise _unauthorized("The key is unknown or revoked.", 'Bearer error="invalid_token"')
+        detail = "The key is unknown or revoked."
+        if given.credentials.startswith(TOKEN_PREFIX):
+            detail = "A link only reads its own conversion, until it is revoked."
+        raise _unauthorized(detail, 'Bearer error="invalid_token"')
     limit = settings.requests_per_minute
     _refuse_for(keys.spend_request(owner, limit), "A key", limit, "REQUESTS_PER_MINUTE")
     return owner
@@ -140,8 +143,24 @@ def find_job(id: str, service: TheService, owner: Owner) -> Job:
     return job
 
 
+def _find_readable_job(id: str, request: Request, service: TheService, given: _Credentials) -> Job:
+    """The key's own, or the one that a link's token is for."""
+    store, token = service.store, given.credentials if given else ""
+    link = store.links.identify(token) if token.startswith(TOKEN_PREFIX) else None
+    if link is None or link[1] != id:
+        return find_job(id, service, _authenticate(request, service, given))
+    # It has an allowance of its own, so that its readers can't use up the key's.
+    limit = store.settings.requests_per_minute
+    seconds = service.strangers.spend(f"link {link[0]}", limit)
+    _refuse_for(seconds, "A link", limit, "REQUESTS_PER_MINUTE")
+    if (job := store.jobs.get(id)) is None:
+        raise no_such_conversion(id)
+    return job
+
+
 def no_such_conversion(id: str) -> HTTPException:
     return HTTPException(404, f"There is no conversion {id!r}.")
 
 
 TheJob = Annotated[Job, Depends(find_job)]
+ReadableJob = Annotated[Job, Depends(_find_readable_job)]

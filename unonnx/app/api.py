@@ -7,7 +7,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.concurrency import run_in_threadpool
 
-from unonnx.app import conversions, downloads, metrics, operators, probes, webhooks
+from unonnx.app import conversions, downloads, links, metrics, operators, probes, webhooks
 from unonnx.app.access import limit_open_routes, refuse_strangers_without_keys
 from unonnx.app.prefix import BelowPrefix
 from unonnx.app.problems import PROBLEM_RESPONSES, add_problem_handlers
@@ -38,7 +38,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     add_problem_handlers(app)
     app.add_middleware(BelowPrefix, service.store.settings.root_path)
-    for routes in (conversions, downloads, webhooks, probes):
+    for routes in (conversions, downloads, links, webhooks, probes):
         app.include_router(routes.router)
     for routes in (operators, metrics):
         app.include_router(routes.router, dependencies=[Depends(limit_open_routes)])

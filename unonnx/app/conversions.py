@@ -4,19 +4,20 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
-from unonnx.app.access import ID_PATTERN, Owner, TheJob, find_job
+from unonnx.app.access import ID_PATTERN, Owner, ReadableJob, TheJob, find_job
+from unonnx.app.form_schemas import FORM_SCHEMA, RERUN_SCHEMA
 from unonnx.app.intake import take_in
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import TheService
-from unonnx.app.submission import FORM_SCHEMA
 from unonnx.app.waiting import Waiter
 from unonnx.app.watcher import Deleted
 from unonnx.config.logs import about
+from unonnx.report import Verdict
 from unonnx.schemas import Conversion, ConversionPage, ProblemKind, Status
 from unonnx.store.blobs import StorageError
 from unonnx.store.database import UNAVAILABLE, cause_of, is_full
@@ -38,16 +39,12 @@ IdempotencyKey = Annotated[
 ]
 
 
-@router.post(
-    "",
-    status_code=202,
-    openapi_extra={
-        "requestBody": {
-            "required": True,
-            "content": {"multipart/form-data": {"schema": FORM_SCHEMA}},
-        }
-    },
-)
+def _form(schema: dict[str, Any]) -> dict[str, Any]:
+    content = {"multipart/form-data": {"schema": schema}}
+    return {"requestBody": {"required": "required" in schema, "content": content}}
+
+
+@router.post("", status_code=202, openapi_extra=_form(FORM_SCHEMA))
 async def create_conversion(
     request: Request,
     response: Response,
@@ -62,6 +59,21 @@ async def create_conversion(
     return await waiter.wait_for(conversion)
 
 
+@router.post("/{id}/rerun", status_code=202, openapi_extra=_form(RERUN_SCHEMA))
+async def rerun_conversion(
+    request: Request,
+    response: Response,
+    service: TheService,
+    job: TheJob,
+    waiter: Waiter,
+    idempotency_key: IdempotencyKey = None,
+) -> Conversion:
+    """Queue a new conversion of this one's model. What isn't sent stays as it was."""
+    conversion = await take_in(request, service, job.owner, idempotency_key, earlier=job)
+    response.headers["Location"] = request.url_for("get_conversion", id=conversion.id).path
+    return await waiter.wait_for(conversion)
+
+
 @router.get("")
 def list_conversions(
     service: TheService,
@@ -71,22 +83,26 @@ def list_conversions(
         str | None, Query(pattern=_CURSOR, description="The `next` of the page before.")
     ] = None,
     status: Status | None = None,
+    verdict: Verdict | None = None,
+    name: Annotated[
+        str, Query(max_length=255, pattern=r"^[^\x00]*$", description="A part of the model's name.")
+    ] = "",
 ) -> ConversionPage:
     """List the key's conversions, newest first."""
     before = None if cursor is None else _parse_cursor(cursor)
-    jobs = service.store.jobs.newest(limit + 1, before, status, owner)
+    jobs = service.store.jobs.newest(limit + 1, before, status, owner, verdict, name)
     items = [job.conversion for job in jobs[:limit]]
     return ConversionPage(items=items, next=_cursor(items[-1]) if len(jobs) > limit else None)
 
 
 @router.get("/{id}")
-async def get_conversion(job: TheJob, waiter: Waiter) -> Conversion:
+async def get_conversion(job: ReadableJob, waiter: Waiter) -> Conversion:
     """Show a conversion."""
     return await waiter.wait_for(job.conversion)
 
 
 @router.get("/{id}/events", response_class=EventSourceResponse)
-async def follow_conversion(job: TheJob, service: TheService) -> AsyncIterator[Conversion]:
+async def follow_conversion(job: ReadableJob, service: TheService) -> AsyncIterator[Conversion]:
     """Send the conversion now and whenever it changes, until it has finished."""
     with suppress(Deleted):
         async with aclosing(service.watcher.follow(job.conversion)) as changes:

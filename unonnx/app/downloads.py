@@ -1,17 +1,20 @@
 """Routes that deliver a conversion's bundle."""
 
+import re
+import unicodedata
 from pathlib import PurePosixPath
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from unonnx.app.access import TheJob
+from unonnx.app.access import ReadableJob
 from unonnx.app.problems import ProblemError
 from unonnx.app.ranges import Download, respond
 from unonnx.app.reports import MEDIA_TYPES, ReportFormat, accepted_format, rendered_report
 from unonnx.app.service import TheService
 from unonnx.report import REPORT_FILE, Report
-from unonnx.schemas import ProblemKind
+from unonnx.schemas import Conversion, ProblemKind
 from unonnx.store.records import Bundle, Job
 
 router = APIRouter(prefix="/v1/conversions/{id}", tags=["bundles"])
@@ -20,6 +23,7 @@ router = APIRouter(prefix="/v1/conversions/{id}", tags=["bundles"])
 _MEDIA_TYPES = {".json": "application/json"} | dict.fromkeys(
     [".py", ".rs", ".md", ".toml", ".lock"], "text/plain"
 )
+_MODEL_ENDING = re.compile(r"(\.(onnx|ort|zip|tar|tgz|gz|bz2|xz))+$", re.IGNORECASE)
 
 
 def _returns(*media_types: str) -> dict[int | str, dict[str, Any]]:
@@ -35,7 +39,7 @@ def _returns(*media_types: str) -> dict[int | str, dict[str, Any]]:
 @router.get("/report", response_model=Report, responses=_returns(*MEDIA_TYPES.values()))
 async def get_report(
     request: Request,
-    job: TheJob,
+    job: ReadableJob,
     service: TheService,
     format: Annotated[
         ReportFormat | None, Query(description="Takes precedence over `Accept`.")
@@ -59,7 +63,7 @@ async def get_report(
     response_class=Response,
     responses=_returns("application/octet-stream", "text/plain", "application/json"),
 )
-async def get_file(request: Request, job: TheJob, service: TheService, path: str) -> Response:
+async def get_file(request: Request, job: ReadableJob, service: TheService, path: str) -> Response:
     """Download one file of the bundle."""
     bundle = _bundle_of(job)
     file = next((file for file in bundle.files if file.path == path), None)
@@ -72,14 +76,29 @@ async def get_file(request: Request, job: TheJob, service: TheService, path: str
 
 @router.head("/bundle.zip", include_in_schema=False)
 @router.get("/bundle.zip", response_class=Response, responses=_returns("application/zip"))
-async def get_bundle(request: Request, job: TheJob, service: TheService) -> Response:
+async def get_bundle(request: Request, job: ReadableJob, service: TheService) -> Response:
     """Download the bundle, with its files at the archive's root."""
     bundle = _bundle_of(job)
     # A conversion's bundle never changes, so its id will do as the tag.
     download = Download(bundle.key, 0, bundle.size, job.id, "application/zip")
     response = await respond(request, service.store.blobs, download)
-    response.headers["Content-Disposition"] = 'attachment; filename="bundle.zip"'
+    response.headers["Content-Disposition"] = _attachment(_bundle_name(job.conversion))
     return response
+
+
+def _bundle_name(conversion: Conversion) -> str:
+    """The model's name, with nothing in it that means something to a shell or a file system."""
+    stem = _MODEL_ENDING.sub("", unicodedata.normalize("NFC", conversion.name))
+    # 50 characters take at most 200 of the 255 bytes that a name may have.
+    safe = re.sub(r"[^\w.-]+", "_", stem)[:50].strip("._-")
+    return f"{safe or 'model'}-{conversion.target}.zip"
+
+
+def _attachment(name: str) -> str:
+    """As RFC 6266 has it: in ASCII for every client, and whole for those that read UTF-8."""
+    plain = re.sub(r"[^ -~]+", "_", name)
+    whole = f"; filename*=UTF-8''{quote(name)}" if plain != name else ""
+    return f'attachment; filename="{plain}"{whole}'
 
 
 def _bundle_of(job: Job) -> Bundle:

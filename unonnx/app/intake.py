@@ -32,8 +32,13 @@ _RECORDING_PAUSE_SECONDS = 0.5
 
 
 async def take_in(
-    request: Request, service: Service, owner: str, idempotency_key: str | None
+    request: Request,
+    service: Service,
+    owner: str,
+    idempotency_key: str | None,
+    earlier: Job | None = None,
 ) -> Conversion:
+    """With an `earlier` job, the request says only what is to differ from that."""
     store, id = service.store, uuid.uuid4().hex
     length = int(request.headers.get("content-length", 0))
     async with service.upload_slots.taken_by(owner):
@@ -41,18 +46,20 @@ async def take_in(
         await run_in_threadpool(store.loose.hold, id)
         holding = asyncio.create_task(_keep_holding(store, id))
         try:
-            submission = await _receive(request, store, id, limit)
+            submission = await _receive(request, store, id, limit, earlier)
             job = await _record_patiently(service, id, submission, owner, idempotency_key)
         finally:
             holding.cancel()
     return job.conversion
 
 
-async def _receive(request: Request, store: Store, id: str, limit: BodyLimit) -> Submission:
+async def _receive(
+    request: Request, store: Store, id: str, limit: BodyLimit, earlier: Job | None
+) -> Submission:
     body = body_of(request, limit, store.settings.client_timeout)
-    parts = read_parts(request.headers.get("content-type"), body)
+    parts = read_parts(request.headers.get("content-type"), body, may_be_empty=bool(earlier))
     try:
-        return await receive(parts, store.blobs, id, store.settings.webhook_networks)
+        return await receive(parts, store.blobs, id, store.settings.webhook_networks, earlier)
     except BaseException:
         await run_in_threadpool(_discard, store, id)
         raise
@@ -95,9 +102,6 @@ def _record(
         _discard(store, id)
     elif job.conversion.reused_from is not None:
         about(log, id).info("reused the result of %s", job.conversion.reused_from)
-        with suppress(StorageError):
-            for file in submission.uploads:
-                store.blobs.delete(file.key)
     else:
         about(log, id).info("queued in %s", job.queue)
         service.runner.wake()

@@ -40,7 +40,11 @@ class BodyLimit:
 _Event = dict[bytes, bytes] | bytes | None
 
 
-async def read_parts(content_type: str | None, body: AsyncIterator[bytes]) -> AsyncIterator[Part]:
+async def read_parts(
+    content_type: str | None, body: AsyncIterator[bytes], may_be_empty: bool = False
+) -> AsyncIterator[Part]:
+    if may_be_empty and content_type is None and not await anext(body, b""):
+        return
     events = _events(content_type, body)
 
     async def chunks() -> AsyncIterator[bytes]:

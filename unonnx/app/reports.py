@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from unonnx.remote.errors import why_no_bundle
 from unonnx.rendering import CONTENT_SECURITY_POLICY, RENDERERS, Format, Summary
+from unonnx.rendering.summary import state_of
 from unonnx.report import REPORT_FILE, Report
 from unonnx.schemas import Conversion
 from unonnx.store.blobs import Blobs
@@ -96,7 +97,7 @@ def _summarise(conversion: Conversion, content: bytes | None) -> Summary:
     return Summary(
         conversion.name,
         conversion.target,
-        conversion.verdict if conversion.options.run_validation else "skipped",
+        state_of(conversion.verdict, conversion.method, conversion.options),
         conversion.reason or "",
         notes=[f"Details are left out, because {REPORT_FILE} {fault}."],
     )

@@ -1,82 +1,60 @@
-"""Check the form of `POST /v1/conversions` while its files stream to storage."""
+"""Check the form of a submission while its files stream to storage."""
 
 import hashlib
 import re
 from collections.abc import AsyncIterator
 from pathlib import PurePosixPath
-from typing import Any, get_args
+from typing import get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from unonnx.app.form_schemas import FORM_SCHEMA, RERUN_SCHEMA, OptionalRole
 from unonnx.app.multipart import Part
-from unonnx.app.problems import describe_faults, invalid_request
-from unonnx.app.webhooks.targets import MAX_URL_LENGTH, RefusedTarget, check_url
+from unonnx.app.problems import ProblemError, describe_faults, invalid_request
+from unonnx.app.webhooks.targets import RefusedTarget, check_url
+from unonnx.choices import target_named
 from unonnx.config.networks import Networks
-from unonnx.options import Options, Target
+from unonnx.errors import UsageError
+from unonnx.options import Options
+from unonnx.schemas import ProblemKind, Role
 from unonnx.sources.filenames import MAX_FILES, path_fault
 from unonnx.store.blobs import Blobs, upload_key
-from unonnx.store.records import Role, Submission, UploadedFile
+from unonnx.store.records import Job, Submission, UploadedFile
 
 _MAX_TEXT_BYTES = 2**16
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)}
 
-_FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-# The route reads its own body, so FastAPI can't work this out.
-FORM_SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "required": ["model"],
-    "additionalProperties": False,
-    "properties": {
-        "model": _FILE | {"description": "The ONNX file, or a zip of it and its external data."},
-        "target": {"type": "string", "enum": list(get_args(Target)), "default": "pytorch"},
-        "data": {
-            "type": "array",
-            "items": _FILE,
-            "description": "External data files, each named as the model names it.",
-        },
-        "inputs": {
-            "type": "array",
-            "items": _FILE,
-            "description": "Input sets to validate with: `.npz` or `.safetensors`.",
-        },
-        "functions": {
-            "type": "array",
-            "items": _FILE,
-            "description": "ONNX functions that define custom operators: `.onnx` or `.onnxtxt`.",
-        },
-        "options": Options.model_json_schema(),
-        "webhook": {
-            "type": "string",
-            "maxLength": MAX_URL_LENGTH,
-            "description": "A URL that gets a signed POST when the conversion ends.",
-        },
-    },
-}
-
 
 async def receive(
-    parts: AsyncIterator[Part], blobs: Blobs, conversion_id: str, webhook_networks: Networks
+    parts: AsyncIterator[Part],
+    blobs: Blobs,
+    conversion_id: str,
+    webhook_networks: Networks,
+    earlier: Job | None = None,
 ) -> Submission:
-    submission = Submission()
-    seen = set()
+    fields, submission = FORM_SCHEMA["properties"], Submission()
+    if earlier:
+        fields = RERUN_SCHEMA["properties"]
+        submission = Submission(earlier.conversion.target, earlier.conversion.options)
+    seen, dropped = set(), set()
     async for part in parts:
-        if part.field not in FORM_SCHEMA["properties"]:
-            known = ", ".join(FORM_SCHEMA["properties"])
+        if part.field not in fields:
+            known = ", ".join(fields)
             raise invalid_request(f"Unknown field {part.field!r}. The fields are: {known}.")
-        if part.field in seen and part.field not in ("data", "inputs", "functions"):
+        if part.field in seen and fields[part.field]["type"] != "array":
             raise invalid_request(f"The field {part.field!r} was sent twice.")
         seen.add(part.field)
 
         if part.field == "webhook":
             submission.webhook = _checked_webhook(await _read_text(part), webhook_networks)
+        elif part.field == "drop":
+            dropped |= _dropped_roles(await _read_text(part))
         elif part.field not in _ROLES:
             _apply_setting(submission, part.field, await _read_text(part))
         elif part.filename:
-            if len(submission.uploads) == MAX_FILES:
-                raise invalid_request(f"A conversion takes at most {MAX_FILES} files.")
             role = _ROLES[part.field]
             name = _checked_name(role, part.filename)
-            key = upload_key(conversion_id, len(submission.uploads))
+            key = _next_key(submission, conversion_id)
             submission.uploads.append(await _store(blobs, key, role, name, part.chunks))
         # A browser sends an empty part for a file input that was left blank.
         elif await anext((chunk async for chunk in part.chunks if chunk), b""):
@@ -84,20 +62,51 @@ async def receive(
                 f"The field {part.field!r} must be a file with a name, "
                 f"as `curl -F {part.field}=@FILE` sends it."
             )
+    dropped |= {file.role for file in submission.uploads}
+    for file in earlier.uploads if earlier else ():
+        if file.role not in dropped:
+            key = _next_key(submission, conversion_id)
+            submission.uploads.append(await _copied(blobs, file, key))
     _check_layout(submission.uploads)
     if misfit := submission.options.misfit(submission.target):
         raise invalid_request(misfit)
     return submission
 
 
+def _next_key(submission: Submission, conversion_id: str) -> str:
+    if len(submission.uploads) == MAX_FILES:
+        raise invalid_request(f"A conversion takes at most {MAX_FILES} files.")
+    return upload_key(conversion_id, len(submission.uploads))
+
+
+def _dropped_roles(text: str) -> set[str]:
+    # Swagger UI joins the items of a list with commas.
+    roles, known = set(text.split(",")) - {""}, get_args(OptionalRole)
+    if not roles.issubset(known):
+        raise invalid_request(f"The field 'drop' takes {', '.join(known)}, but got {text!r}.")
+    return roles
+
+
+async def _copied(blobs: Blobs, file: UploadedFile, key: str) -> UploadedFile:
+    """Each conversion has its own files, so that either can be deleted alone."""
+    try:
+        await blobs.copy_upload(file.key, key, file.size)
+    except FileNotFoundError:
+        detail = f"{file.name!r} is not in its storage. Upload the files again."
+        raise ProblemError(ProblemKind.UPLOADS_GONE.problem(detail)) from None
+    return file.model_copy(update={"key": key})
+
+
 def _apply_setting(submission: Submission, name: str, text: str) -> None:
     try:
         if name == "target":
-            submission.target = TypeAdapter(Target).validate_python(text)
+            submission.target = target_named(text)
         elif text:
             submission.options = Options.model_validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
         raise invalid_request(describe_faults(error.errors(), name)) from None
+    except UsageError as error:
+        raise invalid_request(str(error)) from None
 
 
 def _checked_webhook(text: str, networks: Networks) -> str | None:
@@ -114,7 +123,7 @@ async def _read_text(part: Part) -> str:
         if len(content) > _MAX_TEXT_BYTES:
             raise invalid_request(f"The field {part.field!r} is over {_MAX_TEXT_BYTES} bytes.")
     try:
-        return content.decode()
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise invalid_request(f"The field {part.field!r} is not UTF-8.") from None
 

@@ -25,7 +25,11 @@ class _Waiter:
     # Only describes the header, which may be sent several times.
     prefer: Annotated[
         str | None,
-        Header(description="`wait=N`: answer when the conversion finishes, or after N seconds."),
+        Header(
+            description="`wait=N`: answer when the conversion finishes, or after N seconds.",
+            # Swagger UI sends it, so that its answer has the verdict.
+            openapi_examples={"wait": {"summary": "Wait for the verdict", "value": "wait=600"}},
+        ),
     ] = None
 
     async def wait_for(self, conversion: Conversion) -> Conversion:

@@ -144,6 +144,9 @@ def convert(
         str | None,
         typer.Option(metavar="URL", help="Convert on this server, with the key in UNONNX_API_KEY."),
     ] = None,
+    share: Annotated[
+        bool, typer.Option("--share", help="With --server: print a read-only link to the result.")
+    ] = False,
     as_json: AsJson = False,
     junit: Junit = None,
     markdown: Markdown = None,
@@ -153,6 +156,9 @@ def convert(
     ] = False,
 ) -> None:
     """Write source and weights for a model, and prove them against it."""
+    if share and server is None:
+        raise UsageError("--share needs --server, since the link leads to a server's page.")
+    links: list[str] = []
 
     def work(watcher: Watcher) -> Report:
         choices: Choices = {
@@ -196,6 +202,7 @@ def convert(
                 force=force,
                 on_stage=on_stage,
                 on_transfer=on_transfer,
+                on_link=links.append if share else None,
                 **choices,
             )
 
@@ -206,7 +213,12 @@ def convert(
         html=html,
     )
     again = ["validate", model, "--bundle", str(out)]
-    finish(report_on(work, model, target, files), again, out, as_json)
+    try:
+        finish(report_on(work, model, target, files), again, out, as_json)
+    finally:
+        # A refusal is worth showing to someone too.
+        for link in links:
+            typer.echo(f"Anyone with this link can see the result: {link}", err=as_json)
 
 
 def validate(

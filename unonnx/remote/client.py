@@ -10,16 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Self, Unpack
 
-from unonnx.choices import Choices, StrPath, options_of, target_named
-from unonnx.options import Target
+from unonnx.choices import FILE_CHOICES, Choices, StrPath, files_of, options_of, target_named
+from unonnx.options import Options, Target
 from unonnx.pipeline.staging import staged
 from unonnx.remote.connection import CONVERSIONS, Connection, parse, route_of
 from unonnx.remote.download import fetch_bundle
 from unonnx.remote.errors import ServerError
 from unonnx.remote.stages import announce_stages
-from unonnx.remote.upload import form_files, uploads_of
-from unonnx.report import REPORT_FILE, Report
-from unonnx.schemas import Conversion, ConversionPage, Status, WebhookSecret
+from unonnx.remote.upload import Upload, form_files, uploads_of
+from unonnx.report import REPORT_FILE, Report, Verdict
+from unonnx.schemas import Conversion, ConversionPage, Links, NewLink, Status, WebhookSecret
 from unonnx.sources.opening import opened
 
 # Called with "upload" or "download", the bytes that are done, and the total.
@@ -32,6 +32,11 @@ _LARGE_UPLOAD_BYTES = 16 * 2**20
 
 def _ignore(*news: object) -> None:
     pass
+
+
+def _others_options(target: Target) -> set[str]:
+    described = Options.model_json_schema(by_alias=False)["properties"]
+    return {name for name, option in described.items() if option.get("x-target", target) != target}
 
 
 class Client:
@@ -61,16 +66,20 @@ class Client:
         force: bool = False,
         on_stage: Callable[[str], None] = _ignore,
         on_transfer: OnTransfer = _ignore,
+        on_link: Callable[[str], None] | None = None,
         **choices: Unpack[Choices],
     ) -> Report:
         """Upload a model, wait, and write its bundle to the folder `out`, whatever the verdict.
 
         Raises ConversionError if the model is refused, UsageError for an unusable argument, and
         otherwise ServerError. An interruption such as Ctrl-C cancels the conversion.
+        With `on_link`, it is shared as soon as it is queued, and that is called with the link.
         """
         with staged(Path(out), force=force) as folder:
             conversion = self.submit(model, target, on_transfer=on_transfer, **choices)
             try:
+                if on_link:
+                    on_link(self.share(conversion.id))
                 if not conversion.finished:
                     announce_stages(self._connection, conversion.id, on_stage)
                     conversion = self.wait(conversion.id)
@@ -112,6 +121,45 @@ class Client:
                 headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
             )
 
+    def rerun(
+        self,
+        id: str,
+        target: Target | None = None,
+        *,
+        webhook: str | None = None,
+        idempotency_key: str | None = None,
+        **choices: Unpack[Choices],
+    ) -> Conversion:
+        """Queue a new conversion of this one's model. What isn't given stays as it was."""
+        earlier = self.get(id)
+        target = target_named(target or earlier.target)
+        # Options for one target only would stand in the way of the other.
+        kept = earlier.options.model_dump(exclude_defaults=True, exclude=_others_options(target))
+        options = options_of(kept | dict(choices), Choices, target)
+        fields = {"target": target, "options": options.model_dump_json(exclude_defaults=True)}
+        given = {field: files_of(choices, field) for field in FILE_CHOICES if field in choices}
+        uploads = [Upload(field, path.name, path) for field in given for path in given[field]]
+        parts = [*fields.items(), *(("drop", field) for field in given), ("webhook", webhook or "")]
+        return self._connection.call(
+            Conversion,
+            "POST",
+            f"{route_of(id)}/rerun",
+            # As parts, since httpx sends a form that has no file in another encoding.
+            files=[*((name, (None, text)) for name, text in parts), *form_files(uploads, _ignore)],
+            headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
+        )
+
+    def share(self, id: str) -> str:
+        """A new address at which anyone can read the conversion, until `unshare`."""
+        link = self._connection.call(NewLink, "POST", f"{route_of(id)}/links")
+        # The URL may hold a proxy's password.
+        return f"{self._connection.http.base_url.copy_with(userinfo=b'')}{link.page}"
+
+    def unshare(self, id: str) -> None:
+        """Revoke every link to the conversion."""
+        for link in self._connection.call(Links, "GET", f"{route_of(id)}/links").items:
+            self._connection.read("DELETE", f"{route_of(id)}/links/{link.id}")
+
     def get(self, id: str) -> Conversion:
         return self._connection.call(Conversion, "GET", route_of(id))
 
@@ -129,9 +177,12 @@ class Client:
             # A proxy may drop the Prefer header, and then the answer comes at once.
             time.sleep(0.2)
 
-    def conversions(self, status: Status | None = None) -> Iterator[Conversion]:
-        """Every conversion, newest first."""
-        query: dict[str, str] = {"status": status} if status else {}
+    def conversions(
+        self, status: Status | None = None, *, verdict: Verdict | None = None, name: str = ""
+    ) -> Iterator[Conversion]:
+        """Every conversion, newest first. `name` is any part of the model's name."""
+        filters = {"status": status, "verdict": verdict, "name": name}
+        query = {filter: value for filter, value in filters.items() if value}
         while True:
             page = self._connection.call(ConversionPage, "GET", CONVERSIONS, params=query)
             yield from page.items

@@ -60,7 +60,7 @@ def _explain(case: Element, tag: str | None, kind: str, reason: str, details: li
 
 
 def _findings(summary: Summary) -> list[str]:
-    lines = []
+    lines = [f"{summary.headline}."]
     if summary.report and (found := summary.report.divergence):
         lines += [f"First difference: {wording.first_difference(found)}", wording.location(found)]
     if summary.next_step:

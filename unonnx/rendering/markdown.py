@@ -12,7 +12,13 @@ from unonnx.rendering import wording
 from unonnx.rendering.summary import State, Summary
 from unonnx.rendering.wording import excerpt
 
-_MARKS: dict[State, str] = {"match": "✅", "skipped": "⚪", "inconclusive": "⚠️", "not_run": "⚠️"}
+_MARKS: dict[State, str] = {
+    "match": "✅",
+    "by_layers": "☑️",
+    "skipped": "⚪",
+    "inconclusive": "⚠️",
+    "not_run": "⚠️",
+}
 # GitHub drops a step's summary that is over 1 MiB.
 _MAX_ROWS = 50
 _CELL_LIMIT = 300
@@ -26,7 +32,7 @@ def to_markdown(summary: Summary) -> str:
 def _blocks(summary: Summary) -> Iterator[str]:
     target = f" to {summary.framework}" if summary.framework else ""
     mark = _MARKS.get(summary.state, "❌")
-    yield f"### {mark} {_code(summary.model)}{target}: {summary.label}"
+    yield f"### {mark} {_code(summary.model)}{target}: {summary.title}"
     yield f"**{summary.headline}.** {_prose(summary.reason)}"
     if summary.report and (found := summary.report.divergence):
         yield f"First difference: {_prose(wording.first_difference(found))}"

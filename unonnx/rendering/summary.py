@@ -5,23 +5,31 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from unonnx.errors import Blocker, ConversionError
-from unonnx.options import Target
+from unonnx.options import Options, Target
 from unonnx.rendering import wording
-from unonnx.report import InputSetResult, OutputResult, Report, Verdict
+from unonnx.report import InputSetResult, Method, OutputResult, Report, Verdict
 
-# `skipped` is a `not_run` that was asked for.
-State = Verdict | Literal["skipped", "refused", "error"]
+# `skipped` is a `not_run` that was asked for, and `by_layers` a `match` whose outputs differ.
+State = Verdict | Literal["by_layers", "skipped", "refused", "error"]
 
+# The browser's page has the same words.
 _HEADLINES: dict[State, str] = {
-    "match": "The generated code matches the model",
-    "mismatch": "The generated code differs from the model",
-    "inconclusive": "Converted, but the run proves nothing",
-    "not_run": "Converted, but it could not be validated",
-    "skipped": "Converted without validation",
+    "match": "{code} matches the original",
+    "by_layers": "{code} matches layer by layer, but its outputs differ",
+    "mismatch": "{code} does not match the original",
+    "inconclusive": "{code} ran, but a match is not proved",
+    "not_run": "{code} is written, but was not checked",
+    "skipped": "{code} is written, but was not checked",
     "refused": "The model can't be converted",
     "error": "The conversion did not finish",
 }
 _TARGETS: dict[Target, str] = {"pytorch": "PyTorch", "burn": "Burn"}
+
+
+def state_of(verdict: Verdict, method: Method | None, options: Options) -> State:
+    if not options.run_validation:
+        return "skipped"
+    return "by_layers" if method == "layer_by_layer" else verdict
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Summary:
 
     @classmethod
     def of_report(cls, model: str, report: Report) -> Self:
-        state = report.verdict if report.options.run_validation else "skipped"
+        state = state_of(report.verdict, report.method, report.options)
         notes = [*wording.conditions(report), *wording.batch(report), *report.notes]
         return cls(model, report.target, state, report.reason, report, notes=notes)
 
@@ -50,12 +58,17 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        return _HEADLINES[self.state]
+        return _HEADLINES[self.state].format(code=f"The {self.framework} code")
 
     @property
     def label(self) -> str:
         """The state by the name that the command and the REST API have for it."""
-        return "not_run" if self.state == "skipped" else self.state
+        return {"skipped": "not_run", "by_layers": "match"}.get(self.state, self.state)
+
+    @property
+    def title(self) -> str:
+        """The label, for people."""
+        return "match by layers" if self.state == "by_layers" else self.label
 
     @property
     def framework(self) -> str | None:
@@ -63,6 +76,8 @@ class Summary:
 
     @property
     def next_step(self) -> str | None:
+        if self.state == "by_layers":
+            return wording.AFTER_A_MATCH_BY_LAYERS
         step = self.report and self.report.next_step
         return wording.next_step(step) if step else None
 

@@ -15,12 +15,20 @@ _NEXT_STEPS: dict[Action, str] = {
     "free_disk": "Free some disk space, and validate the bundle again.",
     "add_memory": "Validate the bundle with more memory, or on smaller inputs.",
     "retry": "Validate the bundle again.",
-    "fix_source": "Correct the bundle at {place}, and validate it again.",
-    "loosen_tolerance": "Validate with wider tolerances, or with the default ones.",
-    "use_full_precision": "Convert again with full precision.",
+    "fix_source": "Don't use the bundle as it is. Correct it at {place}, and validate it again.",
+    "loosen_tolerance": (
+        "Use the bundle only if you can accept these errors. "
+        "To prove it, validate with wider tolerances, or with the default ones."
+    ),
+    "use_full_precision": (
+        "Use the bundle only if you can accept these errors, or convert again with full precision."
+    ),
     "check_yourself": "Judge the bundle by your own measure, such as accuracy on your data.",
     "report_bug": "This is a fault in unonnx. Please report it, with report.json.",
 }
+AFTER_A_MATCH_BY_LAYERS = (
+    "The bundle can be used. If exact outputs matter, compare it on your own data."
+)
 _EDGES: dict[Edge, str] = {
     "one": "axes at 1",
     "least": "the least sizes",
@@ -45,7 +53,11 @@ def excerpt(text: object, limit: int = 4000) -> str:
 
 
 def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2g}"
+    """To two digits, with an exponent only where that is shorter."""
+    if value is None:
+        return "-"
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:g}" if 1e-3 <= abs(rounded) < 1e5 else f"{rounded:.2g}"
 
 
 def duration(seconds: float) -> str:

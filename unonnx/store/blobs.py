@@ -126,6 +126,13 @@ class Blobs:
             self._store.copy(source, destination)
             self._flush(destination)
 
+    async def copy_upload(self, source: str, destination: str, size: int) -> None:
+        if self._root:
+            await asyncio.to_thread(self.copy, source, destination)
+        else:
+            # S3 copies no more than 5 GB by itself, and an upload may be larger.
+            await self.write(destination, await self.read(source, 0, size))
+
     def delete(self, key: str) -> None:
         with _failures(), suppress(FileNotFoundError):
             # A killed writer leaves its unfinished file under such a name.

@@ -11,9 +11,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from unonnx.report import Verdict
+from unonnx.report import Method, Verdict
 from unonnx.schemas import UNFINISHED, Conversion, Problem, ProblemKind, Status
-from unonnx.store import backlog, loose, totals, turns, webhooks
+from unonnx.store import backlog, links, loose, totals, turns, webhooks
 from unonnx.store.records import NO_KEY, Bundle, Job, Limits, Submission
 from unonnx.store.tables import api_keys, conversions, now, unlocked
 
@@ -67,7 +67,7 @@ class Jobs:
             "crashes": 0,
             "stored_bytes": submission.size,
             "created_at": now(),
-        } | (_result_of(reusing) if reusing else {})
+        } | (_result_of(reusing, submission) if reusing else {})
         try:
             with self._engine.begin() as connection:
                 loose.adopt(connection, id)
@@ -128,12 +128,19 @@ class Jobs:
         before: tuple[datetime, str] | None = None,
         status: Status | None = None,
         owner: str = NO_KEY,
+        verdict: Verdict | None = None,
+        name: str = "",
     ) -> list[Job]:
+        """`name` is any part of the model's name."""
         query = _NEWEST_FIRST.where(_row.owner == owner).limit(limit)
         if before is not None:
             query = query.where(sa.tuple_(_row.created_at, _row.id) < before)
         if status is not None:
             query = query.where(_row.status == status)
+        if verdict is not None:
+            query = query.where(_row.verdict == verdict)
+        if name:
+            query = query.where(_row.name.icontains(name, autoescape=True))
         return self._fetch(query)
 
     def read_totals(self) -> _Amounts:
@@ -181,12 +188,14 @@ class Jobs:
         verdict: Verdict,
         reason: str | None,
         timings: Mapping[str, float] | None = None,
+        method: Method | None = None,
     ) -> bool:
         target = job.conversion.target
         amounts = totals.of_stages(target, timings or {}) | {("verdicts", target, verdict): 1}
         result = {
             "bundle": bundle.model_dump(),
             "verdict": verdict,
+            "method": method,
             "reason": reason,
             "stored_bytes": _row.stored_bytes + bundle.size,
         }
@@ -257,6 +266,7 @@ class Jobs:
                 # Its receiver would otherwise wait for ever.
                 webhooks.announce(connection, {**row, "status": "canceled", "finished_at": now()})
             ids = [row["id"] for row in rows]
+            links.forget(connection, ids)
             loose.abandon(connection, ids)
         return ids
 
@@ -286,15 +296,15 @@ def _job(row: dict[str, Any]) -> Job:
     return Job.model_validate(row | {"conversion": conversion})
 
 
-def _result_of(earlier: Job) -> dict[str, Any]:
+def _result_of(earlier: Job, submission: Submission) -> dict[str, Any]:
     assert earlier.bundle is not None
     return {
         "status": "succeeded",
         "verdict": earlier.conversion.verdict,
+        "method": earlier.conversion.method,
         "reason": earlier.conversion.reason,
         "bundle": earlier.bundle.model_dump(),
-        # The uploads aren't kept.
-        "stored_bytes": earlier.bundle.size,
+        "stored_bytes": submission.size + earlier.bundle.size,
         "version": _VERSION,
         "reused_from": earlier.id,
         "started_at": now(),

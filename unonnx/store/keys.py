@@ -47,7 +47,7 @@ class Keys:
                 "starting with a letter or digit."
             )
         id, secret = uuid.uuid4().hex, _new_secret()
-        values = {"id": id, "name": name, "digest": _digest(secret), "busy_until": 0}
+        values = {"id": id, "name": name, "digest": digest_of(secret), "busy_until": 0}
         try:
             with self._engine.begin() as connection:
                 connection.execute(api_keys.insert().values(created_at=now(), **values))
@@ -76,7 +76,7 @@ class Keys:
                     "--revoked brings the revoked one back, with its conversions."
                 )
             update = api_keys.update().where(_row.id == key.id)
-            connection.execute(update.values(digest=_digest(secret), revoked_at=None))
+            connection.execute(update.values(digest=digest_of(secret), revoked_at=None))
             if webhook_secret:
                 webhooks.forget_secret(connection, key.id)
         return secret
@@ -107,7 +107,7 @@ class Keys:
 
     def identify(self, secret: str) -> str | None:
         """The id of an active key, which is what owns conversions."""
-        query = sa.select(_row.id).where(_row.digest == _digest(secret), _active)
+        query = sa.select(_row.id).where(_row.digest == digest_of(secret), _active)
         with self._engine.connect() as connection:
             id: str | None = connection.scalar(query)
         return id
@@ -139,6 +139,6 @@ def _new_secret() -> str:
     return f"unonnx_{secrets.token_urlsafe(32)}"
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     # A slow hash protects guessable passwords. This is 256 random bits.
     return hashlib.sha256(secret.encode()).hexdigest()

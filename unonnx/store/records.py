@@ -8,21 +8,16 @@ from typing import Literal, get_args
 from pydantic import BaseModel
 
 from unonnx.options import Options, Target
-from unonnx.schemas import BundleFile, Conversion
+from unonnx.schemas import BundleFile, Conversion, Upload
 
-Role = Literal["model", "data", "inputs", "functions"]
 Queue = Literal["cpu", "gpu", "burn"]
 QUEUES: tuple[Queue, ...] = get_args(Queue)
 # The owner of what is submitted while the service has no keys.
 NO_KEY = ""
 
 
-class UploadedFile(BaseModel):
-    role: Role
-    name: str
+class UploadedFile(Upload):
     key: str
-    size: int
-    sha256: str
 
 
 @dataclass

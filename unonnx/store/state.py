@@ -12,6 +12,7 @@ from unonnx.store.blobs import Blobs
 from unonnx.store.database import UNAVAILABLE, is_full, open_database
 from unonnx.store.jobs import Jobs
 from unonnx.store.keys import Keys
+from unonnx.store.links import Links
 from unonnx.store.loose import LooseFolders
 from unonnx.store.webhooks import Webhooks
 from unonnx.store.workers import Workers
@@ -24,6 +25,7 @@ class Store:
     jobs: Jobs
     backlog: Backlog
     keys: Keys
+    links: Links
     loose: LooseFolders
     workers: Workers
     webhooks: Webhooks
@@ -38,6 +40,7 @@ class Store:
             Jobs(engine, timedelta(seconds=settings.lease_timeout)),
             Backlog(engine),
             Keys(engine),
+            Links(engine),
             LooseFolders(engine),
             Workers(engine),
             Webhooks(engine),

@@ -75,6 +75,7 @@ conversions = sa.Table(
     # Its uploads and its bundle, which count against its key's quota.
     sa.Column("stored_bytes", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("verdict", sa.String(16)),
+    sa.Column("method", sa.String(16)),
     # JSON, because it may quote the model, and PostgreSQL's text can't hold NUL.
     sa.Column("reason", sa.JSON(none_as_null=True)),
     sa.Column("error", sa.JSON(none_as_null=True)),
@@ -107,6 +108,17 @@ api_keys = sa.Table(
         sqlite_where=sa.text("revoked_at IS NULL"),
         postgresql_where=sa.text("revoked_at IS NULL"),
     ),
+)
+
+links = sa.Table(
+    "links",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("conversion_id", sa.String(32), nullable=False),
+    sa.Column("digest", sa.String(64), nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.Index("links_by_digest", "digest", unique=True),
+    sa.Index("links_by_conversion", "conversion_id"),
 )
 
 turns = sa.Table(

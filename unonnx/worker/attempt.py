@@ -13,11 +13,12 @@ from unonnx.processes import cargo
 from unonnx.processes.lifetime import Starter
 from unonnx.report import HostFault, Report
 from unonnx.sandbox import Sandbox
+from unonnx.schemas import Role
 from unonnx.sources.folders import examples_beside
 from unonnx.sources.packings import is_packed
 from unonnx.store.blobs import StorageError, StorageFull, bundle_key
 from unonnx.store.jobs import MAX_CRASHES
-from unonnx.store.records import Bundle, Job, Role
+from unonnx.store.records import Bundle, Job
 from unonnx.store.state import Store
 from unonnx.worker import burn_cache, scratch
 from unonnx.worker.archive import pack
@@ -179,7 +180,9 @@ class Attempt:
 
     def _record(self, bundle: Bundle, report: Report) -> bool:
         jobs = self.store.jobs
-        if jobs.succeed(self.job, bundle, report.verdict, report.reason, report.timings):
+        if jobs.succeed(
+            self.job, bundle, report.verdict, report.reason, report.timings, report.method
+        ):
             return True
         # An earlier try may have been committed without word of it coming back.
         now = jobs.get(self.job.id)

@@ -1,4 +1,4 @@
-"""One browser and two real servers, shared by all tests: an open one, and one that needs a key."""
+"""One browser and three real servers for all tests: one open, one with keys, one without jobs."""
 
 import os
 from contextlib import contextmanager
@@ -80,16 +80,29 @@ def locked(browser, long_bundle, tmp_path_factory):
         key = store.keys.create("browser")
         id = seeding.add_succeeded(store, "long.onnx", long_bundle, store.keys.identify(key))
     with processes.serve(folder, drain_timeout=0, max_upload_bytes=100_000) as server:
-        yield SimpleNamespace(url=server.url, key=key, result=f"{server.url}/#/conversions/{id}")
+        result = f"{server.url}/#/conversions/{id}"
+        yield SimpleNamespace(url=server.url, key=key, result=result, log=server.log)
+
+
+@pytest.fixture(scope="package")
+def idle(browser, tmp_path_factory):
+    """A server that runs no job, for what a form sends. A test may seed its `store`."""
+    folder = tmp_path_factory.mktemp("idle")
+    with (
+        _store(folder) as store,
+        processes.serve(folder, broker_url=processes.no_broker()) as server,
+    ):
+        yield SimpleNamespace(url=server.url, store=store)
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """A fresh tab. A test fails on a script error, a policy violation or a request elsewhere.
 
     The browser also logs each failed request, so a test lists those it means in `may_fail_with`.
     """
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    device = getattr(request, "param", {})
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **device)
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()
     page.may_fail_with, page.requested, errors = [], [], []

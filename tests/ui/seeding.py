@@ -1,5 +1,6 @@
 """Conversions put straight into a data folder, for results that no upload gives quickly."""
 
+import shutil
 import tempfile
 import uuid
 from pathlib import Path
@@ -35,6 +36,13 @@ def long_bundle(folder):
     return folder
 
 
+def with_report(bundle, folder, without=(), **changes):
+    """A copy of a bundle, whose report says something else."""
+    shutil.copytree(bundle, folder, ignore=shutil.ignore_patterns(*without))
+    Report.model_validate(Report.read(folder).model_dump() | changes).write(folder)
+    return folder
+
+
 def _queue(store, name, owner, target):
     id = uuid.uuid4().hex
     model = UploadedFile(role="model", name=name, key="unused", size=0, sha256=id)
@@ -58,5 +66,5 @@ def add_succeeded(store, name, folder, owner=NO_KEY):
         key = bundle_key(job.id, job.attempt)
         bundle = Bundle(key=key, size=archive.stat().st_size, files=files)
         store.blobs.upload(key, archive)
-    assert store.jobs.succeed(job, bundle, report.verdict, report.reason, None)
+    assert store.jobs.succeed(job, bundle, report.verdict, report.reason, None, report.method)
     return job.id

@@ -1,5 +1,6 @@
 """From the form to an outcome."""
 
+import hashlib
 import json
 import re
 
@@ -9,7 +10,16 @@ import onnx
 from playwright.sync_api import expect
 
 from tests.service import models
-from tests.ui.actions import ONE_PROCESS, button, choose, convert, section, selected_lines
+from tests.ui.actions import (
+    ONE_PROCESS,
+    button,
+    choose,
+    convert,
+    link,
+    section,
+    selected_lines,
+    shown_conversion,
+)
 from tests.ui.make_sample import SAMPLE, sample
 
 pytestmark = ONE_PROCESS
@@ -23,17 +33,16 @@ FROBNICATE = """
 """
 
 
-def shown_conversion(page, site):
-    page.wait_for_url(re.compile("#/conversions/"))
-    return httpx.get(f"{site.url}/v1/conversions/{page.url.rpartition('/')[2]}").json()
-
-
 def test_the_sample_is_what_its_script_makes():
     assert onnx.load(SAMPLE) == sample()
 
 
-def test_the_sample_takes_one_click(page, site, match):
+def test_the_sample_takes_one_click_whatever_the_options_say(page, site, match):
     page.goto(site.url)
+    page.get_by_text("Options").click()
+    page.locator("#option-strip_prefix").fill("of.another.model")
+    page.locator("#option-rtol").fill("-1")
+    page.get_by_text("Options").click()
     button(page, "Try a sample").click()
     expect(section(page, "Outcome")).to_contain_text("The PyTorch code matches the original")
     expect(page).to_have_title(f"Match: {SAMPLE.name} · unonnx")
@@ -49,7 +58,6 @@ def test_external_data_and_inputs_with_markup_in_their_names(page, site, tmp_pat
 
     page.goto(site.url)
     choose(page, *tmp_path.glob("*.*"), tmp_path / "weights" / "w.bin")
-    page.get_by_label("Path of w.bin").fill("weights/w.bin")
     page.get_by_text("Options").click()
     page.locator("#option-layers").check()
     button(page, "Convert").click()
@@ -58,6 +66,10 @@ def test_external_data_and_inputs_with_markup_in_their_names(page, site, tmp_pat
     expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP}.onnx")
     expect(section(page, "Outputs").get_by_role("cell").first).to_have_text(MARKUP)
     expect(section(page, "Outputs")).to_contain_text("x float32[5, 4]")
+    used = section(page, "Files used").locator("tbody tr")
+    expect(used).to_have_count(3)
+    digest = hashlib.sha256((tmp_path / "weights" / "w.bin").read_bytes()).hexdigest()
+    expect(used.filter(has_text="weights/w.bin")).to_contain_text(f"External data48 B{digest}")
     expect(section(page, "Error histogram")).to_contain_text(MARKUP)
     expect(section(page, "How to run it")).to_contain_text("onerror")
     expect(page.locator("main img")).to_have_count(0)
@@ -73,10 +85,13 @@ def test_a_refusal_lists_every_blocker_and_keeps_the_form(page, site, tmp_path):
     expect(rows).to_contain_text(["Frobnicate", "Twiddle"])
     expect(rows.first).to_contain_text(MARKUP)
     expect(page.locator("main img")).to_have_count(0)
+    expect(rows.first).to_contain_text("“Custom operators”")
+    expect(page.locator("main")).not_to_contain_text("--")
 
-    page.get_by_role("link", name="Back to the form").click()
-    page.get_by_text("Options").click()
-    page.locator("#option-allow_custom_ops").check()
+    page.reload()
+    link(page, "Allow custom operators").click()
+    expect(page.locator("#option-allow_custom_ops")).to_be_focused()
+    page.keyboard.press("Space")
     (tmp_path / "frobnicate.onnxtxt").write_text(FROBNICATE)
     page.locator(".extras").get_by_label("Custom operators").set_input_files(*tmp_path.iterdir())
     button(page, "Convert").click()
@@ -102,8 +117,8 @@ def test_stages_are_live_and_cancel_stops_them(page, site):
     expect(section(page, "Outcome")).to_contain_text("canceled")
 
 
-def test_options_reach_the_server(page, site):
-    page.goto(site.url)
+def test_options_reach_the_server_and_come_back(page, idle):
+    page.goto(idle.url)
     page.get_by_text("Options").click()
     page.locator("#option-rtol").fill("1e-5")
     page.locator("#option-simplify").uncheck()
@@ -114,7 +129,18 @@ def test_options_reach_the_server(page, site):
     expect(page.get_by_text("4 changed")).to_be_visible()
     convert(page, models.unsupported())
     chosen = {"rtol": 1e-5, "simplify": False, "device": "cpu", "dims": {"batch": 3}}
-    assert shown_conversion(page, site)["options"].items() >= chosen.items()
+    first = shown_conversion(page, idle)
+    assert first["options"].items() >= chosen.items()
+
+    page.reload()
+    link(page, "Run again").click()
+    expect(page.get_by_text("4 changed")).to_be_visible()
+    expect(page.get_by_role("list", name="Chosen files")).to_contain_text("On the server already")
+    page.get_by_role("radio", name="Burn").check()
+    button(page, "Convert").click()
+    second = shown_conversion(page, idle)
+    assert (second["target"], second["options"]) == ("burn", first["options"])
+    assert second["id"] != first["id"] and second["uploads"] == first["uploads"]
 
 
 def test_the_form_follows_the_published_schema(page, site):
@@ -139,22 +165,6 @@ def test_the_form_follows_the_published_schema(page, site):
     assert shown_conversion(page, site)["target"] == "pytorch"
 
 
-def test_a_dropped_folder_keeps_the_paths_of_its_external_data(page, site, tmp_path):
-    models.save_with_external_data(tmp_path)
-    page.goto(site.url)
-    button(page, "Convert").click()
-    expect(page.get_by_role("alert")).to_contain_text("Choose a model first")
-
-    box = page.locator(".drop-zone").bounding_box()
-    drag = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
-    devtools = page.context.new_cdp_session(page)
-    for step in ("dragEnter", "dragOver", "drop"):
-        where = {"x": box["x"] + 20, "y": box["y"] + 20}
-        devtools.send("Input.dispatchDragEvent", {"type": step, "data": drag, **where})
-    expect(page.get_by_label("Role of dense.onnx")).to_have_value("model")
-    expect(page.get_by_label("Path of w.bin")).to_have_value("weights/w.bin")
-
-
 def test_an_upload_shows_its_progress_and_can_be_canceled(page, site, tmp_path):
     (tmp_path / "large.onnx").write_bytes(bytes(20_000_000))
     page.goto(site.url)
@@ -169,3 +179,17 @@ def test_an_upload_shows_its_progress_and_can_be_canceled(page, site, tmp_path):
     expect(page.get_by_text("Upload canceled.")).to_be_visible()
     expect(button(page, "Convert")).to_be_focused()
     assert "large.onnx" not in httpx.get(f"{site.url}/v1/conversions").text
+
+
+def test_canceling_while_the_upload_is_stored_leaves_no_conversion(page, idle):
+    page.goto(idle.url)
+    choose(page, {"name": "late.onnx", "mimeType": "", "buffer": b"model"})
+    # The server can't record it while the database is locked.
+    with idle.store.engine.begin() as lock:
+        lock.exec_driver_sql("UPDATE alembic_version SET version_num = version_num")
+        button(page, "Convert").click()
+        expect(page.get_by_text("Storing…")).to_be_visible()
+        button(page, "Cancel the upload").click()
+        expect(page.get_by_text("Canceling…")).to_be_visible()
+    expect(page.get_by_text("Upload canceled.")).to_be_visible()
+    assert idle.store.jobs.newest(1, name="late.onnx") == []

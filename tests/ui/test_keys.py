@@ -1,12 +1,21 @@
 """A server that needs a key."""
 
+import re
 import zipfile
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.service import models
-from tests.ui.actions import ONE_PROCESS, button, convert, download, section
+from tests.ui.actions import (
+    ONE_PROCESS,
+    button,
+    clipboard,
+    convert,
+    download,
+    section,
+    selected_lines,
+)
 
 pytestmark = ONE_PROCESS
 
@@ -100,3 +109,33 @@ def test_an_upload_over_the_limit_names_it(page, locked):
     enter_key(page, locked.key)
     button(page, "Try a sample").click()
     expect(page.get_by_role("alert")).to_contain_text("UNONNX_MAX_UPLOAD_BYTES")
+
+
+def test_a_shared_link_needs_no_key_until_it_is_revoked(page, locked, long_bundle):
+    page.goto(f"{locked.result}?file=model.py&line=7")
+    enter_key(page, locked.key)
+    button(page, "Share").click()
+    button(page, "Make a link").click()
+    button(page.get_by_role("dialog"), "Copy link").click()
+    address = clipboard(page)
+    token = re.search("link_[^?]+", address)[0]
+
+    # The key is kept for its own tab only.
+    tab, requests = page.context.new_page(), []
+    tab.on("request", lambda request: requests.append(request))
+    tab.goto(address)
+    expect(selected_lines(tab)).to_contain_text("# 7")
+    expect(tab.locator("main")).not_to_contain_text(re.compile("Delete|Run again|Change valid"))
+    tab.get_by_role("navigation", name="Files").get_by_text("report.json").click()
+    expect(section(tab, "Source code")).to_contain_text("schema_version")
+    saved = download(tab, tab.get_by_role("link", name="Download the bundle"))
+    with zipfile.ZipFile(saved.path()) as bundle:
+        assert bundle.read("model.py") == (long_bundle / "model.py").read_bytes()
+    seen = [request.url + request.all_headers().get("referer", "") for request in requests]
+    assert token not in " ".join([*seen, locked.log()])
+
+    button(page, "Revoke").click()
+    expect(page.get_by_role("list", name="Links")).to_have_count(0)
+    tab.reload()
+    expect(tab.get_by_text("This link doesn't work")).to_be_visible()
+    expect(tab.get_by_role("dialog")).to_have_count(0)

@@ -3,7 +3,9 @@
 import httpx
 from playwright.sync_api import expect
 
-from tests.ui.actions import ONE_PROCESS, button, section
+from tests.ui import seeding
+from tests.ui.actions import ON_A_PHONE, ONE_PROCESS, button, link, section
+from tests.ui.make_sample import SAMPLE
 
 pytestmark = ONE_PROCESS
 
@@ -31,6 +33,40 @@ def test_the_history_filters_pages_and_deletes(page, site):
     expect(rows).to_have_count(20)
     page.get_by_role("link", name="Queued").click()
     expect(page.get_by_text("No queued conversions")).to_be_visible()
+
+
+def test_the_history_is_searched_by_name_and_verdict(page, site):
+    page.goto(f"{site.url}/#/history")
+    rows = page.locator("tbody tr")
+    page.get_by_label("Search by name").fill("OLD-2")
+    expect(rows.locator("a")).to_have_text(["old-21.onnx", "old-20.onnx", "old-2.onnx"])
+    page.get_by_label("Verdict").select_option("Mismatch")
+    page.get_by_text("No conversion found").wait_for()
+    page.reload()
+    expect(page.get_by_label("Search by name")).to_have_value("OLD-2")
+    page.get_by_label("Search by name").clear()
+    expect(rows.locator("a")).to_have_text(["faulty.onnx"])
+
+
+def test_the_history_shows_what_arrives_while_it_is_open(page, idle):
+    page.clock.install()
+    page.goto(f"{idle.url}/#/history?name=newcomer")
+    page.get_by_text("No conversion found").wait_for()
+    seeding.add_canceled(idle.store, "newcomer.onnx")
+    page.clock.fast_forward(3000)
+    expect(link(page, "newcomer.onnx")).to_be_visible()
+
+
+def test_an_operator_is_found_as_people_write_it(page, site):
+    page.goto(f"{site.url}/#/operators")
+    for written, name in {
+        "onnx::Conv": "Conv",
+        "com.microsoft::Attention": "Attentioncom.microsoft",
+        "layer_norm": "LayerNormalization",
+        "MaxPool2d": "MaxPool",
+    }.items():
+        page.get_by_label("Search operators").fill(written)
+        expect(page.locator("tbody td").first).to_have_text(name)
 
 
 def test_the_operator_search_survives_a_reload(page, site):
@@ -108,3 +144,18 @@ def test_swagger_ui_works_from_the_server_alone(page, site):
     button(page, "Try it out").click()
     button(page, "Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text('"ok"')
+
+
+@ON_A_PHONE
+def test_swagger_ui_converts_a_model_with_its_own_defaults(page, site):
+    page.emulate_media(color_scheme="dark")
+    page.goto(f"{site.url}/docs")
+    page.locator("#operations-conversions-create_conversion").get_by_text("POST").click()
+    button(page, "Try it out").click()
+    page.locator("[data-property-name=model] input[type=file]").set_input_files(SAMPLE)
+    button(page, "Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text('"verdict": "match"')
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    expect(page.locator("html")).to_have_class("dark-mode")
+    link(page, "unonnx").click()
+    expect(page.locator(".drop-zone")).to_be_visible()

@@ -29,9 +29,19 @@ export function duration(seconds) {
   return `${Math.floor(whole / 60)} min ${whole % 60} s`;
 }
 
-export function scientific(value) {
+/** To two digits, with an exponent only where that is shorter. */
+export function figure(value) {
   if (value == null) return MISSING;
-  return value === 0 ? "0" : value.toExponential(1).replace(".0e", "e").replace("+", "");
+  const rounded = Number(value.toPrecision(2));
+  const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-3 && Math.abs(rounded) < 1e5);
+  return isPlain ? String(rounded) : rounded.toExponential().replace("+", "");
+}
+
+/** What the server calls a download: the model's name, made safe, and the target. */
+export function downloadStem({ name, target }) {
+  const stem = name.normalize("NFC").replace(/(\.(onnx|ort|zip|tar|tgz|gz|bz2|xz))+$/i, "");
+  const safe = [...stem.replace(/[^\p{L}\p{N}_.-]+/gu, "_")].slice(0, 50).join("");
+  return `${safe.replace(/^[._-]+|[._-]+$/g, "") || "model"}-${target}`;
 }
 
 export function dateTime(text) {

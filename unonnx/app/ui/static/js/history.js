@@ -5,15 +5,16 @@ import { CONVERSIONS, getJson } from "./api/http.js";
 import { deleteConversion } from "./conversion/delete.js";
 import { el, fill } from "./dom.js";
 import { dateTime, duration, targetName } from "./format.js";
-import { href, setTitle } from "./router.js";
-import { badge, outcomeOf } from "./widgets/badges.js";
+import { href, replaceAddress, setTitle } from "./router.js";
+import { badge, OUTCOMES, outcomeOf } from "./widgets/badges.js";
 import { iconButton } from "./widgets/buttons.js";
 import { table } from "./widgets/layout.js";
 import { emptyState, load } from "./widgets/states.js";
 
 const PAGE_SIZE = 20;
 const REFRESH_MILLISECONDS = 3000;
-const FILTERS = {
+const TYPING_MILLISECONDS = 250;
+const STATUSES = {
   "": "All",
   queued: "Queued",
   running: "Running",
@@ -21,36 +22,69 @@ const FILTERS = {
   failed: "Failed",
   canceled: "Canceled",
 };
+const VERDICTS = ["match", "mismatch", "inconclusive", "not_run"];
 
 export function historyPage({ query, signal, onQuery }) {
   setTitle("History");
   const list = el("div.card", { tabindex: -1 });
-  const filters = Object.entries(FILTERS).map(([status, label]) =>
-    el("a", { href: href("/history", { status }), "data-status": status }, label),
+  const statuses = Object.entries(STATUSES).map(([status, label]) =>
+    el("a", { "data-status": status }, label),
   );
-  let showing = null;
+  const name = el("input", { type: "search", maxlength: 255, ...labelled("Search by name") });
+  const verdict = el(
+    "select",
+    { "aria-label": "Verdict" },
+    el("option", { value: "" }, "Any verdict"),
+    VERDICTS.map((value) => el("option", { value }, OUTCOMES[value].label)),
+  );
+  let [showing, typing, filters] = [null, null, {}];
 
   function show(query) {
     showing?.abort();
     showing = new AbortController();
-    const status = query.get("status") ?? "";
-    for (const link of filters) link.ariaCurrent = link.dataset.status === status ? "true" : null;
+    const given = ["status", "verdict", "name"].filter((filter) => query.get(filter));
+    filters = Object.fromEntries(given.map((filter) => [filter, query.get(filter)]));
+    if (name.value.trim() !== filters.name) name.value = filters.name ?? "";
+    verdict.value = filters.verdict ?? "";
+    for (const link of statuses) {
+      link.href = href("/history", { ...filters, status: link.dataset.status });
+      link.ariaCurrent = link.dataset.status === (filters.status ?? "") ? "true" : null;
+    }
     // Cursors only lead onwards, so the address keeps those of the pages before.
     const cursors = query.get("after")?.split(",") ?? [];
     const stale = AbortSignal.any([signal, showing.signal]);
     if (list.contains(document.activeElement)) list.focus();
-    load(list, () => liveList(status, cursors, stale), stale);
+    load(list, () => liveList(filters, cursors, stale), stale);
+  }
+
+  function search() {
+    const changed = { ...filters, verdict: verdict.value, name: name.value.trim() };
+    replaceAddress(href("/history", changed));
+    show(new URLSearchParams(changed));
+  }
+
+  function oninput() {
+    clearTimeout(typing);
+    typing = setTimeout(() => signal.aborted || search(), TYPING_MILLISECONDS);
   }
 
   onQuery(show);
   show(query);
-  const filterBar = el("nav.segments", { "aria-label": "Status" }, filters);
-  return el("div.page", el("header.page-header", el("h1", "History"), filterBar), list);
+  const statusBar = el("nav.segments", { "aria-label": "Status" }, statuses);
+  return el(
+    "div.page",
+    el("header.page-header", el("h1", "History"), statusBar),
+    el("div.actions.search", { role: "search", oninput }, name, verdict),
+    list,
+  );
 }
 
-async function liveList(status, cursors, signal) {
-  const search = new URLSearchParams({ limit: PAGE_SIZE });
-  if (status) search.set("status", status);
+function labelled(label) {
+  return { placeholder: label, "aria-label": label };
+}
+
+async function liveList(filters, cursors, signal) {
+  const search = new URLSearchParams({ limit: PAGE_SIZE, ...filters });
   if (cursors.length) search.set("cursor", cursors.at(-1));
   const element = el("div");
   let page = null;
@@ -59,13 +93,14 @@ async function liveList(status, cursors, signal) {
     const fresh = await getJson(`${CONVERSIONS}?${search}`, signal);
     if (page && outcomes(fresh) === outcomes(page)) return;
     page = fresh;
-    const rows = page.items.length ? table(columns(refresh), page.items) : nothing(status, cursors);
-    keepingFocus(element, () => fill(element, rows, pager(status, cursors, page.next)));
+    const rows = page.items.length ? table(columns(refresh), page.items) : nothing(filters, cursors);
+    keepingFocus(element, () => fill(element, rows, pager(filters, cursors, page.next)));
   }
 
   await refresh();
+  // Even if all have finished: an upload may end at any time, in this tab or elsewhere.
   const timer = setInterval(() => {
-    if (document.hidden || page.items.every(isFinished)) return;
+    if (document.hidden) return;
     // The list stays as it is after a failure, and only a passing one is worth another try.
     refresh().catch((error) => error.isPassing || clearInterval(timer));
   }, REFRESH_MILLISECONDS);
@@ -103,18 +138,19 @@ function secondsTaken({ started_at: start, finished_at: end }) {
   return start && end ? (new Date(end) - new Date(start)) / 1000 : null;
 }
 
-function nothing(status, cursors) {
+function nothing({ status, verdict, name }, cursors) {
   if (cursors.length) return emptyState("No more conversions", "This page has become empty.");
+  if (verdict || name) return emptyState("No conversion found", "Try another name or filter.");
   if (status) return emptyState(`No ${status} conversions`, "Try another filter.");
   const start = el("a.button.primary", { href: href("/") }, "Convert a model");
   return emptyState("No conversions yet", "Each model that you convert is listed here.", start);
 }
 
-function pager(status, cursors, next) {
+function pager(filters, cursors, next) {
   if (!cursors.length && !next) return null;
   const link = (label, after) =>
     after
-      ? el("a.button", { href: href("/history", { status, after: after.join() }) }, label)
+      ? el("a.button", { href: href("/history", { ...filters, after: after.join() }) }, label)
       : el("button.button", { disabled: true }, label);
   return el(
     "nav.pager",

@@ -23,4 +23,5 @@ startRouter(main, [
   [/^\/history$/, historyPage],
   [/^\/operators$/, operatorsPage],
   [/^\/conversions\/(?<id>\w+)$/, conversionPage],
+  [/^\/shared\/(?<id>\w+)\/[\w-]+$/, conversionPage],
 ]);

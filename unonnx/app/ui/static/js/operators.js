@@ -10,6 +10,8 @@ import { emptyState } from "./widgets/states.js";
 
 const isSupported = (operator) => Object.values(operator.targets).every(Boolean);
 const domainOf = (operator) => operator.domain || "ai.onnx";
+// People write `onnx::Conv`, `layer_norm` and `Conv2d`, as their tools do.
+const plain = (text) => text.toLowerCase().replace(/[_-]|(?<=[a-z_])[123]d$/g, "");
 
 const FILTERS = [
   { value: "", label: "All", keeps: () => true },
@@ -34,11 +36,13 @@ export async function operatorsPage({ query, signal }) {
   const results = el("div.card");
 
   function show() {
-    const words = search.value.toLowerCase().split(/\s+/);
+    const words = search.value.split(/[\s:.]+/).map(plain);
     const found = items.filter(FILTERS[filter.selectedIndex].keeps).filter((operator) => {
-      const text = `${domainOf(operator)}.${operator.name}`.toLowerCase();
+      const text = plain(`${domainOf(operator)}.${operator.name}`);
       return words.every((word) => text.includes(word));
     });
+    const isNamed = ({ name }) => words.includes(plain(name));
+    found.sort((a, b) => isNamed(b) - isNamed(a));
     fill(tally, count(found.length, "operator"));
     fill(results, found.length ? operatorTable(found) : noOperator());
   }
@@ -78,5 +82,6 @@ function nameCell({ name, domain }) {
 }
 
 function noOperator() {
-  return emptyState("No operator found", "An operator that isn't listed is not supported.");
+  const text = "Try a part of its ONNX name. One that isn't listed by that name is not supported.";
+  return emptyState("No operator found", text);
 }

@@ -2,7 +2,7 @@
 
 import { askForKey } from "../widgets/key-dialog.js";
 import { ApiError, isAbort } from "./errors.js";
-import { authorization, storedKey } from "./key.js";
+import { authorization, credential, linkToken } from "./key.js";
 
 export const CONVERSIONS = "v1/conversions";
 
@@ -17,12 +17,12 @@ export function fileUrl(id, path) {
 /** A successful response. If the server wants a key, the user is asked and the request repeated. */
 export async function request(url, options = {}) {
   for (;;) {
-    const key = storedKey();
+    const [key, isShared] = [credential(), linkToken() !== null];
     const response = await send(url, options, key);
     if (response.ok) return response;
     const error = ApiError.fromAnswer(response.status, await response.text());
-    if (response.status !== 401) throw error;
-    const hasNewKey = storedKey() !== key || (await askForKey(isAccepted, key !== null));
+    if (response.status !== 401 || isShared) throw error;
+    const hasNewKey = credential() !== key || (await askForKey(isAccepted, key !== null));
     if (!hasNewKey) throw error;
   }
 }

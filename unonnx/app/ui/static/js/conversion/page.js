@@ -2,6 +2,7 @@
 
 import { follow, isFinished } from "../api/events.js";
 import { conversionUrl, getJson } from "../api/http.js";
+import { linkToken, storedKey } from "../api/key.js";
 import { el, fill } from "../dom.js";
 import { dateTime, targetName } from "../format.js";
 import { resultView } from "../result/view.js";
@@ -9,9 +10,11 @@ import { goTo, href, setTitle } from "../router.js";
 import { OUTCOMES, outcomeOf } from "../widgets/badges.js";
 import { icon } from "../widgets/icons.js";
 import { emptyState, load } from "../widgets/states.js";
+import { againHref } from "./again.js";
 import { deleteConversion } from "./delete.js";
 import { failureView } from "./failure.js";
 import { progressView } from "./progress.js";
+import { shareConversion } from "./share.js";
 
 export async function conversionPage(context) {
   const { id, signal } = context;
@@ -52,20 +55,35 @@ function showTitle(conversion) {
 
 function header(conversion) {
   const { name, target, created_at } = conversion;
-  const onclick = () => deleteConversion(conversion, () => goTo(href("/history")));
   return el(
-    "header.page-header.single-row",
+    "header.page-header",
     el("div", el("h1", name), el("p.muted", `To ${targetName(target)} · ${dateTime(created_at)}`)),
-    el("button.button.quiet", { onclick }, icon("trash"), "Delete"),
+    linkToken() ? el("span.muted", "Shared with you, to read") : ownerActions(conversion),
+  );
+}
+
+function ownerActions(conversion) {
+  const share = () => shareConversion(conversion);
+  const remove = () => deleteConversion(conversion, () => goTo(href("/history")));
+  return el(
+    "div.owner-actions",
+    el("a.button.quiet", { href: againHref(conversion) }, icon("again"), "Run again"),
+    // Without keys, the page's own address opens for everyone who can reach it.
+    storedKey() && el("button.button.quiet", { onclick: share }, icon("link"), "Share"),
+    el("button.button.quiet", { onclick: remove }, icon("trash"), "Delete"),
   );
 }
 
 function nullIfMissing(error) {
-  if (error.status !== 404) throw error;
+  if (error.status !== 404 && !(error.status === 401 && linkToken())) throw error;
   return null;
 }
 
 function missing() {
+  if (linkToken()) {
+    const text = "It was revoked or cut short, or its conversion is gone. Ask for a new one.";
+    return emptyState("This link doesn't work", text);
+  }
   return emptyState(
     "No such conversion",
     "It was deleted, it has expired, or it was made with another key.",

@@ -1,6 +1,7 @@
 // The stages of a conversion that is queued or running.
 
 import { conversionUrl, request } from "../api/http.js";
+import { linkToken } from "../api/key.js";
 import { el, fill } from "../dom.js";
 import { icon } from "../widgets/icons.js";
 import { notice } from "../widgets/states.js";
@@ -12,7 +13,7 @@ export function progressView({ id, created_at }, signal) {
   const list = el("ol.stages");
   const announcement = el("p.unseen", { role: "status" });
   const warning = el("div");
-  const cancelButton = el("button.button", { onclick: cancel }, "Cancel");
+  const cancelButton = el("button.button", { onclick: cancel, hidden: linkToken() !== null }, "Cancel");
 
   async function cancel() {
     cancelButton.disabled = true;

@@ -9,7 +9,7 @@ const measuresLayers = (conversion) => validates(conversion) && conversion.optio
 // Each has its name in the API, its label, and whether a conversion is expected to go through it.
 const STAGES = [
   ["queued", "Waiting for a worker", always],
-  ["unpack", "Unpacking the zip", ({ name }) => /\.zip$/i.test(name)],
+  ["unpack", "Unpacking the archive", ({ name }) => /\.(zip|tar|t?gz|bz2|xz)$/i.test(name)],
   ["generate", "Generating source and weights", always],
   ["reference", "Running the original model", validates],
   ["dependencies", "Building Burn (minutes, the first time only)", compiles],

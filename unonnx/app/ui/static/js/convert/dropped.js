@@ -12,7 +12,7 @@ export async function droppedFiles(transfer) {
 }
 
 export function withPaths(files) {
-  return [...files].map((file) => ({ file, path: file.name }));
+  return [...files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
 }
 
 async function filesIn(folder) {

@@ -1,82 +1,163 @@
-// The drop zone, and the list of chosen files. A file's role is the form field that it is sent in.
+// The drop zone, and the list of chosen files.
 
 import { el, fill } from "../dom.js";
-import { bytes } from "../format.js";
+import { bytes, count } from "../format.js";
 import { iconButton } from "../widgets/buttons.js";
 import { icon } from "../widgets/icons.js";
 import { toastError } from "../widgets/toast.js";
 import { droppedFiles, withPaths } from "./dropped.js";
+import { folderOf, nameOf } from "./pairing.js";
+import { Selection } from "./selection.js";
 
-const ROLES = {
-  model: { label: "Model" },
-  data: { label: "External data", hint: "Weights that the model keeps in other files" },
-  inputs: {
-    label: "Inputs",
-    hint: "A .npz or .safetensors file to validate with, keyed by ONNX input name",
-    accept: ".npz,.safetensors",
-  },
-  functions: {
-    label: "Custom operators",
-    hint: "An .onnx or .onnxtxt file whose functions define the model's custom operators",
-    accept: ".onnx,.onnxtxt",
-  },
+export const ROLES = {
+  model: "Model",
+  data: "External data",
+  inputs: "Inputs",
+  functions: "Custom operators",
 };
+const HINTS = {
+  inputs: "Tensors to validate with, named after the ONNX inputs",
+  functions: "A file whose ONNX functions define the model's custom operators",
+};
+// A model may have thousands of data files.
+const MAX_ROWS = 100;
 
-/** `fields` names those that the server takes. */
-export function filePicker(fields, onChange) {
-  const roles = Object.keys(ROLES).filter((role) => fields.includes(role));
-  const list = el("ul.files", { "aria-label": "Chosen files" });
-  let chosen = [];
+/** It starts with the uploads of an `earlier` conversion, if there is one. */
+export function filePicker(earlier, onChange) {
+  const selection = new Selection(earlier);
+  const list = el("div");
+  const clear = el("button.button.quiet", { type: "button", onclick: clearAll }, "Clear");
+  let reading = Promise.resolve();
 
-  function update(entries) {
-    chosen = entries;
-    fill(
-      list,
-      chosen.map((entry) => fileRow(entry, roles, () => remove(entry))),
-    );
-    onChange();
+  /** Drops are taken in their order, however long each takes to read. */
+  function add(files, given) {
+    list.ariaBusy = "true";
+    const adding = reading.then(async () => selection.add(await files, given));
+    reading = adding.catch(toastError).then(show);
   }
 
-  function remove(entry) {
-    update(chosen.filter((other) => other !== entry));
+  function clearAll() {
+    selection.clear();
+    show();
     zone.querySelector("input").focus();
   }
 
-  function add(files, role) {
-    const added = role
-      ? files.map(({ file, path }) => ({ role, file, name: path }))
-      : withLikelyRoles(files);
-    const replaces = (entry, old) =>
-      entry.role === old.role && (entry.role === "model" || entry.name === old.name);
-    update([...chosen.filter((old) => !added.some((entry) => replaces(entry, old))), ...added]);
+  function remove(entry) {
+    selection.remove(entry);
+    show();
+    zone.querySelector("input").focus();
+  }
+
+  /** The rows are built anew, so the focus goes to the control that has the same label. */
+  function change(apply) {
+    const label = document.activeElement.ariaLabel;
+    apply();
+    show();
+    [...list.querySelectorAll("input, select")].find((each) => each.ariaLabel === label)?.focus();
+  }
+
+  function show() {
+    const { models, uses, missing } = selection.plan();
+    const others = uses.filter(({ entry }) => !models.includes(entry));
+    const modelRows = uses.filter((use) => models.includes(use.entry)).map(modelRow);
+    const usedRows = some(
+      others.filter(({ role }) => role),
+      otherRow,
+    );
+    const unused = others.filter(({ role }) => !role);
+    fill(
+      list,
+      models.length > 1 && el("p.label", `There are ${models.length} models. Choose one:`),
+      el("ul.files", { "aria-label": "Chosen files" }, modelRows, some(missing, gap), usedRows),
+      unused.length > 0 && [
+        el("p.label", "Not used, and not uploaded"),
+        el("ul.files.unused", { "aria-label": "Files that aren't used" }, some(unused, otherRow)),
+      ],
+    );
+    list.ariaBusy = null;
+    clear.hidden = uses.length === 0;
+    onChange();
+
+    function modelRow({ entry }) {
+      const choice = {
+        type: "radio",
+        name: "model",
+        checked: entry === selection.model,
+        "aria-label": `Convert ${entry.path}`,
+        onchange: () => change(() => selection.choose(entry)),
+      };
+      const name = fileName(entry);
+      const lead = models.length > 1 ? el("label.check", el("input", choice), name) : name;
+      return row(entry, lead, el("span.role", ROLES.model));
+    }
+  }
+
+  function otherRow({ entry, role, name, why, isFixed }) {
+    const remark = why ?? (role === "data" && !entry.path.endsWith(name) && `As ${name}`);
+    const isSettled = isFixed || !entry.file;
+    const control = isSettled ? el("span.role", ROLES[role]) : roleMenu(entry, role ?? "none");
+    return row(entry, fileName(entry, remark), control);
+  }
+
+  function roleMenu(entry, role) {
+    // A model that could be read has said which data it needs.
+    const takesData = selection.model && !selection.model.content.locations;
+    const offered = Object.entries({ ...ROLES, none: "Not used" })
+      .filter(([value]) => value !== "data" || takesData)
+      .map(([value, label]) => el("option", { value, selected: value === role }, label));
+    const onchange = ({ target }) => change(() => selection.setRole(entry, target.value));
+    return el("select", { "aria-label": `Role of ${entry.path}`, onchange }, offered);
+  }
+
+  function row(entry, lead, control) {
+    const removal = iconButton("cross", `Remove ${entry.path}`, () => remove(entry));
+    return el("li", lead, el("span.hint.size", bytes(entry.size)), control, removal);
+  }
+
+  function gap(location) {
+    const attributes = { multiple: false, "aria-label": `Choose ${location}` };
+    const input = fileInput(attributes, (files) => add(files, { location }));
+    const text = el("div.file-name", location, el("div.hint", "The model needs this file"));
+    return el("li.missing", text, el("label.button", "Choose it", input));
   }
 
   function addButton(role) {
-    const { label, hint, accept } = ROLES[role];
-    const input = fileInput({ accept }, (files) => add(files, role));
-    return el("label.button.quiet", { title: hint }, icon("plus"), label, input);
+    const input = fileInput({ id: `option-${role}` }, (files) => add(files, { role }));
+    return el("label.button.quiet", { title: HINTS[role] }, icon("plus"), ROLES[role], input);
   }
 
-  function fault() {
-    const models = chosen.filter((entry) => entry.role === "model").length;
-    if (models === 0) return "Choose a model first: an .onnx file, or a zip that holds one.";
-    return models > 1 ? "Only one file can be the model. Remove the others." : null;
+  /** What to send, once every file has been read, or else the `fault`. */
+  async function submission() {
+    await reading;
+    const fault = faultOf(selection.model, selection.plan());
+    return fault ? { fault } : selection.submission();
   }
 
   const zone = dropZone(add);
-  const extras = el("div.extras", roles.filter((role) => role !== "model").map(addButton));
-  return { element: el("div", zone, list, extras), list: () => chosen, fault };
+  const folderInput = fileInput({ webkitdirectory: true }, add);
+  const folder = el("label.button.quiet", icon("plus"), "A folder", folderInput);
+  const extras = el("div.extras", folder, Object.keys(HINTS).map(addButton), clear);
+  show();
+  return { element: el("div.picker", zone, list, extras), submission };
 }
 
-function withLikelyRoles(files) {
-  const isModel = ({ path }) => /\.(onnx|zip)$/i.test(path);
-  // A model names its external data from its own folder.
-  const folder = files.find(isModel)?.path.replace(/[^/]*$/, "") ?? "";
-  return files.map(({ file, path }) => {
-    const name = path.startsWith(folder) ? path.slice(folder.length) : path;
-    if (isModel({ path })) return { role: "model", file, name };
-    return { role: /\.(npz|safetensors)$/i.test(path) ? "inputs" : "data", file, name };
-  });
+function faultOf(model, { models, missing }) {
+  if (!models.length) return "Choose a model first: an .onnx file, or an archive that holds one.";
+  if (!model) return "Choose which of the models to convert.";
+  if (!missing.length) return null;
+  const more = missing.length > 1 ? ` and ${count(missing.length - 1, "more file")}` : "";
+  return `${model.path} keeps weights in ${missing[0]}${more}. Add what came with this model.`;
+}
+
+function some(items, rowOf) {
+  const more = items.length - MAX_ROWS;
+  return [items.slice(0, MAX_ROWS).map(rowOf), more > 0 && el("li.hint", `And ${more} more`)];
+}
+
+function fileName({ path, file }, remark) {
+  const folder = el("span.muted", folderOf(path));
+  const hint = remark || (!file && "On the server already");
+  return el("div.file-name", folder, nameOf(path), hint && el("div.hint", hint));
 }
 
 function fileInput(attributes, onFiles) {
@@ -96,48 +177,13 @@ function dropZone(onFiles) {
       ondragleave: () => zone.classList.remove("active"),
       ondrop(event) {
         zone.classList.remove("active");
-        if (zone.closest(":disabled")) return;
-        droppedFiles(event.dataTransfer).then(onFiles, toastError);
+        if (!zone.closest(":disabled")) onFiles(droppedFiles(event.dataTransfer));
       },
     },
     icon("upload"),
     el("strong", "Drop a model here, or ", el("span.link", "choose files")),
-    el("span.hint", "An .onnx file with its external data, if it has any, or a zip of both"),
-    fileInput({}, onFiles),
+    el("span.hint", "An .onnx file with its external data, its whole folder, or an archive"),
+    fileInput({ id: "option-model" }, onFiles),
   );
   return zone;
-}
-
-function fileRow(entry, roles, onRemove) {
-  const name = el("div.file-name");
-  const showName = () => fill(name, entry.role === "data" ? pathInput(entry) : entry.name);
-  const options = roles.map((role) =>
-    el("option", { value: role, selected: role === entry.role }, ROLES[role].label),
-  );
-
-  function onchange(event) {
-    entry.role = event.target.value;
-    showName();
-  }
-
-  showName();
-  return el(
-    "li",
-    name,
-    el("span.hint", bytes(entry.file.size)),
-    el("select", { "aria-label": `Role of ${entry.file.name}`, onchange }, options),
-    iconButton("cross", `Remove ${entry.file.name}`, onRemove),
-  );
-}
-
-/** A browser doesn't tell which folder a chosen file is in, so the user can add that. */
-function pathInput(entry) {
-  return el("input", {
-    type: "text",
-    value: entry.name,
-    required: true,
-    title: "The path that the model uses for this file, such as weights/0.bin",
-    "aria-label": `Path of ${entry.file.name} in the model`,
-    oninput: (event) => (entry.name = event.target.value),
-  });
 }

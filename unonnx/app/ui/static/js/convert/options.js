@@ -4,10 +4,10 @@ import { el } from "../dom.js";
 import { icon } from "../widgets/icons.js";
 import { controlFor } from "./controls.js";
 
-/** `schemas` are those of the OpenAPI document. */
-export function optionsForm(schemas) {
+/** `schemas` are those of the OpenAPI document. `first` has the values to start with. */
+export function optionsForm(schemas, first) {
   const fields = Object.entries(schemas.Options.properties).map(([name, property]) =>
-    optionField(name, simplified(property, schemas)),
+    optionField(name, simplified(property, schemas), first[name]),
   );
   const group = (members) =>
     el(
@@ -54,10 +54,10 @@ function simplified({ $ref, anyOf, ...schema }, schemas) {
   return forms?.length === 1 ? { ...simplified(forms[0], schemas), ...schema } : schema;
 }
 
-function optionField(name, schema) {
+function optionField(name, schema, first) {
   const id = `option-${name}`;
-  const control = controlFor(schema, { id, "aria-describedby": `${id}-hint` });
-  const isSwitch = schema.type === "boolean";
+  const control = controlFor(schema, { id, "aria-describedby": `${id}-hint` }, first);
+  const isSwitch = control.element.type === "checkbox";
   const label = el("label.label", { id: `${id}-label`, for: id }, schema.title ?? name);
   const hint = el("span.hint", { id: `${id}-hint` }, withCodeSpans(schema.description ?? ""));
   const element = isSwitch

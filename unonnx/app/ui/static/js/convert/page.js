@@ -1,15 +1,16 @@
-// The form that starts a conversion.
+// The form that starts a conversion. `?from=ID` fills it with that one's files and options, and
+// `&change=NAME` points at a control.
 
 import { isAbort } from "../api/errors.js";
-import { CONVERSIONS, ensureAccess, getJson, request } from "../api/http.js";
-import { upload } from "../api/upload.js";
+import { CONVERSIONS, conversionUrl, ensureAccess, getJson, request } from "../api/http.js";
 import { el, fill } from "../dom.js";
-import { bytes, targetName } from "../format.js";
+import { targetName } from "../format.js";
 import { goTo, href, setTitle } from "../router.js";
 import { errorNotice, notice } from "../widgets/states.js";
 import { toast, toastError } from "../widgets/toast.js";
 import { filePicker } from "./files.js";
 import { optionsForm } from "./options.js";
+import { send } from "./sending.js";
 
 const SAMPLE = "tiny-transformer.onnx";
 const TARGET_HINTS = {
@@ -20,20 +21,34 @@ const TARGET_HINTS = {
 // The page outlives a visit, so the same files can be converted again with other options.
 let page = null;
 
-export async function convertPage({ signal }) {
+export async function convertPage({ query, signal }) {
   setTitle("Convert");
   await ensureAccess(signal);
-  page ??= buildPage(await getJson("openapi.json", signal));
+  const earlier = query.has("from") ? await getJson(conversionUrl(query.get("from")), signal) : null;
+  if (earlier || !page) page = buildPage(await getJson("openapi.json", signal), earlier);
+  // Only an element that is shown can take the focus.
+  if (query.has("change")) requestAnimationFrame(() => pointAt(query.get("change")));
   return page;
 }
 
-function buildPage({ paths, components }) {
+function pointAt(name) {
+  const selector = name === "target" ? "[name=target]:checked" : `#option-${CSS.escape(name)}`;
+  const control = page.querySelector(selector);
+  if (!control) return;
+  control.closest("details")?.setAttribute("open", "");
+  const field = control.closest(name === "target" ? ".targets" : "label, fieldset");
+  field.classList.add("pointed-at");
+  field.scrollIntoView({ block: "center" });
+  (control.querySelector("input, button") ?? control).focus({ preventScroll: true });
+}
+
+function buildPage({ paths, components }, earlier) {
   const { content } = paths[`/${CONVERSIONS}`].post.requestBody;
-  const fields = content["multipart/form-data"].schema.properties;
+  const { target: schema } = content["multipart/form-data"].schema.properties;
   const status = el("div");
-  const files = filePicker(Object.keys(fields), () => fill(status));
-  const options = optionsForm(components.schemas);
-  const targets = targetChoice(fields.target, options.showFor);
+  const files = filePicker(earlier, () => fill(status));
+  const options = optionsForm(components.schemas, earlier?.options ?? {});
+  const targets = targetChoice(schema.enum, earlier?.target ?? schema.default, options.showFor);
   const target = () => targets.querySelector(":checked").value;
   options.showFor(target());
 
@@ -41,21 +56,13 @@ function buildPage({ paths, components }) {
     fill(status, message).scrollIntoView({ block: "nearest" });
   }
 
-  async function submit(listFiles, presets = {}) {
-    if (!form.reportValidity()) return;
-    const canceling = new AbortController();
-    const progress = uploadProgress(() => canceling.abort());
+  async function submit(prepare) {
     const focused = document.activeElement;
     controls.disabled = true;
-    window.addEventListener("beforeunload", warnOfLeaving);
-    fill(status, progress.element);
-    progress.focus();
     try {
-      const body = new FormData();
-      body.append("target", target());
-      body.append("options", JSON.stringify({ ...options.values(), ...presets }));
-      for (const { role, file, name } of await listFiles()) body.append(role, file, name);
-      const { id } = await upload(body, { onProgress: progress.show, signal: canceling.signal });
+      const submission = { target: target(), ...(await prepare()) };
+      if (submission.fault) return tell(notice("bad", submission.fault));
+      const { id } = await send(submission, tell);
       fill(status);
       if (form.isConnected) goTo(href(`/conversions/${id}`));
       else toast("The upload is done. Its conversion is in the history.", 6000);
@@ -64,19 +71,16 @@ function buildPage({ paths, components }) {
       if (!form.isConnected) toastError(error);
     } finally {
       controls.disabled = false;
-      window.removeEventListener("beforeunload", warnOfLeaving);
       focused.focus({ preventScroll: true });
     }
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    const fault = files.fault();
-    if (fault) tell(notice("bad", fault));
-    else submit(files.list);
+    submit(async () => ({ options: options.values(), ...(await files.submission()) }));
   }
 
-  const trySample = () => submit(sampleFiles, { layers: true });
+  const trySample = () => submit(sample);
   const controls = el(
     "fieldset.stack",
     files.element,
@@ -101,40 +105,23 @@ function introduction() {
   );
 }
 
-function targetChoice(schema, onChange) {
+function targetChoice(values, first, onChange) {
   const choice = (value) =>
     el(
       "label.target",
-      el("input", { type: "radio", name: "target", value, checked: value === schema.default }),
+      el("input", { type: "radio", name: "target", value, checked: value === first }),
       el("span", el("strong", targetName(value)), el("span.hint", TARGET_HINTS[value])),
     );
   return el(
     "fieldset",
     { onchange: (event) => onChange(event.target.value) },
     el("legend.label", "Convert to"),
-    el("div.targets", schema.enum.map(choice)),
+    el("div.targets", values.map(choice)),
   );
 }
 
-function uploadProgress(onCancel) {
-  const bar = el("progress", { "aria-label": "Upload" });
-  const text = el("span", "Starting the upload…");
-  const cancel = el("button.button", { type: "button", onclick: onCancel }, "Cancel the upload");
-  return {
-    element: el("div.upload-progress", el("div", text, bar), cancel),
-    focus: () => cancel.focus(),
-    show(sent, total) {
-      bar.value = sent / total;
-      fill(text, sent < total ? `Uploading: ${bytes(sent)} of ${bytes(total)}` : "Storing…");
-    },
-  };
-}
-
-async function sampleFiles() {
-  const response = await request(`ui/sample/${SAMPLE}`);
-  return [{ role: "model", file: await response.blob(), name: SAMPLE }];
-}
-
-function warnOfLeaving(event) {
-  event.preventDefault();
+/** The form's options were chosen for another model, so the sample has its own. */
+async function sample() {
+  const file = await (await request(`ui/sample/${SAMPLE}`)).blob();
+  return { files: [{ role: "model", file, name: SAMPLE }], options: { layers: true } };
 }

@@ -1,8 +1,9 @@
 // What ran, where, and for how long.
 
 import { conversionUrl } from "../api/http.js";
+import { linkToken } from "../api/key.js";
 import { el } from "../dom.js";
-import { duration } from "../format.js";
+import { downloadStem, duration } from "../format.js";
 import { href } from "../router.js";
 import { downloadLink } from "../widgets/buttons.js";
 import { card, facts } from "../widgets/layout.js";
@@ -13,10 +14,11 @@ const REPORT_FORMATS = [
   { label: "JUnit XML", format: "junit", name: "report.xml" },
 ];
 
-export function detailsCard({ id, reused_from }, report) {
+export function detailsCard(conversion, report) {
+  const { reused_from } = conversion;
   const { timings, versions, options, draws } = report;
   const untaken = report.coverage?.untaken_branches ?? [];
-  const earlier = reused_from && href(`/conversions/${reused_from}`);
+  const earlier = reused_from && !linkToken() && href(`/conversions/${reused_from}`);
   const list = facts("dl.details", [
     ["Reused from", earlier && el("a", { href: earlier }, "An earlier, identical conversion")],
     ["Model SHA-256", el("code", report.model_sha256)],
@@ -28,7 +30,7 @@ export function detailsCard({ id, reused_from }, report) {
     ["Batch", batchText(report.batch)],
     ["Branches not taken", untaken.map(({ node, side }) => `${node}: ${side}`).join(", ")],
     ["Random draws", draws.map(({ node, verdict }) => `${node}: ${verdict}`).join(", ")],
-    ["This report", reportLinks(id)],
+    ["This report", reportLinks(conversion)],
   ]);
   return card("Details", list);
 }
@@ -40,9 +42,10 @@ function batchText(batch) {
   return `Fixed at 1${cause}: ${batch.reason}`;
 }
 
-function reportLinks(id) {
+function reportLinks(conversion) {
   const link = ({ label, format, name }) => {
-    const file = { url: `${conversionUrl(id, "report")}?format=${format}`, name };
+    const url = `${conversionUrl(conversion.id, "report")}?format=${format}`;
+    const file = { url, name: `${downloadStem(conversion)}-${name}` };
     return el("li", downloadLink("a.with-icon", file, label));
   };
   return el("ul.inline", REPORT_FORMATS.map(link));

@@ -1,7 +1,7 @@
 // How many elements of an output are off by how much.
 
 import { el } from "../dom.js";
-import { compact, count, scientific, sum } from "../format.js";
+import { compact, count, figure, sum } from "../format.js";
 import { card, chooser } from "../widgets/layout.js";
 import { allOutputs } from "./outputs.js";
 
@@ -42,12 +42,13 @@ function withSmallestMerged([exact, ...decades]) {
 }
 
 function bar(bucket, tallest) {
-  const range = bucket.up_to === 0 ? "exact" : `≤${scientific(bucket.up_to)}`;
-  const height = bucket.count ? `max(2px, ${(100 * bucket.count) / tallest}%)` : "0";
+  const range = bucket.up_to === 0 ? "exact" : `≤${figure(bucket.up_to)}`;
+  const length = bucket.count ? `max(2px, ${(100 * bucket.count) / tallest}%)` : "0";
+  const style = { "--length": length };
   return el(
     "li",
     { title: `${count(bucket.count, "element")}: ${range}` },
-    el("div.bar-space", el("div.bar", { style: { height } }, el("span", compact(bucket.count)))),
+    el("div.bar-space", el("div.bar", { style }, el("span", compact(bucket.count)))),
     el("span.bar-label", range),
   );
 }

@@ -1,7 +1,7 @@
 // The error that each step adds, on a logarithmic scale.
 
 import { el, fill, svg } from "../dom.js";
-import { scientific } from "../format.js";
+import { figure } from "../format.js";
 import { placeLink } from "../source/places.js";
 import { badge } from "../widgets/badges.js";
 import { card, chooser } from "../widgets/layout.js";
@@ -47,7 +47,7 @@ function plot(id, layers) {
     fill(ring, svg("circle.ring", { ...position(selected), r: 8 }));
     fill(readout, describe(id, layer));
     area.ariaValueNow = selected + 1;
-    area.ariaValueText = `${layer.module || layer.node}: ${scientific(layer.rms_relative)}`;
+    area.ariaValueText = `${layer.module || layer.node}: ${figure(layer.rms_relative)}`;
   }
 
   function onclick(event) {
@@ -86,7 +86,7 @@ function logScale(errors) {
   const at = (exponent) => BOTTOM - ((BOTTOM - TOP) * (exponent - lowest)) / (gaps * stride);
   const marks = Array.from({ length: gaps + 1 }, (_, index) => lowest + index * stride);
   return {
-    grid: [["0", ZERO], ...marks.map((exponent) => [`1e${exponent}`, at(exponent)])],
+    grid: [["0", ZERO], ...marks.map((exponent) => [figure(10 ** exponent), at(exponent)])],
     heightOf({ rms_relative: error, verdict }) {
       if (error > 0) return at(Math.log10(error));
       // A wrong shape or a NaN has no figure, and is as bad as it gets.
@@ -113,7 +113,7 @@ function indexOfLargest(numbers) {
 function describe(id, layer) {
   return [
     el("div", el("strong", layer.module || layer.operator), el("div.hint", layer.node)),
-    badge(layer.verdict, scientific(layer.rms_relative)),
+    badge(layer.verdict, figure(layer.rms_relative)),
     placeLink(id, layer),
   ];
 }

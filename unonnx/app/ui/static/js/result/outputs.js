@@ -1,7 +1,7 @@
 // The table of every output on every input set.
 
 import { el } from "../dom.js";
-import { integer, scientific, tensorType } from "../format.js";
+import { figure, integer, tensorType } from "../format.js";
 import { badge } from "../widgets/badges.js";
 import { card, table } from "../widgets/layout.js";
 
@@ -17,8 +17,8 @@ const COLUMNS = [
   { title: "Output", kind: "lead", cell: ({ name }) => name },
   { title: "Input set", kind: "minor", cell: ({ inputSet }) => inputSet },
   { title: "Type", kind: "name", cell: typeCell },
-  errorColumn("Max error", "max_absolute", scientific),
-  errorColumn("Max relative", "max_relative", scientific),
+  errorColumn("Max error", "max_absolute", figure),
+  errorColumn("Max relative", "max_relative", figure),
   errorColumn("Cosine", "cosine", (cosine) => cosine.toFixed(6)),
   { title: "Tolerance", kind: "number", cell: toleranceCell },
   errorColumn("Beyond it", "elements_out_of_tolerance", integer),
@@ -30,9 +30,11 @@ export function allOutputs(report) {
   // An edge set often has an output that is empty by design, which is no news.
   const rank = ({ verdict, edge }) =>
     edge && verdict === "inconclusive" ? ORDER.length : ORDER.indexOf(verdict);
-  return report.input_sets
-    .flatMap(({ name, edge, outputs }) => outputs.map((each) => ({ ...each, edge, inputSet: name })))
-    .sort((a, b) => rank(a) - rank(b));
+  const rowsOf = ({ name, edge, outputs, stored = [] }) => [
+    ...outputs.map((each) => ({ ...each, edge, inputSet: name })),
+    ...stored.map((each) => ({ ...each, edge, inputSet: `${name}, as stored` })),
+  ];
+  return report.input_sets.flatMap(rowsOf).sort((a, b) => rank(a) - rank(b));
 }
 
 export function outputsCard(report) {
@@ -52,11 +54,12 @@ function typeCell({ expected, actual }) {
 function toleranceCell({ tolerance }) {
   if (!tolerance) return "–";
   const { absolute, relative } = tolerance;
-  return absolute || relative ? `${scientific(absolute)} + ${scientific(relative)}·|x|` : "exact";
+  return absolute || relative ? `${figure(absolute)} + ${figure(relative)}·|x|` : "exact";
 }
 
 function resultCell({ verdict, reason }) {
-  return [badge(verdict), reason && el("div.hint.reason", reason)];
+  const outcome = verdict === "match" && reason ? "by_layers" : verdict;
+  return [badge(outcome), reason && el("div.hint.reason", reason)];
 }
 
 function inputSetItem({ name, inputs, error, declined, set_aside }) {

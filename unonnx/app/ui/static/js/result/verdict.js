@@ -3,14 +3,14 @@
 import { conversionUrl } from "../api/http.js";
 import { banner } from "../conversion/banner.js";
 import { el } from "../dom.js";
-import { bytes, compact, integer, scientific, sum, targetName } from "../format.js";
+import { bytes, compact, downloadStem, figure, integer, sum, targetName } from "../format.js";
 import { placeHref } from "../source/places.js";
 import { downloadLink } from "../widgets/buttons.js";
 import { facts } from "../widgets/layout.js";
 import { advice } from "./advice.js";
 
 export function verdictBanner(conversion, report) {
-  const { verdict, reason, divergence } = report;
+  const { reason, divergence } = report;
   const actions = [
     divergence &&
       el(
@@ -21,25 +21,26 @@ export function verdictBanner(conversion, report) {
     bundleLink(conversion, divergence ? "a.button.large" : "a.button.primary.large"),
   ];
   const footer = divergence ? firstDifference(divergence) : figures(report);
-  const words = { headline: headline(report), reason, advice: advice(report) };
-  return banner(verdict, { ...words, actions, footer });
+  const words = { headline: headline(report), reason, next: advice(report) };
+  return banner(conversion, { ...words, actions, footer });
 }
 
 function headline({ verdict, target, method }) {
   const code = `The ${targetName(target)} code`;
-  const how = method === "layer_by_layer" ? ", layer by layer" : "";
+  if (method === "layer_by_layer") return `${code} matches layer by layer, but its outputs differ`;
   return {
-    match: `${code} matches the original${how}`,
+    match: `${code} matches the original`,
     mismatch: `${code} does not match the original`,
     inconclusive: `${code} ran, but a match is not proved`,
     not_run: `${code} is written, but was not checked`,
   }[verdict];
 }
 
-function bundleLink({ id, name, target, files }, selector) {
+function bundleLink(conversion, selector) {
+  const { id, files } = conversion;
   const file = {
     url: conversionUrl(id, "bundle.zip"),
-    name: `${name.replace(/\.(onnx|zip)$/i, "")}-${target}.zip`,
+    name: `${downloadStem(conversion)}.zip`,
     size: sum(files.map((file) => file.size)),
   };
   return downloadLink(selector, file, "Download the bundle", el("span.size", bytes(file.size)));
@@ -59,8 +60,10 @@ function firstDifference(divergence) {
 function figures({ input_sets, parameter_count, operators_before, device, reference }) {
   const outputs = input_sets.flatMap((run) => run.outputs);
   const errors = outputs.map(({ errors }) => errors?.max_absolute).filter((error) => error != null);
+  const distance = Math.max(0, ...outputs.map((output) => output.distance ?? 0));
   return facts("dl.figures", [
-    ["Largest error", errors.length && scientific(Math.max(...errors))],
+    ["Largest error", errors.length && figure(Math.max(...errors))],
+    ["Typical error", distance && `${figure(100 * distance)}% of the outputs' spread`],
     ["Parameters", parameter_count !== null && compact(parameter_count)],
     ["ONNX nodes", operators_before && integer(sum(Object.values(operators_before)))],
     ["Checked against", device && reference],

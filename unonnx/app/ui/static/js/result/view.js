@@ -1,6 +1,8 @@
 // The page of a conversion that made a bundle.
 
 import { conversionUrl, getJson } from "../api/http.js";
+import { inPageWords } from "../conversion/again.js";
+import { uploadsCard } from "../conversion/uploads.js";
 import { el } from "../dom.js";
 import { sourceBrowser } from "../source/browser.js";
 import { placeLink } from "../source/places.js";
@@ -20,11 +22,12 @@ export async function resultView(conversion, context) {
   const plots = [histogramCard(report), layersCard(id, report)].filter(Boolean);
   return [
     verdictBanner(conversion, report),
-    report.notes.map((note) => notice("neutral", note)),
+    report.notes.map((note) => notice("neutral", inPageWords(note))),
     customFunctionsCard(id, report.custom_functions ?? []),
     sourceBrowser(conversion, report, context),
     readmeCard(conversion, context.signal),
     outputsCard(report),
+    uploadsCard(conversion, report.unused_files),
     plots.length > 0 && el("div.columns", plots),
     el("div.columns", latencyCard(report), detailsCard(conversion, report)),
   ];

@@ -1,27 +1,41 @@
-// The bundle's files and modules, beside the file that the address names.
+// The bundle's files and the model's structure, beside the file that the address names.
 
 import { el } from "../dom.js";
-import { moduleTree } from "./modules.js";
+import { replaceAddress } from "../router.js";
 import { placeHref, placeIn } from "./places.js";
+import { structurePane } from "./structure.js";
 import { fileViewer } from "./viewer.js";
 
-export function sourceBrowser({ id, files: unsorted }, report, { query, signal, onQuery }) {
-  const files = unsorted.toSorted((a, b) => rank(a) - rank(b));
-  const viewer = fileViewer(id, files, report.divergence, signal);
+export function sourceBrowser(conversion, report, { query, signal, onQuery }) {
+  const { id } = conversion;
+  const files = conversion.files.toSorted((a, b) => rank(a) - rank(b));
+  const viewer = fileViewer(conversion, report.divergence, onLinePicked, signal);
+  const structure = structurePane(conversion, report, onStepPicked, signal);
   const links = files.map(({ path }) => el("a", { href: placeHref(id, { file: path }) }, path));
   const fileList = el("nav.file-list", { "aria-label": "Files" }, links);
-  const modules =
-    report.structure && el("div.structure", el("h3", "Modules"), moduleTree(id, report.structure));
+
+  function onLinePicked(place) {
+    replaceAddress(placeHref(id, place));
+    structure?.follow(place);
+  }
+
+  function onStepPicked(place) {
+    replaceAddress(placeHref(id, place));
+    showFile(place);
+  }
+
+  function showFile(place) {
+    const file = files.find(({ path }) => path === place.file) ?? files[0];
+    links.forEach((link, at) => (link.ariaCurrent = files[at] === file ? "true" : null));
+    return viewer.show(file, place);
+  }
 
   async function show(query) {
     const place = placeIn(query);
-    const index = Math.max(
-      0,
-      files.findIndex(({ path }) => path === place.file),
-    );
-    links.forEach((link, other) => (link.ariaCurrent = other === index ? "true" : null));
-    await viewer.show(files[index], place);
-    if (place.line && !signal.aborted) reveal(viewer.element);
+    structure?.follow({ ...place, file: place.file ?? files[0].path });
+    await showFile(place);
+    const isMissing = place.file && !files.some(({ path }) => path === place.file);
+    if ((place.written || isMissing) && !signal.aborted) reveal(viewer.element);
   }
 
   onQuery(show);
@@ -30,7 +44,7 @@ export function sourceBrowser({ id, files: unsorted }, report, { query, signal, 
     "section.card.source",
     { "aria-label": "Source" },
     el("header", el("h2", "Source"), fileList),
-    el("div.source-panes", modules, viewer.element),
+    el("div.source-panes", structure?.element, viewer.element),
   );
 }
 

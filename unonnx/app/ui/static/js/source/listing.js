@@ -9,8 +9,8 @@ import { colored, tokenizeLines } from "./highlight.js";
 const BLOCK_LINES = 100;
 const LINES_ABOVE_SELECTION = 3;
 
-/** `linkTo` gives the address of a line, and `onPick` hears of the lines that the user clicks. */
-export function listing(text, language, { linkTo, onPick, faultyLine }) {
+/** `linkTo` gives the address of a line. */
+export function listing(text, language, { linkTo, faultyLine }) {
   const source = text.replace(/\n$/, "");
   const lines = source.split("\n");
   const blocks = [];
@@ -27,7 +27,7 @@ export function listing(text, language, { linkTo, onPick, faultyLine }) {
   const longest = lines.reduce((longest, line) => Math.max(longest, columnsOf(line)), 0);
   const sheet = el("div.sheet", { style: { width: `calc(${longest}ch + 6rem)` } }, blocks);
   const region = { role: "region", "aria-label": "Source code", tabindex: 0 };
-  const element = el("div.listing", { ...region, onclick }, sheet);
+  const element = el("div.listing", region, sheet);
 
   const nearby = new IntersectionObserver(
     (entries) => entries.forEach((entry) => entry.isIntersecting && decorate(entry.target)),
@@ -73,21 +73,20 @@ export function listing(text, language, { linkTo, onPick, faultyLine }) {
     for (const [number, row] of rows) if (titles.has(number)) row.title = titles.get(number);
   }
 
+  const lineHeight = () => blocks[0].offsetHeight / Math.min(lines.length, BLOCK_LINES);
+  const firstInView = () => Math.ceil(element.scrollTop / lineHeight()) + 1;
+
   function scrollToLine(number) {
-    const lineHeight = blocks[0].offsetHeight / Math.min(lines.length, BLOCK_LINES);
-    element.scrollTo(0, (number - 1 - LINES_ABOVE_SELECTION) * lineHeight);
+    element.scrollTo(0, (number - 1 - LINES_ABOVE_SELECTION) * lineHeight());
   }
 
-  function onclick(event) {
-    const number = Number(event.target.dataset.line);
-    if (!number || event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    const anchor = (event.shiftKey && selection.line) || number;
-    select({ line: Math.min(anchor, number), lastLine: Math.max(anchor, number) });
-    onPick(selection);
+  function keepInView(number) {
+    const [top, bottom] = [(number - 1) * lineHeight(), (number + 1) * lineHeight()];
+    element.scrollTop = Math.min(top, Math.max(element.scrollTop, bottom - element.clientHeight));
   }
 
-  return { element, lineCount: lines.length, select, setTitles, scrollToLine };
+  const scrolling = { firstInView, scrollToLine, keepInView };
+  return { element, lineCount: lines.length, select, setTitles, ...scrolling };
 }
 
 /** At least as many as the line fills: a character beyond ASCII may be twice as wide. */

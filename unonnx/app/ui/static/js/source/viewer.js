@@ -3,21 +3,25 @@
 import { fileUrl, getText } from "../api/http.js";
 import { el, fill } from "../dom.js";
 import { bytes, count } from "../format.js";
-import { goTo, replaceAddress } from "../router.js";
+import { goTo } from "../router.js";
 import { copyButton, downloadLink } from "../widgets/buttons.js";
-import { emptyState, load } from "../widgets/states.js";
+import { emptyState, load, notice } from "../widgets/states.js";
 import { languageOf } from "./highlight.js";
 import { listing } from "./listing.js";
 import { originsByLine } from "./origins.js";
+import { linePicker } from "./picking.js";
 import { placeHref } from "./places.js";
 
 const TEXT_FILE = /\.(py|rs|md|toml|lock|json|txt)$/;
 const CODE_FILE = /\.(py|rs)$/;
 const MAX_TEXT_BYTES = 8e6;
 
-export function fileViewer(id, files, divergence, pageSignal) {
+/** `onPick` hears of the places that the user picks. */
+export function fileViewer({ id, files }, divergence, onPick, pageSignal) {
   const toolbar = el("div.toolbar");
+  const remark = el("div.viewer-remark", { role: "status" });
   const body = el("div.viewer-body");
+  const faultyLineIn = ({ path }) => (divergence?.file === path ? divergence.line : null);
   let opened = null;
 
   function open(file) {
@@ -36,32 +40,47 @@ export function fileViewer(id, files, divergence, pageSignal) {
       const text = await getText(download.url, signal);
       visit.listing = listing(text, languageOf(file.path), {
         linkTo: (line) => placeHref(id, { file: file.path, line }),
-        onPick: (range) => replaceAddress(placeHref(id, { file: file.path, ...range })),
-        faultyLine: divergence?.file === file.path ? divergence.line : null,
+        faultyLine: faultyLineIn(file),
+      });
+      visit.picker = linePicker(visit.listing, {
+        linkTo: (range) => placeHref(id, { file: file.path, ...range }),
+        onPick(range) {
+          fill(remark);
+          onPick({ file: file.path, ...range });
+        },
       });
       if (CODE_FILE.test(file.path)) {
         originsByLine(id, files, text, signal).then(visit.listing.setTitles);
       }
       summary.prepend(`${count(visit.listing.lineCount, "line")} · `);
       save.before(lineForm(id, file, visit.listing.lineCount), copyButton("Copy the file", text));
-      return visit.listing.element;
+      return [visit.listing.element, visit.picker.bar];
     }
 
     visit.loaded = load(body, content, signal);
     return visit;
   }
 
-  /** Resolves once the file is shown, with the given lines selected. */
-  async function show(file, range) {
+  /** Resolves once the file is shown, with the place's lines selected if it has them. */
+  async function show(file, place) {
     if (opened?.file !== file) opened = open(file);
     const visit = opened;
     await visit.loaded;
-    if (visit !== opened || !visit.listing) return;
-    visit.listing.select(range);
-    if (range.line) visit.listing.scrollToLine(range.line);
+    if (visit !== opened) return;
+    const fault = faultOf(place, file, visit.listing?.lineCount);
+    fill(remark, fault && notice("unsure", fault));
+    visit.picker?.select(fault ? { line: 0, lastLine: 0 } : place);
+    const line = (!fault && place.line) || faultyLineIn(file);
+    if (line) visit.listing?.scrollToLine(line);
   }
 
-  return { element: el("div.viewer", toolbar, body), show };
+  return { element: el("div.viewer", toolbar, remark, body), show };
+}
+
+function faultOf({ file: wanted, lastLine, written }, { path }, lineCount) {
+  if (wanted && wanted !== path) return `The bundle has no file ${wanted}. This is ${path}.`;
+  if (!written || lineCount === undefined || (lastLine && lastLine <= lineCount)) return null;
+  return `${path} has no line ${lastLine || written}. It has ${count(lineCount, "line")}.`;
 }
 
 /** The way to a line's address without a pointer. */

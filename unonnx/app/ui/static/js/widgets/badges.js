@@ -5,6 +5,7 @@ import { icon } from "./icons.js";
 
 export const OUTCOMES = {
   match: { label: "Match", tone: "good", symbol: "check" },
+  by_layers: { label: "Match by layers", tone: "qualified", symbol: "layers" },
   mismatch: { label: "Mismatch", tone: "bad", symbol: "cross" },
   inconclusive: { label: "Inconclusive", tone: "unsure", symbol: "question" },
   not_run: { label: "Not validated", tone: "unsure", symbol: "dash" },
@@ -17,6 +18,7 @@ export const OUTCOMES = {
 
 export function outcomeOf(conversion) {
   if (conversion.error?.type === "urn:unonnx:model-refused") return "refused";
+  if (conversion.method === "layer_by_layer") return "by_layers";
   return conversion.verdict ?? conversion.status;
 }
 

@@ -1,7 +1,7 @@
 // Buttons that several pages share.
 
 import { saveWithKey } from "../api/download.js";
-import { storedKey } from "../api/key.js";
+import { credential } from "../api/key.js";
 import { el } from "../dom.js";
 import { icon } from "./icons.js";
 import { lastingToast, toast, toastError } from "./toast.js";
@@ -12,21 +12,19 @@ export function iconButton(name, label, onclick) {
 }
 
 export function copyButton(label, text) {
-  return iconButton("copy", label, async () => {
-    try {
-      await copy(text);
-      toast("Copied");
-    } catch (error) {
-      toastError(error);
-    }
-  });
+  return iconButton("copy", label, () => copyAndTell(text));
+}
+
+export function copyAndTell(text) {
+  return copy(text).then(() => toast("Copied"), toastError);
 }
 
 async function copy(text) {
   if (navigator.clipboard) return navigator.clipboard.writeText(text);
   // Over plain HTTP to another machine, only the older way is offered.
   const focused = document.activeElement;
-  const holder = document.body.appendChild(el("textarea.unseen", text));
+  const parent = document.querySelector("dialog[open]") ?? document.body;
+  const holder = parent.appendChild(el("textarea.unseen", text));
   holder.select();
   const isCopied = document.execCommand("copy");
   holder.remove();
@@ -37,7 +35,7 @@ async function copy(text) {
 /** A link to `file`, which has a `url`, a `name` and maybe a `size`. It works with a key too. */
 export function downloadLink(selector, file, ...content) {
   function onclick(event) {
-    if (storedKey() === null) return;
+    if (credential() === null) return;
     event.preventDefault();
     saveShowingProgress(file);
   }

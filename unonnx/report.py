@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from unonnx.decoder import Decoder
 from unonnx.options import Options, Target
 
 REPORT_FILE = "report.json"
@@ -23,6 +24,7 @@ Edge = Literal[
     "selection",
     "branch",
     "batch",
+    "decoding",
     "threshold",
     "category",
     "support_vector",
@@ -361,6 +363,7 @@ class Report(BaseModel):
     custom_functions: list[CustomFunction] = []
     conditions: list[Condition] = []
     batch: Batch | None = Field(default=None, description="Null unless the file fixes it at 1.")
+    decoder: Decoder | None = Field(default=None, description="Null unless it can generate.")
     half_precision: HalfPrecision | None = Field(
         default=None, description="Null unless some weights are stored as float16."
     )

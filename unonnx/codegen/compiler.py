@@ -28,6 +28,8 @@ from unonnx.codegen.passes.aliasing import copy_shared_outputs
 from unonnx.codegen.passes.attention_sizes import settle_attention_sizes
 from unonnx.codegen.passes.caches import pack_caches
 from unonnx.codegen.passes.control import prune_control
+from unonnx.codegen.passes.decoders.recognition import recognize
+from unonnx.codegen.passes.decoders.shortcuts import add_shortcuts
 from unonnx.codegen.passes.empty_axes import allow_empty_axes
 from unonnx.codegen.passes.forests import scope_forests
 from unonnx.codegen.passes.functions import name_functions
@@ -182,6 +184,10 @@ def lower(
         # No rule knows these forms, and a function goes into the module that its result has.
         run(respell)
         run(name_functions)
+    # On the named functions, and while the layers still read their caches straight from inputs.
+    model.decoder = recognize(model)
+    run(lambda body: add_shortcuts(model))
+    if options.simplify:
         run(pack_caches)
     run(partial(legalize, lower=target.lower, is_printable=target.can_print, target=target.name))
     # Decompositions make every result of an operator, wanted or not.

@@ -33,6 +33,7 @@ def generate_bundle(
     report.half_precision = generated.half_precision
     report.conditions = generated.conditions
     report.batch = generated.batch
+    report.decoder = generated.decoder
     report.notes += generated.notes
     if options.precision == "half" and not generated.half_precision:
         report.notes.append(

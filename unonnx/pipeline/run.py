@@ -147,6 +147,7 @@ def _report_to_revise(model: Path, bundle: Path, options: Options) -> Report:
         report.structure = earlier.structure
         report.conditions = earlier.conditions
         report.batch = earlier.batch
+        report.decoder = earlier.decoder
         report.half_precision = earlier.half_precision
     return report
 

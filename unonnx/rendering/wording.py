@@ -40,6 +40,7 @@ _EDGES: dict[Edge, str] = {
     "selection": "few or no hits",
     "branch": "other branches",
     "batch": "a larger batch",
+    "decoding": "cached steps",
     "threshold": "values at and beside thresholds",
     "category": "known and unknown categories",
     "support_vector": "rows near the support vectors",

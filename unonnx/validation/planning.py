@@ -1,11 +1,13 @@
 """Which input sets a validation runs, and what they cover."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from unonnx.decoder import Decoder
 from unonnx.report import Batch, Coverage, SkippedSet
 from unonnx.validation.branches import Branches
+from unonnx.validation.decoding import Decoding
 from unonnx.validation.edges.batches import try_batch
 from unonnx.validation.edges.conditions import try_conditions
 from unonnx.validation.edges.features import try_features
@@ -26,6 +28,7 @@ class Plan:
     skipped: list[SkippedSet] = field(default_factory=list)
     branches: Branches | None = None
     notes: list[str] = field(default_factory=list)
+    decoding: Decoding | None = None
 
     def coverage(self, proving: Iterable[InputSet]) -> Coverage:
         """A branch counts as covered only by a set that proves something."""
@@ -46,9 +49,16 @@ def plan_sets(
     reference: Reference,
     batch: Batch | None,
     examples: Sequence[Path] = (),
+    decoder: Decoder | None = None,
 ) -> Plan:
     plan = Plan(given_sets(files, signature, reference))
     plan.sets += example_sets(examples, signature, reference, plan.notes)
+    if decoder and not signature.is_random:
+        try:
+            plan.decoding = Decoding(decoder, signature, reference)
+        except ReferenceFailed as failure:
+            plan.notes.append(f"`step` wasn't checked: {reference.name} can't decode. {failure}")
+    passes = plan.decoding.passes if plan.decoding else []
     is_generated = not files
     if files:
         try:
@@ -62,6 +72,7 @@ def plan_sets(
             # First, since the edges start from the first set and its shapes follow the pins.
             plan.sets[:0] = generated_sets(signature, pins, reference)
         except NotRun:
+            plan.sets = plan.sets or [replace(each, edge=None) for each in reversed(passes)]
             if not plan.sets:
                 raise
             is_generated = False
@@ -81,6 +92,8 @@ def plan_sets(
         try_values(trials)
         if plan.branches:
             try_conditions(trials, axes, plan.branches)
+    for each in passes:
+        trials.keep("decoding", each.name, each)
     plan.sets += trials.sets
     plan.skipped = trials.skipped
     return plan

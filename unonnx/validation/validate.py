@@ -78,8 +78,9 @@ def validate(
             )
             report.reference = reference.name
             report.versions["onnxruntime"] = reference.onnxruntime_version
+            batch, decoder = report.batch, report.decoder
             plan = plan_sets(
-                model, signature, inputs, options.dims, reference, report.batch, examples
+                model, signature, inputs, options.dims, reference, batch, examples, decoder
             )
             check = _Check(model, bundle, report, signature, reference, runner, deadlines, on_stage)
             try:
@@ -122,6 +123,7 @@ class _Check:
         deadline = self.deadlines.bundle(max(each.seconds for each in plan.sets))
         runs = list(self._runs(plan.sets, deadline))
         report.device = ", ".join(dict.fromkeys(run.device for run in runs))
+        steps = self._decode(plan.decoding.steps) if plan.decoding else None
 
         self.on_stage("compare")
         cases = list(map(self._compare, plan.sets, runs))
@@ -146,10 +148,17 @@ class _Check:
             examiner.check_draws([s for s, run, _ in cases if run.outputs and s.edge is None])
         if batch:
             excuse_amplified(batch[2], [result for _, _, result in cases])
+        if plan.decoding and steps:
+            plan.decoding.excuse_amplified(steps, report.input_sets)
+            report.input_sets.append(steps)
         report.coverage = plan.coverage(s for s, _, result in cases if proving_runs([result]))
         conclude(report, is_as_generated(self.bundle, report))
         _add_cost_of_half_precision(report)
         return cases
+
+    def _decode(self, steps: InputSet) -> InputSetResult:
+        run = self.runner.decode(steps.inputs, self.deadlines.bundle(steps.seconds))
+        return self._compare(steps, run)[2]
 
     def _runs(self, sets: Sequence[InputSet], deadline: float) -> Iterator[Run]:
         """A bundle that fails on an ordinary set isn't run on the edges."""

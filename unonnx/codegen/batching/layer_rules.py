@@ -111,6 +111,10 @@ def _attention(step: Step) -> list[Batched]:
     return step.again([x and operand(x) for x in step.node.inputs], place)
 
 
+def _update_cache(step: Step) -> list[Batched]:
+    return step.again([step.at(x, Place(0)) for x in step.node.operands], Place(0))
+
+
 def _recurrent(step: Step) -> list[Batched]:
     cell, given = step.node.attrs["cell"], operands_of(step.node)
     if cell.is_quantized:
@@ -148,4 +152,5 @@ RULES: dict[str, Rule] = {
     "embedding": _embedding,
     "grid_sample": _grid_sample,
     "attention": _attention,
+    "update_cache": _update_cache,
 }

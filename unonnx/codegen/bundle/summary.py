@@ -9,6 +9,7 @@ from unonnx.codegen.emit.program import Program
 from unonnx.codegen.emit.target import Source
 from unonnx.codegen.ir.graph import BatchAxes, FixedBatch, Model, Node, Origin, Port, Value
 from unonnx.codegen.ir.ops.control import UNSUPPORTED_INPUT
+from unonnx.decoder import Decoder
 from unonnx.report import Batch, Condition, CustomFunction, HalfPrecision, ModuleOutline
 
 
@@ -26,6 +27,7 @@ class Generated:
     digests: dict[str, str]
     conditions: list[Condition]
     batch: Batch | None
+    decoder: Decoder | None
     notes: list[str]
 
 
@@ -46,6 +48,7 @@ def summarize(
         digests=digests,
         conditions=_conditions(nodes),
         batch=_batch(program.tree.model),
+        decoder=program.tree.model.decoder,
         notes=list(source.notes),
     )
 

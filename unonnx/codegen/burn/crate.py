@@ -6,6 +6,7 @@ from importlib import resources
 from string import Template
 
 from unonnx.codegen.bundle.weights import dtype_code
+from unonnx.codegen.burn.decoding import example_steps, output_places, with_cache_gathered
 from unonnx.codegen.burn.kernel_source import kernel_source
 from unonnx.codegen.burn.loaders import load_call, load_imports
 from unonnx.codegen.burn.printer import CRATE_HEAD, crate_items, kernels_of
@@ -75,17 +76,16 @@ def _including_library(program: Program, has_kernels: bool) -> str:
 def _example(program: Program) -> str:
     model = program.tree.model
     arguments = [f"inputs.read({string_literal(p.name)}, {_type(p)})?" for p in model.inputs]
+    arguments, places = with_cache_gathered(program, arguments), output_places(program)
     # A file holds each name once, though a graph may list an output twice.
-    results = {
-        port.name: f"outputs{f'.{at}' if len(model.outputs) > 1 else ''}, {_type(port)}"
-        for at, port in enumerate(model.outputs)
-    }
+    results = {port.name: f"{places[at]}, {_type(port)}" for at, port in enumerate(model.outputs)}
     outputs = [f"output({string_literal(name)}, {result})" for name, result in results.items()]
     return Template((_TEMPLATE / "run.rs").read_text("utf-8")).substitute(
         library=_library(program.options.name),
         imports=load_imports(program),
         load=load_call(program),
         inputs="inputs" if arguments else "_inputs",
+        steps=example_steps(program),
         arguments=", ".join(arguments),
         outputs=", ".join(outputs),
     )

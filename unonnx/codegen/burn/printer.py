@@ -4,14 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from unonnx.codegen.burn.decoding import cache_check, decoder_items
 from unonnx.codegen.burn.kernel_source import kernel_source, used_kernels
 from unonnx.codegen.burn.loaders import loader_items, weights_constant
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant, string_literal
 from unonnx.codegen.emit.describe import doc_lines, signature
 from unonnx.codegen.emit.mapping import defined
-from unonnx.codegen.emit.program import Field, Kind, Program, Stub
+from unonnx.codegen.emit.program import Field, Instance, Kind, Program, Stub
 from unonnx.codegen.emit.support import called_functions
+from unonnx.codegen.ir.ops.decoding import DECODING
 from unonnx.codegen.source.code import Var, text_of
 from unonnx.codegen.source.marks import marked, unmarked
 from unonnx.codegen.source.statements import (
@@ -105,7 +107,7 @@ class _Printer:
 
     def body(self) -> str:
         blocks = [*map(_stub, self.program.stubs), *map(self._definition, self.program.kinds)]
-        items = ["\n".join(lines) + "\n" for lines in blocks]
+        items = [*("\n".join(lines) + "\n" for lines in blocks), *decoder_items(self.program)]
         support = called_functions(unmarked("".join(items)), "unonnx.codegen.burn")
         return "\n".join([*support, *items, *loader_items(self.program), _names(self.program)])
 
@@ -127,7 +129,11 @@ class _Printer:
         yield ""
         if is_model:
             yield from _indented(self._doc_comment())
-        yield from _indented(self._function("pub fn forward", ["&self"], kind))
+        if is_model and DECODING in instance.extras:
+            yield from _indented(_forward_of_decoder(instance))
+            yield from _indented(self._function("fn run", ["&self"], kind))
+        else:
+            yield from _indented(self._function("pub fn forward", ["&self"], kind))
         yield "}"
 
     def _doc_comment(self) -> Iterator[str]:
@@ -145,6 +151,8 @@ class _Printer:
             for var in instance.parameters
         ]
         body = list(self._body(instance.body))
+        if instance is self.program.top and self.program.tree.model.decoder:
+            body.insert(0, cache_check(self.program))
         yield from _allowances(len(parameters), len(instance.results), body)
         returns = f" -> {_tuple(instance.results)}" if instance.results else ""
         yield f"{head}({', '.join(parameters)}){returns} {{"
@@ -203,6 +211,15 @@ class _Printer:
             yield from (f"}} else {first}", *rest)
         elif lines := list(self._body(otherwise)):
             yield from ("} else {", *_indented(lines))
+
+
+def _forward_of_decoder(model: Instance) -> Iterator[str]:
+    inputs = model.parameters[:-1]
+    parameters = ", ".join(f"{var.name}: {var.annotation}" for var in inputs)
+    yield from _allowances(len(inputs) + 1, len(model.results), [])
+    yield f"pub fn forward(&self, {parameters}) -> {_tuple(model.results)} {{"
+    yield f"    self.run({', '.join(var.name for var in inputs)}, false)"
+    yield from ("}", "", "/// While `decoding`, only the last position's logits are computed.")
 
 
 def _stub(stub: Stub) -> Iterator[str]:

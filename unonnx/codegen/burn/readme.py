@@ -2,6 +2,7 @@
 
 from unonnx.codegen.bundle.readme import readme, template
 from unonnx.codegen.bundle.weights import dtype_code
+from unonnx.codegen.burn.decoding import generating_section, output_places, with_cache_gathered
 from unonnx.codegen.burn.loaders import load_call, load_imports
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS
@@ -21,15 +22,17 @@ def crate_readme(program: Program, library: str, has_kernels: bool) -> str:
         source=options.source_file("burn"),
         main=_main(program, library),
         kernels=kernels,
+        generating=generating_section(program),
     )
 
 
 def _main(program: Program, library: str) -> str:
     examples = program.tree.usage.examples
-    arguments = "".join(f"        {_tensor(example)},\n" for example in examples)
+    tensors = with_cache_gathered(program, [*map(_tensor, examples)])
+    arguments = "".join(f"        {tensor},\n" for tensor in tensors)
     names = ["DType"] * any(e.dtype != BOOL for e in examples) + ["Device"]
     names += ["Int"] * any(e.dtype not in FLOATS for e in examples) + ["Tensor"] * bool(examples)
-    first = "outputs.0" if len(program.tree.model.outputs) > 1 else "outputs"
+    first = output_places(program)[0]
     return (
         f"use {library}::{{Model, burn}};\n"
         f"{load_imports(program)}use burn::tensor::{{{', '.join(names)}}};\n\n"

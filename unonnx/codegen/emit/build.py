@@ -8,6 +8,7 @@ from itertools import pairwise, starmap
 from unonnx.codegen.emit.blocks import write_block
 from unonnx.codegen.emit.classes import finish_classes
 from unonnx.codegen.emit.fields import FEW_ITEMS
+from unonnx.codegen.emit.gathering import gather_cache
 from unonnx.codegen.emit.lockstep import list_items
 from unonnx.codegen.emit.program import Instance, Kind, Program
 from unonnx.codegen.emit.sharing import skeleton
@@ -91,6 +92,9 @@ class _Builder:
         roll_loops(block, self._is_next)
         roll_lockstep(block, items)
         before, after = ([], []) if is_root else pass_lists_whole(block)
+        if is_root and self.shared.tree.model.decoder:
+            written = (instance.block for instance in self.shared.instances.values())
+            gather_cache(block, self.shared.tree.model, written)
         writer = self.target.writer(self.shared, module, block)
         write_block(writer, block, self.target.emitters)
         instance = self.shared.instances[module] = writer.finish()

@@ -5,6 +5,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
+from unonnx.codegen.emit.gathering import cache_spans
 from unonnx.codegen.emit.program import Program
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Dim
@@ -46,9 +47,14 @@ def type_text(value: Value, labels: Sequence[str] = ()) -> str:
 def signature(program: Program) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     """The name and type of each input of `forward`, and of each output."""
     inputs = [(var.name, type_text(var.value)) for var in program.top.parameters if var.value]
+    cache, _ = cache_spans(model := program.tree.model)
+    if model.decoder:
+        cached = list(model.input_values())[cache]
+        entries = [(snake_case(port.name, "past"), type_text(value)) for port, value in cached]
+        inputs[cache.start : cache.start + 1] = entries
     return inputs, [
         (snake_case(port.name, "output"), type_text(value, port.axis_names))
-        for port, value in program.tree.model.output_values()
+        for port, value in model.output_values()
     ]
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from unonnx.codegen.emit.dialect import Dialect
+from unonnx.codegen.emit.gathering import ListName
 from unonnx.codegen.emit.program import Extra, Field, Instance, Member, Stub
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.ir import dims
@@ -13,6 +14,7 @@ from unonnx.codegen.ir.builder import is_literal
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import FLOATS
 from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.ops.decoding import DECODING
 from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.passes.rewriting import made_by
 from unonnx.codegen.source.code import Code, Size, Var, borrow, code, joined
@@ -194,7 +196,7 @@ class Writer(ABC):
         role, stays = self.tree.roles.get(value, ("", False))
         if not self.is_root:
             role = without_number(role).replace("past_key_values", "past")
-        if value.list_depth > 1:
+        if value.list_depth > 1 or isinstance(value.name, ListName):
             role = value.name
         elif value.is_list and value.name in self.tree.port_names:
             name = without_number(value.name).replace("past_key_values", "past")
@@ -315,7 +317,7 @@ class Writer(ABC):
         return self._extra(dim, self.integer_hint(dim))
 
     def _extra(self, extra: Extra, hint: str) -> Var:
-        assert not self.is_root, f"nothing gives {extra}"
+        assert not self.is_root or extra == DECODING, f"nothing gives {extra}"
         if extra not in self.extras:
             value = extra if isinstance(extra, Value) else None
             self.extras[extra] = Var(hint, hint, value, self.annotation(extra))

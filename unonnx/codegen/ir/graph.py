@@ -11,6 +11,7 @@ from unonnx.codegen.ir.derivation import Loader
 from unonnx.codegen.ir.dims import Atom, Dim, Formula, Shape
 from unonnx.codegen.ir.dtypes import Array, DType
 from unonnx.codegen.ir.scopes import ROOT, Scope
+from unonnx.decoder import Decoder
 
 
 class Unsupported(Exception):
@@ -327,6 +328,7 @@ class Model:
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     # None unless the file fixes the batch at 1.
     batch: BatchAxes | FixedBatch | None = None
+    decoder: Decoder | None = None
 
     def input_values(self) -> Iterator[tuple[Port, Value]]:
         return zip(self.inputs, self.body.inputs, strict=True)

@@ -3,6 +3,7 @@
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.dims import Atom
 from unonnx.codegen.ir.graph import Block, Model, Node, Value, formulas, value_formulas
+from unonnx.codegen.ir.ops.decoding import DECODING
 
 
 class BrokenGraph(AssertionError):
@@ -14,7 +15,7 @@ def verify(model: Model) -> None:
     for ports, values in ((model.inputs, body.inputs), (model.outputs, body.outputs)):
         if [(p.dtype, p.rank) for p in ports] != [(v.dtype, v.rank) for v in values]:
             raise BrokenGraph("the ports don't fit the graph's inputs and outputs")
-    _verify_block(body, set(), set())
+    _verify_block(body, set(), set(dims.symbols(DECODING)))
 
 
 def _verify_block(block: Block, outer_values: set[Value], outer_symbols: set[Atom]) -> None:

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from unonnx.codegen.emit.describe import doc_lines, signature
+from unonnx.codegen.emit.gathering import cache_spans
 from unonnx.codegen.emit.mapping import defined
 from unonnx.codegen.emit.program import Kind, Program, Stub
 from unonnx.codegen.emit.support import called_functions
 from unonnx.codegen.ir.dtypes import is_pinned
+from unonnx.codegen.ir.ops.decoding import DECODING
+from unonnx.codegen.pytorch.decoding import decoder_methods, gathered_parameters
 from unonnx.codegen.pytorch.entry_points import entry_points
 from unonnx.codegen.pytorch.fields import base_class, field_lines
 from unonnx.codegen.pytorch.syntax import IMPORTS
@@ -23,7 +26,7 @@ from unonnx.codegen.source.statements import (
 )
 
 PACKAGE = "unonnx.codegen.pytorch"
-_STANDARD_LIBRARY = ("itertools", "math", "Callable", "Path", "Any")
+_STANDARD_LIBRARY = ("itertools", "math", "Callable", "Iterator", "Sequence", "Path", "Any")
 
 
 def draft(program: Program) -> str:
@@ -60,8 +63,16 @@ def _imports(source: str) -> str:
     used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
     standard = [IMPORTS[name] for name in _STANDARD_LIBRARY if name in used]
     others = [line for name, line in IMPORTS.items() if name in used and line not in standard]
-    merged = "\n".join(others).replace("Tensor\nfrom torch import nn", "Tensor, nn")
-    return "\n".join(standard) + "\n\n" + merged
+    return f"{_merged(standard)}\n\n{_merged(others)}"
+
+
+def _merged(imports: list[str]) -> str:
+    """Names from one module share a line."""
+    lines = []
+    for head, group in groupby(imports, lambda line: line.rpartition(" ")[0]):
+        names = [line.rpartition(" ")[2] for line in group]
+        lines += [f"{head} {n}" for n in ([", ".join(names)] if head.startswith("from") else names)]
+    return "\n".join(lines)
 
 
 def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
@@ -91,22 +102,29 @@ class _Printer:
             yield ""
         yield from _indented(self._function("forward", ["self"], kind))
         if is_model:
+            yield from _indented(decoder_methods(self.program))
             yield from _indented(_casting(self.program))
 
     def _function(self, name: str, receiver: list[str], kind: Kind) -> Iterator[str]:
         instance = kind.instances[0]
         parameters = [*receiver, *(f"{var.name}: {var.annotation}" for var in instance.parameters)]
-        results = instance.results
-        if len(results) > 4 and set(results) == {"Tensor"}:
+        results, body = instance.results, self._body(instance.body, [])
+        is_decoder = instance is self.program.top and self.program.tree.model.decoder
+        if is_decoder:
+            parameters[1:], unpacking = gathered_parameters(self.program)
+            body[:0] = unpacking
+        if is_decoder or (len(results) > 4 and set(results) == {"Tensor"}):
             results = ["Tensor", "..."]
         returns = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
         yield f"def {name}({', '.join(parameters)}) -> {returns if results else None}:"
         if instance is self.program.top:
             yield from _indented(self._docstring())
-        yield from _indented(self._body(instance.body, []))
+        yield from _indented(body)
 
     def _docstring(self) -> Iterator[str]:
         yield '"""Run the model.'
+        if DECODING in self.program.top.extras:
+            yield from ("", "`decoding` is for `step`, which needs less than the file gives.")
         for title, entries in zip(("Args:", "Returns:"), signature(self.program), strict=True):
             if entries:
                 yield from ("", title)
@@ -144,6 +162,9 @@ class _Printer:
             case "do":
                 yield values[0]
             case "return":
+                if self.program.tree.model.decoder and statement is self.program.top.body[-1]:
+                    _, cache = cache_spans(self.program.tree.model)
+                    values[cache.start] = f"*{values[cache.start]}"
                 yield from [f"return {', '.join(values)}"] if values else []
             case "break":
                 yield from (f"if {values[0]}:", "    break")

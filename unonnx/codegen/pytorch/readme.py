@@ -10,6 +10,12 @@ _UNTRAINABLE = """The model has no float weights to train. If its weights are qu
 `unonnx convert --dequantize`
 makes ordinary layers of them.
 """
+_PROMPT = 'input_ids = torch.tensor([tokenizer.encode("Once upon a time").ids])'
+_AFTER_ENCODER = """\
+states = ...  # What the encoder's bundle gives for your input.
+input_ids = torch.tensor([[0]])  # The decoder_start_token_id of the model's config.json.\
+"""
+_PADDING = "| run prompts of several lengths | Pad them on the left, and give `attention_mask=` |\n"
 _WIDE_INPUTS = "[x.float() if x.is_floating_point() else x for x in example_inputs()]"
 
 
@@ -20,7 +26,20 @@ def torch_readme(program: Program) -> str:
         PACKAGE,
         result="outputs" if is_tuple else "output",
         shown="[output.shape for output in outputs]" if is_tuple else "output.shape",
+        generating=_generating(program),
         training=_training(program),
+    )
+
+
+def _generating(program: Program) -> str:
+    if (decoder := program.tree.model.decoder) is None:
+        return ""
+    has_encoder = bool(decoder.input_for("encoder_hidden_states"))
+    return template(PACKAGE, "generating.md").substitute(
+        name=program.options.name,
+        prompt=_AFTER_ENCODER if has_encoder else _PROMPT,
+        encoder=", encoder_hidden_states=states" * has_encoder,
+        padding=_PADDING * (decoder.padding != "none"),
     )
 
 

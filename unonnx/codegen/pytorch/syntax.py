@@ -18,6 +18,8 @@ IMPORTS = {
     "itertools": "import itertools",
     "math": "import math",
     "Callable": "from collections.abc import Callable",
+    "Iterator": "from collections.abc import Iterator",
+    "Sequence": "from collections.abc import Sequence",
     "Path": "from pathlib import Path",
     "Any": "from typing import Any",
     "torch": "import torch",
@@ -26,7 +28,7 @@ IMPORTS = {
     "Tensor": "from torch import Tensor",
     "nn": "from torch import nn",
 }
-_BUILTINS_IN_USE = "abs bool enumerate float int len list max min next range super tuple zip"
+_BUILTINS_IN_USE = "abs bool enumerate float int len list max min next range super tuple vars zip"
 RESERVED = frozenset(
     [
         *keyword.kwlist,

@@ -173,6 +173,8 @@ def _name_earlier_forms(value: Value, name: str, roles: Roles, depth: int = 10) 
         earlier = _branch_results(value)
     elif node.op in (*_LAYOUT, "concat", "cut_to"):
         earlier = node.operands[-1:] if node.op == "concat" else node.operands[:1]
+    elif node.op == "update_cache":
+        earlier = node.operands[1:2]
     elif name in ("query", "key") and node.op in ("add", "mul", "div"):
         is_scaled = node.op != "add" and node.operands[1].scalar is not None
         earlier = node.operands[:1] if is_scaled or _is_rotation(node) else []

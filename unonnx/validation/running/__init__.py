@@ -40,6 +40,9 @@ class Runner(Protocol):
     ) -> Run:
         """`deadline` is in seconds. `journal` is an empty folder, for probes to write into."""
 
+    def decode(self, inputs: Tensors, deadline: float) -> Run:
+        """Run a decoder's `step` on `step.input_ids`, and then on each of `step.next_ids`."""
+
 
 def overdue_run(deadline: float) -> OutOfTime:
     return OutOfTime("The original model ran, but the bundle did not finish a run", deadline)

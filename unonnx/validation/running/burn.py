@@ -69,6 +69,9 @@ class BurnRunner:
         # No time is given: Burn is built unoptimised here, so it would say nothing of a release.
         return finished_run(destination, None, self._device)
 
+    def decode(self, inputs: Tensors, deadline: float) -> Run:
+        return self.run(inputs, deadline)  # The example program knows these inputs by their names.
+
     def _failed_run(self, result: subprocess.CompletedProcess[str]) -> Run:
         last_words = result.stderr.strip()[-EXCERPT_LENGTH:]
         if fault := fault_of_exit(result.returncode, last_words):

@@ -39,24 +39,30 @@ class TorchRunner:
     def run(
         self, inputs: Tensors, deadline: float, journal: Path | None = None, timed: bool = False
     ) -> Run:
+        return self._execute(
+            {str(at): array for at, array in enumerate(inputs.values())},
+            deadline,
+            action="run",
+            names=self._outputs,
+            journal=journal and str(journal),
+            timed=timed,
+        )
+
+    def decode(self, inputs: Tensors, deadline: float) -> Run:
+        return self._execute(inputs, deadline, action="decode")
+
+    def _execute(self, inputs: Tensors, deadline: float, **request: object) -> Run:
         if not self._process.has_started:
             self.load(self._source)
         source, destination = self._scratch / "inputs", self._scratch / "outputs"
-        write_safetensors(source, {str(at): array for at, array in enumerate(inputs.values())})
+        write_safetensors(source, inputs)
+        seconds = deadline + bool(request.get("timed")) * _TIMING_SECONDS
         try:
-            answer = self._ask(
-                deadline + timed * _TIMING_SECONDS,
-                action="run",
-                source=str(source),
-                destination=str(destination),
-                names=self._outputs,
-                journal=journal and str(journal),
-                timed=timed,
-            )
+            answer = self._ask(seconds, source=str(source), destination=str(destination), **request)
         except Overdue:
             raise overdue_run(deadline) from None
         if self._fell_back(answer):
-            return self.run(inputs, deadline, journal, timed)
+            return self._execute(inputs, deadline, **request)
         if "error" in answer:
             error = answer["error"][-EXCERPT_LENGTH:]
             return Run(error=error, device=self._device, line=answer.get("line"))

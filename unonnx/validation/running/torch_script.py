@@ -104,6 +104,17 @@ class Session:
             times.append(self._forward(inputs)[1])
         return {"seconds": min(times), "device": str(results[0].device)}
 
+    def decode(self, source: str, destination: str) -> dict[str, object]:
+        given = {key.removeprefix("step."): x for key, x in load_file(source, self._device).items()}
+        prompt, next_ids, mask = map(given.pop, ("input_ids", "next_ids", "attention_mask"))
+        cache, rows, length = None, [], 0
+        for input_ids in (prompt, *next_ids.unsqueeze(2).unbind(1)):
+            length += input_ids.shape[1]
+            logits, cache = self._model.step(input_ids, cache, mask[:, :length], **given)
+            rows.append(logits)
+        save_file({"step.logits": _copy(torch.stack(rows, dim=1))}, destination)
+        return {"seconds": None, "device": str(rows[0].device)}
+
     def _forward(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, float]:
         # Copies, since edited code may write into its inputs.
         arguments = [inputs[str(at)].to(self._device, copy=True) for at in range(len(inputs))]

@@ -305,6 +305,11 @@ def _masks(w: BurnWriter, mask: Value | None, like: Value) -> Code:
     )
 
 
+def _is_grouped(node: Node) -> bool:
+    query, key, value = (x.shape[1] for x in node.operands[:3])
+    return "decoding" in node.attrs and isinstance(key, int) and query != key == value
+
+
 @EMITTERS.guards("attention")
 def attention_without_heads(node: Node) -> Replacement:
     return filled_unless(is_filled(node.output.shape[1]), node)
@@ -315,7 +320,8 @@ def keys_for_each_sample(node: Node) -> Replacement:
     """Burn broadcasts only the mask."""
     query, key, value, mask = node.inputs
     assert query and key and value
-    stretched = [ops.stretch(x, query.shape[:2] + x.shape[2:]) for x in (key, value)]
+    leading = (query.shape[0], key.shape[1] if _is_grouped(node) else query.shape[1])
+    stretched = [ops.stretch(x, leading + x.shape[2:]) for x in (key, value)]
     if stretched == [key, value]:
         return None
     return ops.like(node, [query, *stretched, mask], query.dtype)
@@ -327,5 +333,6 @@ def attention(w: BurnWriter, node: Node) -> Code:
     if scale is not None:
         options = f"AttentionModuleOptions {{ scale: Some({literal(scale)}), ..{options} }}"
     tensors = joined(map(w.use, node.operands[:3]))
-    template = f"{'kernels' if w.has_kernel(node) else 'module'}::attention({{}}, {{}}, {{}})"
-    return code(template, tensors, _masks(w, node.inputs[3], node.output), options)
+    function = f"{'kernels' if w.has_kernel(node) else 'module'}::attention"
+    start = f"grouped_attention({function}, " if _is_grouped(node) else f"{function}("
+    return code(start + "{}, {}, {})", tensors, _masks(w, node.inputs[3], node.output), options)

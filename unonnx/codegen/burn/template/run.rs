@@ -30,7 +30,7 @@ fn main() -> Result<()> {
 }
 
 fn run(model: &Model, $inputs: &Inputs) -> Result<Vec<Output>> {
-    let outputs = model.forward($arguments);
+$steps    let outputs = model.forward($arguments);
     Ok(vec![$outputs])
 }
 

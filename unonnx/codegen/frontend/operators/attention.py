@@ -78,7 +78,7 @@ def _rotated(x: Value, cos: Value, sin: Value, count: Dim, turned: int, interlea
         if dims.less(cos.shape[2], pairs) == 1:
             raise Invalid(f"its tables have fewer than {pairs} columns")
         cos, sin = (ops.slice(angles, 2, 0, pairs) for angles in (cos, sin))
-    result = heads.rotate(split, cos, sin, bool(interleaved))
+    result = heads.rotate(split, *heads.for_all_heads(cos, sin, x.dtype), bool(interleaved))
     return heads.merge_heads(result) if x.rank == 3 else result
 
 

@@ -1,15 +1,20 @@
 """GroupQueryAttention, with each kind of cache that onnxruntime has for it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from unonnx.codegen.frontend.operators.quantization import MICROSOFT
 from unonnx.codegen.frontend.registry import Item, Translations, choice
 from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import cursor
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, INT8, INT64, UINT8, DType
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.naming import named
 from unonnx.codegen.ir.ops import heads, quantized
+from unonnx.codegen.ir.ops.decoding import update_cache
 
 operator = Translations()
 
@@ -62,16 +67,21 @@ class _Span(NamedTuple):
 
 
 def _updated_cache(past: Value | None, new: Value, starts: Value, capacity: Dim) -> Value:
-    """Each sample's first `starts` rows of `past`, then `new`, then zeros."""
-    if past:
-        cache = ops.pad(past, [(0, capacity - past.shape[2]), (0, 0)])
-    else:
-        cache = ops.full(ops.with_size(new.shape, 2, capacity), 0, new.dtype)
-    with ops.function("update_cache"):
-        first = ops.along(starts, 0, 4)
-        kept = ops.where(heads.positions_from(0, cache.shape[2]) < first, cache, 0)
-        rows = ops.expand(first + heads.positions_from(0, new.shape[2]), new.shape)
-        return ops.scatter_along(kept, rows, new, 2, "none")
+    past = past or ops.full(ops.with_size(new.shape, 2, capacity), 0, new.dtype)
+    return update_cache(past, new, starts, capacity)
+
+
+@contextmanager
+def _outside_the_layer() -> Iterator[None]:
+    """For what all layers work out alike. In their common module, it is then done once."""
+    at = cursor()
+    own = at.origin
+    layer = next((scope for scope in own.scope.lineage() if scope.is_item), None)
+    at.origin = replace(own, scope=layer.parent.parent) if layer else own
+    try:
+        yield
+    finally:
+        at.origin = own
 
 
 def _first_rows(x: Value, counts: Value) -> Value:
@@ -185,21 +195,25 @@ def group_query_attention(
         key = ops.rms_norm(key, k_norm_weight, 1, k_norm_epsilon or qk_norm_epsilon)
     total = ops.read_int(total_length, 0, dims.MAX_SIZE)
     ops.not_empty(batch, total)
-    ends = named(_per_sample(last_positions, batch) + 1, "ends")
-    counts = query_seqlens and _per_sample(query_seqlens, batch)
-    # A prompt may be padded at its end.
-    starts = named(ends - counts if counts else ops.maximum(ends - length, 0), "starts")
+    with _outside_the_layer():
+        ends = named(_per_sample(last_positions, batch) + 1, "ends")
+        counts = query_seqlens and _per_sample(query_seqlens, batch)
+        # A prompt may be padded at its end.
+        starts = named(ends - counts if counts else ops.maximum(ends - length, 0), "starts")
     if do_rotary:
         if not (cos and sin):
             raise Invalid("it has no tables to rotate by")
-        if position_ids:
-            is_prompt = 0 if counts else dims.equal(total, length)
-            positions = _given_positions(position_ids, length, is_prompt)
-        else:
-            positions = ops.unsqueeze(starts, 1) + ops.arange(0, length)
-        if counts:  # The padding may lie beyond the tables.
-            positions = ops.where(ops.arange(0, length) < ops.unsqueeze(counts, 1), positions, 0)
-        cos, sin = (heads.angles_at(table, positions) for table in (cos, sin))
+        with _outside_the_layer():
+            if position_ids:
+                is_prompt = 0 if counts else dims.equal(total, length)
+                positions = _given_positions(position_ids, length, is_prompt)
+            else:
+                positions = ops.unsqueeze(starts, 1) + ops.arange(0, length)
+            if counts:  # The padding may lie beyond the tables.
+                is_real = ops.arange(0, length) < ops.unsqueeze(counts, 1)
+                positions = ops.where(is_real, positions, 0)
+            cos, sin = (heads.angles_at(table, positions) for table in (cos, sin))
+            cos, sin = heads.for_all_heads(cos, sin, query.dtype)
         query = heads.rotate(query, cos, sin, bool(rotary_interleaved))
         key = key if only_reads else heads.rotate(key, cos, sin, bool(rotary_interleaved))
 
@@ -219,19 +233,22 @@ def group_query_attention(
         # What the unused rows hold may be anything, NaN included.
         used = [ops.where(ops.swap_axes(window.is_filled, 2, 3), rows, 0) for rows in used]
         ages = heads.positions_from(starts, length) - window.positions
-        seen = [(ages >= 0) & (ages <= before) & window.is_filled]
+        seen: list[Value | None] = [(ages >= 0) & (ages <= before) & window.is_filled]
         bias = attention_bias and window.columns(attention_bias, batch)
     else:
         capacity = dims.maximum(total, past_key.shape[2]) if past_key else total
+        with _outside_the_layer():
+            first_rows = named(ops.along(starts, 0, 4), "starts")
+            queries = first_rows + heads.positions_from(0, length)
+            band = heads.band(queries, total, before, 0 if causal else -1)
+            seen = [heads.joined_masks(band, heads.leading(ends, total))]
         if only_reads and past_key and past_value:
             key, value = _first_rows(past_key, ends), _first_rows(past_value, ends)
         else:
             if counts:
                 key, value = _first_rows(key, counts), _first_rows(value, counts)
-            key = _updated_cache(past_key, key, starts, capacity)
-            value = _updated_cache(past_value, value, starts, capacity)
-        band = heads.band(heads.positions_from(starts, length), total, before, 0 if causal else -1)
-        seen = [*filter(None, [band]), heads.leading(ends, total)]
+            key = _updated_cache(past_key, key, first_rows, capacity)
+            value = _updated_cache(past_value, value, first_rows, capacity)
         bias = attention_bias and ops.slice(attention_bias, 3, 0, total)
         used = [ops.slice(cache, 2, 0, total) for cache in (key, value)]
     if counts:

@@ -125,13 +125,17 @@ def angles_at(table: Value, positions: Value) -> Value:
     return ops.take(quantized.table(table), positions, 0)
 
 
+def for_all_heads(cos: Value, sin: Value, dtype: DType) -> tuple[Value, Value]:
+    """Angles of [batch or 1, length, pairs], as `rotate` takes them."""
+    cos, sin = (ops.unsqueeze(ops.cast(angles, dtype), 1) for angles in (cos, sin))
+    return named(cos, "cos"), named(sin, "sin")
+
+
 def rotate(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
-    """Turn the leading pairs of each head. `cos` and `sin` are [batch or 1, length, pairs]."""
+    """Turn the leading pairs of each head. `cos` and `sin` are [batch or 1, 1, length, pairs]."""
     width, turned = x.shape[3], 2 * cos.shape[-1]
     if isinstance(width, int) and isinstance(turned, int) and turned > width:
         raise Invalid(f"it can't rotate {turned} of {width} features")
-    cos = named(ops.unsqueeze(ops.cast(cos, x.dtype), 1), "cos")
-    sin = named(ops.unsqueeze(ops.cast(sin, x.dtype), 1), "sin")
     with ops.function("rotate"):
         if interleaved:
             real, imaginary = (ops.slice(x, 3, start, turned, 2) for start in (0, 1))

@@ -42,5 +42,6 @@ DECOMPOSITIONS: dict[str, Rule] = {
     "space_to_depth": images.space_to_depth,
     "tril": tensors.triangle,
     "triu": tensors.triangle,
+    "update_cache": tensors.update_cache,
     "wrap_indices": tensors.wrap_indices,
 }

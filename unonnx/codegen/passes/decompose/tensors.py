@@ -8,6 +8,7 @@ from unonnx.codegen.ir.dtypes import BOOL, INT64
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.ir.naming import named
+from unonnx.codegen.ir.ops import heads
 from unonnx.codegen.ir.ops.fourier import frames
 
 
@@ -177,3 +178,12 @@ def corner(node: Node) -> Value:
 
     (wide,) = ops.branch(dims.at_least(columns, width + 1), overlapping, lambda: [x])
     return ops.slice(ops.slice(wide, 0, 0, rows), 1, 0, columns)
+
+
+def update_cache(node: Node) -> Value:
+    (past, new, starts), capacity = node.operands, node.attrs["capacity"]
+    cache = ops.pad(past, [(0, capacity - past.shape[2]), (0, 0)])
+    with ops.function("update_cache"):
+        kept = ops.where(heads.positions_from(0, cache.shape[2]) < starts, cache, 0)
+        rows = ops.expand(starts + heads.positions_from(0, new.shape[2]), new.shape)
+        return ops.scatter_along(kept, rows, new, 2, "none")

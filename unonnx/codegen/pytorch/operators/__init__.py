@@ -4,6 +4,7 @@ from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.pytorch.operators import (
     classical,
     custom,
+    decoding,
     elementwise,
     indexing,
     layers,
@@ -18,6 +19,7 @@ from unonnx.codegen.pytorch.operators import (
 EMITTERS = Emitters(
     classical.EMITTERS,
     custom.EMITTERS,
+    decoding.EMITTERS,
     elementwise.EMITTERS,
     indexing.EMITTERS,
     layers.EMITTERS,

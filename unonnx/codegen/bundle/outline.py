@@ -37,6 +37,7 @@ class Outline:
             return field if instance.is_sequence else f"{instance.kind.name}.{entry.name}"
 
         members = [(entry, member) for entry in instance.fields for member in entry.members]
+        members = [(entry, member) for entry, member in members if not member.is_absent]
         return ModuleOutline(
             name=name,
             type="nn.Sequential" if instance.is_sequence else instance.kind.name,

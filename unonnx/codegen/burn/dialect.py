@@ -1,6 +1,7 @@
 """How Rust spells the code that both targets share."""
 
 from unonnx.codegen.burn.fields import lay_out
+from unonnx.codegen.burn.optional_parts import presence
 from unonnx.codegen.burn.syntax import RESERVED, RESERVED_FIELDS, RustIntegers
 from unonnx.codegen.emit.dialect import Dialect, Templates
 from unonnx.codegen.emit.program import Parameter
@@ -43,5 +44,6 @@ DIALECT = Dialect(
     mixes_types=False,
     shadows=True,
     asserts=True,
+    presence=presence,
     arguments=_arguments,
 )

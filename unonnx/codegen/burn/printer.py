@@ -250,15 +250,27 @@ def _allowances(arguments: int, results: int, body: list[str]) -> Iterator[str]:
 def _field_type(entry: Field) -> str:
     member = entry.members[0]
     name = member.child.kind.name if member.child else member.annotation
+    if member.condition:
+        return f"Option<{name}>"
     return name if entry.form == "one" else f"Vec<{name}>"
 
 
 def _build(entry: Field) -> str:
+    if condition := entry.members[0].condition:
+        return f"{text_of(condition)}.then(|| {text_of(entry.members[0].build)})"
     if entry.form == "one":
         return text_of(entry.members[0].build)
     if len(entry.runs) == 1:
         member, count = entry.runs[0]
         return f"(0..{text_of(count)}).map(|_| {text_of(member.build)}).collect()"
+    if any(count.code for _, count in entry.runs):
+        first, *rest = (
+            f"(0..{text_of(count)}).map(|_| {text_of(member.build)})"
+            if count.code or count.value > 1
+            else f"core::iter::once({text_of(member.build)})"
+            for member, count in entry.runs
+        )
+        return first + "".join(f".chain({run})" for run in rest) + ".collect()"
     builds = [text_of(member.build) for member, count in entry.runs for _ in range(count.value)]
     return f"vec![{', '.join(builds)}]"
 

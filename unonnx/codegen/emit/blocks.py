@@ -6,6 +6,7 @@ from typing import Any
 from unonnx.codegen.emit.calls import result_hint, write_call, write_repeat
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.lockstep import write_lockstep
+from unonnx.codegen.emit.optional_parts import write_optional
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
@@ -30,6 +31,8 @@ def write_block(w: Writer, block: Block, emitters: Emitters[Any]) -> None:
                 write_lockstep(w, node, partial(write_block, w, emitters=emitters))
             case Node(op="shortcut"):
                 _shortcut(w, node)
+            case Node(op="optional"):
+                write_optional(w, node, partial(write_block, w, emitters=emitters))
             case Node(op="if"):
                 _if(w, node, emitters)
             case Node(op="loop"):

@@ -22,6 +22,7 @@ from unonnx.codegen.source.code import code
 from unonnx.codegen.structure.lockstep import roll_lockstep
 from unonnx.codegen.structure.loops import collect_chains, pass_lists_whole, roll_loops
 from unonnx.codegen.structure.modules import Call, Module
+from unonnx.codegen.structure.optional_parts import OPTIONAL, Slot, optional_parts, with_slot
 from unonnx.codegen.structure.shortcuts import optional_shortcuts, with_shortcut
 from unonnx.codegen.structure.tree import Tree
 from unonnx.options import Options
@@ -29,10 +30,15 @@ from unonnx.options import Options
 
 def build(tree: Tree, target: Target, options: Options) -> Program:
     """The tree stays as it is."""
-    builder = _Builder(tree, target, options, optional_shortcuts(tree.root))
+    shortcuts = optional_shortcuts(tree.root)
+    slots = {
+        module: slot for module, slot in optional_parts(tree).items() if module not in shortcuts
+    }
+    builder = _Builder(tree, target, options, shortcuts, slots)
     builder.write(tree.root)
-    while idle := builder.idle_shortcuts():
-        builder = _Builder(tree, target, options, builder.shortcuts - idle)
+    while idle := builder.idle_flags():
+        slots = {module: slot for module, slot in builder.slots.items() if module not in idle}
+        builder = _Builder(tree, target, options, builder.shortcuts - idle, slots)
         builder.write(tree.root)
     kinds = [kind for kind in builder.kinds.values() if not kind.instances[0].is_sequence]
     stubs = builder.shared.stubs
@@ -74,10 +80,16 @@ def _is_sequence(instance: Instance) -> bool:
 
 class _Builder:
     def __init__(
-        self, tree: Tree, target: Target, options: Options, shortcuts: set[Module]
+        self,
+        tree: Tree,
+        target: Target,
+        options: Options,
+        shortcuts: set[Module],
+        slots: dict[Module, Slot],
     ) -> None:
-        """`shortcuts` are the modules that get a flag for adding their input to their result."""
-        self.shortcuts = shortcuts
+        """These modules get a flag: for adding their input to their result, or for a part."""
+        self.shortcuts, self.slots = shortcuts, slots
+        self._is_absent = False
         self.target, self.shared = target, Shared(tree, target.dialect, options)
         self.kinds: dict[Hashable, Kind] = {}
         self.items = _list_items(tree)
@@ -86,6 +98,7 @@ class _Builder:
         """Returns what the caller is to run: the call, and what packs and unpacks its lists."""
         is_root = module is self.shared.tree.root
         body = with_shortcut(module.body) if module in self.shortcuts else module.body
+        body = with_slot(body, self.slots[module]) if module in self.slots else body
         block = self._with_callees_written(body)
         items = list_items(self.shared, module, block)
         collect_chains(block, self._is_whole_list)
@@ -98,22 +111,23 @@ class _Builder:
         writer = self.target.writer(self.shared, module, block)
         write_block(writer, block, self.target.emitters)
         instance = self.shared.instances[module] = writer.finish()
-        key = module if is_root else skeleton(instance, self.target.dialect.mixes_types)
+        key = module if is_root else skeleton(instance)
         can_chain = bool(self.target.dialect.templates.sequence) and not is_root
-        instance.is_sequence = can_chain and module not in self.shortcuts and _is_sequence(instance)
+        has_flag = module in self.shortcuts or module in self.slots
+        instance.is_sequence = can_chain and not has_flag and _is_sequence(instance)
+        instance.is_absent = self._is_absent
         self._classify(instance, key)
         passed = module.body if module in self.shortcuts else block
         return [*before, Call.of(module, passed), *after]
 
-    def idle_shortcuts(self) -> set[Module]:
+    def idle_flags(self) -> set[Module]:
         """The modules that differ from their twins in more, so that a flag saves no class."""
-        kinds = {self.shared.instances[module].kind for module in self.shortcuts}
-        return {
-            instance.module
-            for kind in kinds
-            if len({i.block.nodes[-1].attrs["is_taken"] for i in kind.instances}) == 1
-            for instance in kind.instances
-        }
+        flags: dict[Kind, dict[Module, bool]] = defaultdict(dict)
+        for module in (*self.shortcuts, *self.slots):
+            instance, slot = self.shared.instances[module], self.slots.get(module)
+            is_set = slot.is_present if slot else instance.block.nodes[-1].attrs["is_taken"]
+            flags[instance.kind][module] = is_set
+        return {module for each in flags.values() if len({*each.values()}) == 1 for module in each}
 
     def _is_whole_list(self, calls: list[Call]) -> bool:
         scope = calls[0].module.scope
@@ -130,7 +144,10 @@ class _Builder:
             if isinstance(node, Call):
                 nodes += self.write(node.module)
             elif node.blocks:
+                outer = self._is_absent
+                self._is_absent |= node.op == OPTIONAL and not node.attrs["is_present"]
                 nodes.append(replace(node, blocks=[*map(self._with_callees_written, node.blocks)]))
+                self._is_absent = outer
             else:
                 nodes.append(node)
         return replace(block, nodes=nodes)
@@ -146,10 +163,9 @@ class _Builder:
 
     def _may_loop(self, first: Instance, second: Instance) -> bool:
         """Whether a loop would read well, and the target's lists can hold both."""
-        scope, ownership = first.module.scope, self.shared.tree.ownership
+        scope = first.module.scope
         items, index = self.items[scope.parent], int(scope.name)
-        is_own = not ownership.children[first.module].name
-        if is_own and len(items) <= FEW_ITEMS and not all(items.values()):
+        if len(items) <= FEW_ITEMS and not all(items.values()):
             return False
         if all(str(at) in items for at in range(len(items))):
             return self.target.dialect.mixes_types or first.kind is second.kind

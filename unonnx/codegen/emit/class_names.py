@@ -83,7 +83,11 @@ def _item_title(list_name: str, item: Instance) -> str:
     if chain := chain_title(nodes):
         return chain
     if list_name in _VAGUE and all(m.child and not m.place.name for m in item.members()):
-        return "stage"
+        return (
+            f"{title_of(nodes[0].module.body.nodes)}_stage"
+            if isinstance(nodes[0], Call)
+            else "stage"
+        )
     parts = [m.place.name for m in item.members() if m.child and m.place.index is None]
     if list_name == "layer" and len(parts) == 1 and len(item.fields) <= 2:
         return f"{parts[0]}_layer"

@@ -28,6 +28,7 @@ def finish_classes(
     namer = Namer({*reserved, *(kind.name for kind in kinds)}, dialect.shadows)
     for kind in kinds:
         _find_parameters(kind, dialect)
+        kind.parameters.sort(key=lambda parameter: parameter.is_flag)
         for at, instance in enumerate(kind.instances):
             sizes = [(p, Size(p.values[at], p.hint)) for p in kind.parameters]
             instance.arguments.become(dialect.arguments(sizes))
@@ -49,6 +50,10 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
         for size in walk(member.build)
         if isinstance(size, Size)
     }
+    members = (m for i in kind.instances for entry in i.fields for m in entry.members)
+    unused = {leaf for member in members if member.is_absent for leaf in walk(member.build)}
+    # The sizes of an optional part come last, and follow from the others where they can.
+    built.sort(key=lambda sizes: not unused.isdisjoint(sizes))
     # A width that is both what comes in and what goes out is neither.
     hints: dict[tuple[int, ...], set[str]] = defaultdict(set)
     for sizes in built:
@@ -57,7 +62,11 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
         plain = sizes[0].hint.removeprefix("in_").removeprefix("out_")
         if {f"in_{plain}", f"out_{plain}"} <= hints[tuple(size.value for size in sizes)]:
             sizes[0].hint = plain
-        sizes[0].code = _expression(kind, sizes, dialect, taken, users.get(sizes[0], ""))
+        used = {at: size.value for at, size in enumerate(sizes) if size not in unused}
+        if len(used) < len(sizes) and (settled := _settle_unused(kind, sizes, used)):
+            sizes[0].code = settled
+        else:
+            sizes[0].code = _expression(kind, sizes, dialect, taken, users.get(sizes[0], ""))
     kept: dict[tuple[str, ...], str] = {}
     for sizes in zip(*(list(i.forward_sizes()) for i in kind.instances), strict=True):
         # As text, so that a flag is never taken for a number.
@@ -73,6 +82,31 @@ def _find_parameters(kind: Kind, dialect: Dialect) -> None:
             sizes[0].code = code("self.{}", kept[values])
 
 
+def _settle_unused(kind: Kind, sizes: tuple[Size, ...], used: dict[int, int]) -> Code | None:
+    """The parameter that has the values that are `used`. Failing that, the others take one."""
+    for parameter in _family_of(kind, sizes[0].hint):
+        if all(parameter.values[at] == value for at, value in used.items()):
+            return code("{}", parameter.name)
+    for parameter in _family_of(kind, sizes[0].hint) if len({*used.values()}) > 1 else ():
+        pairs = [(parameter.values[at], value) for at, value in used.items()]
+        if sizes[0].hint in _WIDTHS and (factor := _factor(pairs)) is not None:
+            return code("{} * {}", factor, parameter.name)
+    for at, size in enumerate(sizes):
+        size.value = used.get(at, next(iter(used.values()), size.value))
+    return None
+
+
+def _factor(pairs: list[tuple[int, int]]) -> int | None:
+    """What gives the second of each pair when the first is multiplied by it."""
+    old, new = max(pairs)
+    return new // old if old and all(a * (new // old) == b for a, b in pairs) else None
+
+
+def _family_of(kind: Kind, hint: str) -> list[Parameter]:
+    family = _FAMILIES.get(hint, hint)
+    return [p for p in kind.parameters if _FAMILIES.get(p.hint, p.hint) == family]
+
+
 def _expression(
     kind: Kind, sizes: tuple[Size, ...], dialect: Dialect, taken: set[str], user: str = ""
 ) -> Code | None:
@@ -80,19 +114,16 @@ def _expression(
     values, hint = tuple(size.value for size in sizes), sizes[0].hint
     if len(set(values)) == 1:
         return None
-    family = [
-        p for p in kind.parameters if _FAMILIES.get(p.hint, p.hint) == _FAMILIES.get(hint, hint)
-    ]
+    family = _family_of(kind, hint)
     for parameter in family:
         if parameter.values == values:
             return code("{}", parameter.name)
     for parameter in family:
         pairs = list(zip(parameter.values, values, strict=True))
-        old, new = max(pairs)
         if hint == "padding" and all(kernel // 2 == pad for kernel, pad in pairs):
             return code(dialect.templates.half, parameter.name)
-        if old and hint in _WIDTHS and all(a * (new // old) == b for a, b in pairs):
-            return code("{} * {}", new // old, parameter.name)
+        if hint in _WIDTHS and (factor := _factor(pairs)) is not None:
+            return code("{} * {}", factor, parameter.name)
     others = [snake_case(f"{user}_{hint}", "size")] if len(user) > 1 else []
     others = [f"hidden_{hint}"] * (hint in ("channels", "features", "size")) + others
     name = next((name for name in (hint, *others) if name not in taken), hint)

@@ -7,6 +7,7 @@ from unonnx.codegen.emit.program import Field, Member, Parameter
 from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import Code, Size
 from unonnx.codegen.source.integers import IntegerSyntax
+from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.source.tokens import Language
 
 
@@ -22,6 +23,7 @@ class Templates:
     flags: tuple[str, str]  # false and true
     forever: str
     half: str  # size
+    identity: str = ""  # A module that does nothing, for a target with a `sequence`.
     is_false: str  # tensor
     is_true: str  # tensor
     item: str  # list, index
@@ -31,6 +33,8 @@ class Templates:
     # Modules that are run in turn, and several alike among them. Empty if the target has none.
     sequence: str = ""  # modules
     several: str = ""  # module, count
+    # A module that is itself such a sequence, as it calls itself.
+    own_sequence: str = ""
     shortcut: str  # flag, input, result, result
     size_span: str  # the first of the last axes
     size_test: str  # tensor, axis, size; as `Dialect.asserts` has it
@@ -56,5 +60,9 @@ class Dialect:
     shadows: bool
     # Whether a requirement states what must hold, as against when to raise.
     asserts: bool
+    # The test whether an optional part is there, from its flag, its members and its statements.
+    presence: Callable[[Size, list[Member], list[Statement]], Code]
+    # What builds the module for the text of an activation of `x`. Empty if there is none.
+    as_module: Callable[[str], str] = lambda _: ""
     # The arguments of a constructor's call.
     arguments: Callable[[list[tuple[Parameter, Size]]], Code]

@@ -24,9 +24,10 @@ def grouped(members: Iterable[Member]) -> list[list[Member]]:
 
 
 def is_short_mix(items: list[Member]) -> bool:
-    """A module of a few numbered parts, with layers among them, reads best part by part."""
-    is_own = not items[0].place.name and len(items) <= FEW_ITEMS
-    return is_own and not all(member.child for member in items)
+    """A few numbered parts, with layers among them, read best part by part."""
+    is_mixed = not items[0].place.name or len({member.type for member in items}) > 1
+    is_short = len(items) <= FEW_ITEMS and not all(member.child for member in items)
+    return (is_mixed and is_short) or any(member.condition for member in items)
 
 
 def runs_of(members: list[Member]) -> list[tuple[Member, Size]]:

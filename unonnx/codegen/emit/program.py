@@ -41,6 +41,14 @@ class Member:
     is_chained: bool = False
     # A loop runs through its list, even if it is the only item.
     is_looped: bool = False
+    # For an optional part, the flag that says whether this instance has it.
+    condition: Size | None = None
+    # Its result, if `build` is to stand for that in the source map.
+    result: Var | None = None
+
+    @property
+    def is_absent(self) -> bool:
+        return self.condition is not None and not self.condition.value
 
     @property
     def type(self) -> Hashable:
@@ -48,6 +56,8 @@ class Member:
 
     def recipe(self) -> Hashable:
         """Equal for members that one expression builds."""
+        if self.condition or (self.is_chained and not self.child):
+            return self
         if self.child:
             return self.child.kind, self.child.sizes
         return tuple(leaf.value if isinstance(leaf, Size) else leaf for leaf in walk(self.build))
@@ -111,6 +121,8 @@ class Instance:
     sizes: tuple[Hashable, ...] = ()
     # It only runs its items in turn, so its caller builds it and it needs no class.
     is_sequence: bool = False
+    # It is written for an optional part that its caller doesn't have.
+    is_absent: bool = False
     # The sizes that its constructor is called with.
     arguments: Code = field(default_factory=Code)
 
@@ -119,12 +131,14 @@ class Instance:
         return not self.fields
 
     def members(self) -> Iterator[Member]:
-        return (member for entry in self.fields for member in entry.members)
+        """Those that this instance has."""
+        return (member for entry in self.fields for member in entry.members if not member.is_absent)
 
     def constructor_sizes(self) -> Iterator[Size]:
         for entry in self.fields:
             for member in [member for member, _ in entry.runs] or entry.members:
                 yield from (leaf for leaf in walk(member.build) if isinstance(leaf, Size))
+                yield from [member.condition] if member.condition else []
             yield from (count for _, count in entry.runs)
 
     def forward_sizes(self) -> Iterator[Size]:

@@ -7,11 +7,8 @@ from unonnx.codegen.source.code import Code, Size, render, walk
 from unonnx.codegen.source.statements import Statement
 
 
-def skeleton(instance: Instance, counts_vary: bool) -> Hashable:
-    """The code without its names and sizes. Equal skeletons can be one class.
-
-    `counts_vary` says whether the target can build a mixed list from counts.
-    """
+def skeleton(instance: Instance) -> Hashable:
+    """The code without its names and sizes. Equal skeletons can be one class."""
     numbers = {var: at for at, var in enumerate(dict.fromkeys(instance.variables()))}
 
     def text(code: Code) -> Hashable:
@@ -28,8 +25,6 @@ def skeleton(instance: Instance, counts_vary: bool) -> Hashable:
         )
 
     def entry(item: Field) -> Hashable:
-        is_counted = item.runs and (counts_vary or len(item.runs) == 1)
-        counts = () if is_counted else tuple(count.value for _, count in item.runs)
         members = [member for member, _ in item.runs] or item.members
         keys = [m.place.index for m in members] if item.form == "dict" else []
         return (
@@ -37,8 +32,7 @@ def skeleton(instance: Instance, counts_vary: bool) -> Hashable:
             item.access,
             item.form,
             *keys,
-            counts,
-            *((m.type, m.is_chained, text(m.build)) for m in members),
+            *((m.type, m.is_chained, not m.condition, text(m.build)) for m in members),
         )
 
     signature = (*(var.annotation for var in instance.parameters), "->", *instance.results)

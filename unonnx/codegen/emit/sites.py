@@ -18,22 +18,25 @@ class _Site(NamedTuple):
     origin: Origin
     targets: list[Var]
     is_conditional: bool
+    # It lies in an optional part that the instance doesn't have.
+    is_idle: bool = False
 
 
 def mark_sites(kinds: list[Kind], conditional: Set[Module]) -> Sites:
     """The marks go into the first instance of each class, which is the one that is printed."""
     sites = Sites()
     for kind in kinds:
-        found = [list(_sites(i.body, i.module in conditional)) for i in kind.instances]
+        found = [list(_all_sites(i, i.module in conditional)) for i in kind.instances]
         if len(set(map(len, found))) > 1:
             continue  # The same text, but reached in different steps.
         for twins in zip(*found, strict=True):
             code, pairs = twins[0].code, zip(twins, kind.instances, strict=True)
-            probes = [_probe(step, instance) for site, instance in pairs for step in _steps(site)]
-            if isinstance(code, Statement):
+            run = [(site, i) for site, i in pairs if not (site.is_idle or i.is_absent)]
+            probes = [_probe(step, instance) for site, instance in run for step in _steps(site)]
+            if isinstance(code, Statement) and probes:
                 code.mark = f"check {len(sites.checks)}"
                 sites.checks[code.mark] = probes
-            elif any(name for probe in probes for name in probe.values):
+            elif isinstance(code, Code) and any(name for probe in probes for name in probe.values):
                 code.mark = f"expression {len(sites.expressions)}"
                 sites.expressions[code.mark] = probes
     return sites
@@ -58,6 +61,14 @@ def _probe(site: _Site, instance: Instance) -> Probe:
     )
 
 
+def _all_sites(instance: Instance, is_conditional: bool) -> Iterator[_Site]:
+    """A layer that `forward` doesn't call by itself has its site in the constructor."""
+    for member in (member for entry in instance.fields for member in entry.members):
+        if (result := member.result) and result.origin:
+            yield _Site(member.build, result.origin, [result], is_conditional, member.is_absent)
+    yield from _sites(instance.body, is_conditional)
+
+
 def _sites(body: list[Statement], is_conditional: bool) -> Iterator[_Site]:
     """Inner expressions come first. A call has none, since its callee has its own."""
     for statement in body:
@@ -70,7 +81,8 @@ def _sites(body: list[Statement], is_conditional: bool) -> Iterator[_Site]:
         elif statement.kind == "require" and statement.origin:
             yield _Site(statement, statement.origin, [], is_conditional)
         for inner in statement.bodies:
-            yield from _sites(inner, is_conditional or statement.origin is not None)
+            for site in _sites(inner, is_conditional or statement.origin is not None):
+                yield site._replace(is_idle=True) if statement.is_idle else site
 
 
 def _inlined(part: Part) -> Iterator[Var]:

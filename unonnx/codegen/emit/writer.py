@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from unonnx.codegen.emit.dialect import Dialect
 from unonnx.codegen.emit.gathering import ListName
 from unonnx.codegen.emit.program import Extra, Field, Instance, Member, Stub
+from unonnx.codegen.emit.sequences import Sequences
 from unonnx.codegen.emit.tensors import Stored
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.builder import is_literal
@@ -18,7 +19,7 @@ from unonnx.codegen.ir.ops.decoding import DECODING
 from unonnx.codegen.ir.paths import path_of
 from unonnx.codegen.passes.rewriting import made_by
 from unonnx.codegen.source.code import Code, Size, Var, borrow, code, joined
-from unonnx.codegen.source.inlining import return_last_call, tidy
+from unonnx.codegen.source.inlining import drop_unused, return_last_call, tidy
 from unonnx.codegen.source.integers import Integers
 from unonnx.codegen.source.names import identifier, without_number
 from unonnx.codegen.source.statements import Statement
@@ -76,6 +77,7 @@ class Writer(ABC):
         self.layers: dict[tuple[object, ...], Member] = {}
         self.holdings: dict[Value, Code] = {}
         self.after_layout: list[Callable[[list[Field]], None]] = []
+        self.optional_parts: list[Statement] = []
         self.ints = Integers(shared.dialect.integers, self.declare, self._size_parameter)
         self._uses_of = names_by_use(block)
         self.parameters = [self.new_var(v, self._parameter_hint(v)) for v in block.inputs]
@@ -271,6 +273,12 @@ class Writer(ABC):
         results = [*map(self.use, outputs), *map(self.ints.natural, sizes)]
         body = [*self.prelude, *self.statements, Statement("return", codes=results)]
         parameters = [*self.parameters, *self.extras.values()]
+        drop_unused(body)
+        if self.templates.sequence:
+            sequences = Sequences(self.tree, self.module, dialect, self.members, body)
+            for statement in self.optional_parts:
+                sequences.bypass(statement)
+            sequences.gather(self._sequence)
         fields = dialect.lay_out(self.members, self.tree.ownership.guests_of(self.module))
         for complete in self.after_layout:
             complete(fields)
@@ -287,6 +295,19 @@ class Writer(ABC):
             fields=fields,
             holdings=self.holdings,
         )
+
+    def _sequence(self, members: list[Member]) -> Code:
+        if not members[0].place.name:
+            return code(self.templates.own_sequence)
+        whole = Code()
+
+        def complete(fields: list[Field]) -> None:
+            entry = next(entry for entry in fields if members[0] in entry.members)
+            assert entry.form == "list"
+            whole.become(code("self{}", entry.access))
+
+        self.after_layout.append(complete)
+        return whole
 
     def integer_hint(self, dim: Dim) -> str:
         atom = dims.as_atom(dim)

@@ -1,11 +1,35 @@
 """How Python spells the code that both targets share."""
 
+import re
+
 from unonnx.codegen.emit.classes import is_width
 from unonnx.codegen.emit.dialect import Dialect, Templates
 from unonnx.codegen.emit.program import Parameter
-from unonnx.codegen.pytorch.fields import lay_out
+from unonnx.codegen.pytorch.fields import OWN_SEQUENCE, lay_out
 from unonnx.codegen.pytorch.syntax import RESERVED, RESERVED_FIELDS, PythonIntegers
 from unonnx.codegen.source.code import Code, Size, code, joined
+
+# Each takes the arguments of its function, but for the input.
+_ACTIVATIONS = {
+    "F.elu": "ELU",
+    "F.gelu": "GELU",
+    "F.hardsigmoid": "Hardsigmoid",
+    "F.hardswish": "Hardswish",
+    "F.leaky_relu": "LeakyReLU",
+    "F.mish": "Mish",
+    "F.relu": "ReLU",
+    "F.relu6": "ReLU6",
+    "F.silu": "SiLU",
+    "torch.sigmoid": "Sigmoid",
+    "torch.tanh": "Tanh",
+}
+
+
+def _as_module(text: str) -> str:
+    call = re.fullmatch(r"([\w.]+)\(x(?:, ([^()]*))?\)", text)
+    if not call or call[1] not in _ACTIVATIONS:
+        return ""
+    return f"nn.{_ACTIVATIONS[call[1]]}({call[2] or ''})"
 
 
 def _arguments(sizes: list[tuple[Parameter, Size]]) -> Code:
@@ -28,10 +52,12 @@ DIALECT = Dialect(
         flags=("False", "True"),
         forever="itertools.count()",
         half="{} // 2",
+        identity="nn.Identity()",
         is_false="not {}",
         is_true="{}",
         item="{}[{}]",
         iterate="{}",
+        own_sequence=OWN_SEQUENCE,
         range="range({})",
         read="self{}",
         sequence="nn.Sequential({})",
@@ -51,5 +77,7 @@ DIALECT = Dialect(
     mixes_types=True,
     shadows=False,
     asserts=False,
+    presence=lambda flag, *_: code("{}", flag),
+    as_module=_as_module,
     arguments=_arguments,
 )

@@ -3,6 +3,8 @@
 import keyword
 import re
 from collections.abc import Iterator, Set
+from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple, TypeAlias
 
 from unonnx.codegen.emit.fields import grouped, is_short_mix, runs_of
@@ -23,6 +25,12 @@ _PRIVATE = ("_buffers", "_modules", "_parameters", "_apply", "_call_impl", "_ver
 _TAKEN_BY_MODULES = (RESERVED_FIELDS | {*_PRIVATE}) - {*keyword.kwlist}
 _TAKEN_BY_DICTS = {"clear", "items", "keys", "pop", "update", "values"}
 _TENSORS = {"nn.Parameter": "parameter", "nn.Buffer": "buffer"}
+OWN_SEQUENCE = "super().forward"
+_FORMS: dict[str, Form] = {
+    "nn.ModuleList": "list",
+    "nn.Sequential": "list",
+    "nn.ModuleDict": "dict",
+}
 _INDEXED = {"list": "[{}]", "dict": '["{}"]'}
 
 
@@ -197,30 +205,52 @@ def _step(form: str, name: str, what: str) -> tuple[str, str]:
 
 def _form_of(member: Member) -> Form:
     base = base_class(member.child) if member.child else member.annotation
-    return "list" if base == "nn.ModuleList" else "dict" if base == "nn.ModuleDict" else "one"
+    return _FORMS.get(base, "one")
 
 
 def base_class(instance: Instance) -> str:
     """A module whose parts have numbers for names is itself a container."""
     if any(not entry.name for entry in instance.fields):
-        return "nn.ModuleList"
+        return "nn.Sequential" if instance.fields[0].members[0].is_chained else "nn.ModuleList"
     is_dict = any(entry.access.startswith("[") for entry in instance.fields)
     return "nn.ModuleDict" if is_dict else "nn.Module"
 
 
-def field_lines(kind: Kind) -> Iterator[str]:
-    """The statements of a constructor that set its fields."""
-    for entry in kind.instances[0].fields:
+def constructor_lines(kind: Kind) -> Iterator[str]:
+    instance = kind.instances[0]
+    is_sequential = base_class(instance) == "nn.Sequential"
+    if is_sequential:
+        items = ", ".join(starmap(_run, instance.fields[0].runs))
+        yield f"{defined_as('super', f'{kind.name}.')}().__init__({items})"
+    else:
+        yield "super().__init__()"
+    yield from (f"self.{name} = {text_of(size)}" for name, size in kind.kept_sizes.items())
+    for entry in () if is_sequential else instance.fields:
         before, after = entry.setter.split("{}") if entry.name else (".extend(", ")")
         yield f"{defined_as('self', f'{kind.name}.{entry.name}')}{before}{_build(entry)}{after}"
 
 
+def inherits_forward(instance: Instance) -> bool:
+    """Whether it does nothing but what `nn.Sequential` does."""
+    lines = [text_of(line) for statement in instance.body for line in statement.codes]
+    return lines == [f"{OWN_SEQUENCE}({', '.join(var.name for var in instance.parameters)})"]
+
+
 def _build(entry: Field) -> str:
+    first = entry.members[0]
     if entry.form == "one":
-        return text_of(entry.members[0].build)
+        return _item(first)
+    if entry.name and first.condition and all(member.condition for member in entry.members):
+        runs = [(replace(member, condition=None), count) for member, count in entry.runs]
+        members = [replace(member, condition=None) for member in entry.members]
+        return _unless_absent(_build(replace(entry, members=members, runs=runs)), first)
     if entry.form == "dict":
-        items = (f'"{member.place.index}": {text_of(member.build)}' for member in entry.members)
+        items = (f'"{member.place.index}": {_item(member)}' for member in entry.members)
         return f"nn.ModuleDict({{{', '.join(items)}}})"
+    return _list(entry)
+
+
+def _list(entry: Field) -> str:
     runs = [_run(member, count) for member, count in entry.runs]
     if entry.members[0].is_chained:
         return f"nn.Sequential({', '.join(runs)})"
@@ -234,5 +264,15 @@ def _build(entry: Field) -> str:
 
 def _run(member: Member, count: Size) -> str:
     if count.value == 1 and not count.code:
-        return text_of(member.build)
-    return f"*({text_of(member.build)} for _ in range({text_of(count)}))"
+        return _item(member)
+    return f"*({_item(member)} for _ in range({text_of(count)}))"
+
+
+def _item(member: Member) -> str:
+    return _unless_absent(text_of(member.build), member)
+
+
+def _unless_absent(build: str, member: Member) -> str:
+    if not member.condition:
+        return build
+    return f"{build} if {text_of(member.condition)} else nn.Identity()"

@@ -14,7 +14,7 @@ from unonnx.codegen.ir.dtypes import is_pinned
 from unonnx.codegen.ir.ops.decoding import DECODING
 from unonnx.codegen.pytorch.decoding import decoder_methods, gathered_parameters
 from unonnx.codegen.pytorch.entry_points import entry_points
-from unonnx.codegen.pytorch.fields import base_class, field_lines
+from unonnx.codegen.pytorch.fields import base_class, constructor_lines, inherits_forward
 from unonnx.codegen.pytorch.syntax import IMPORTS
 from unonnx.codegen.source.code import Var, code, text_of
 from unonnx.codegen.source.marks import marked, unmarked
@@ -95,10 +95,9 @@ class _Printer:
                 f", {p.name}: {'bool' if p.is_flag else 'int'}" for p in kind.parameters
             )
             yield f"    def __init__(self{parameters}) -> None:"
-            yield "        super().__init__()"
-            for name, size in kind.kept_sizes.items():
-                yield f"        self.{name} = {text_of(size)}"
-            yield from (f"        {line}" for line in field_lines(kind))
+            yield from (f"        {line}" for line in constructor_lines(kind))
+            if inherits_forward(instance) and not is_model:
+                return
             yield ""
         yield from _indented(self._function("forward", ["self"], kind))
         if is_model:

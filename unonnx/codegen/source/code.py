@@ -229,6 +229,18 @@ def walk(part: Part) -> Iterator[str | Var | Borrow | Size]:
             yield part
 
 
+def nested_codes(part: Part) -> Iterator[Code]:
+    """Every expression in here, inlined ones included."""
+    if isinstance(part, Code):
+        yield part
+        for inner, _ in part.parts:
+            yield from nested_codes(inner)
+    elif isinstance(part, Borrow | Unless):
+        yield from nested_codes(part.code)
+    elif isinstance(part, Var) and part.inlined:
+        yield from nested_codes(part.inlined)
+
+
 def plain_var(part: Part) -> Var | None:
     """The variable that an expression is, if it is no more than that."""
     while True:

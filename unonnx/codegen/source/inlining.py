@@ -18,10 +18,17 @@ _NAME_WIDTH = 7
 _SIZE_WIDTH = 3
 
 
+def drop_unused(body: list[Statement]) -> None:
+    _drop_unused(body, _uses(body))
+
+
+def _uses(body: list[Statement]) -> Counter[Var]:
+    return Counter(var for statement in all_statements(body) for var in statement.reads())
+
+
 def tidy(parameters: list[Var], body: list[Statement]) -> None:
-    uses = Counter(var for statement in all_statements(body) for var in statement.reads())
-    _drop_unused(body, uses)
-    _inline(body, uses)
+    """For a body without unused statements."""
+    _inline(body, _uses(body))
     mark_lifetimes(body)
     _reuse_for_loops(body, set(parameters))
     mark_lifetimes(body)

@@ -32,6 +32,8 @@ class Statement:
     bodies: list[list[Statement]] = field(default_factory=list)
     # For a branch, a loop or a requirement of the ONNX graph: its node.
     origin: Origin | None = None
+    # For an `if` on an optional part: this instance of the class doesn't have it.
+    is_idle: bool = False
     # The label that a requirement is marked with in the text.
     mark: str = ""
     # The variables that are read later. See `mark_lifetimes`.

@@ -24,6 +24,9 @@ _TIMING_RUNS = 5
 class Probes:
     """What a probed source calls. The journal's format is in layers/journal.py."""
 
+    def __init__(self) -> None:
+        self._is_writing = False
+
     @contextmanager
     def writing(self, folder: Path) -> Iterator[None]:
         # Line by line, so that the journal shows how far the bundle got before a crash.
@@ -31,13 +34,34 @@ class Probes:
             (folder / "events").open("w", buffering=1) as self._events,
             (folder / "values").open("wb") as self._values,
         ):
-            yield
+            self._is_writing = True
+            try:
+                yield
+            finally:
+                self._is_writing = False
 
     def enter(self, mark: int) -> int:
-        print("enter", mark, file=self._events)
+        if self._is_writing:
+            print("enter", mark, file=self._events)
         return mark
 
     def leave(self, mark: int, result: object) -> object:
+        if isinstance(result, torch.nn.Module):
+            self._watch(mark, result)
+        elif self._is_writing:
+            self._record(mark, result)
+        return result
+
+    def _watch(self, mark: int, layer: torch.nn.Module) -> None:
+        """An item of an nn.Sequential is probed where it is built, and records when it runs."""
+
+        def before(*_: object) -> None:
+            self.enter(mark)
+
+        layer.register_forward_pre_hook(before)
+        layer.register_forward_hook(lambda _, __, result: self.leave(mark, result))
+
+    def _record(self, mark: int, result: object) -> None:
         for item in result if isinstance(result, tuple) else (result,):
             if isinstance(item, torch.Tensor):
                 size = self._values.write(_copy(item).reshape(-1).view(torch.uint8).numpy().data)
@@ -47,7 +71,6 @@ class Probes:
             else:
                 print("other", file=self._events)
         print("leave", mark, file=self._events)
-        return result
 
 
 class Session:

@@ -41,7 +41,7 @@ def write_inputs(model_folder: Path, scratch: Path) -> Path:
 
 
 def hold(
-    folder: Path, commands: Mapping[str, Command], rounds: int
+    folder: Path, commands: Mapping[str, Command], rounds: int, tolerance: float = _TOLERANCE
 ) -> tuple[dict[str, list[float]], dict[str, str]]:
     """The seconds of each contender that is right, and what is the matter with each other one."""
     import onnxruntime
@@ -67,7 +67,7 @@ def hold(
             if "ready\n" not in (process.stdout or ()):
                 faults[name] = "fails"
                 print(f"{name} fails on {folder.name}: {log.read_text()[-300:]}", file=sys.stderr)
-            elif not _agrees(load_file(outputs), expected):
+            elif not _agrees(load_file(outputs), expected, tolerance):
                 faults[name] = "wrong"
             else:
                 turns[name] = partial(_turn, process)
@@ -81,9 +81,9 @@ def _turn(process: subprocess.Popen[str]) -> float:
     return float(process.stdout.readline())
 
 
-def _agrees(outputs: Feed, expected: Sequence[NDArray[Any]]) -> bool:
+def _agrees(outputs: Feed, expected: Sequence[NDArray[Any]], tolerance: float) -> bool:
     return len(outputs) == len(expected) and all(
         outputs[str(at)].shape == value.shape
-        and np.allclose(outputs[str(at)], value, rtol=0, atol=_TOLERANCE * np.abs(value).max())
+        and np.allclose(outputs[str(at)], value, rtol=0, atol=tolerance * np.abs(value).max())
         for at, value in enumerate(expected)
     )

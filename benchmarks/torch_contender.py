@@ -70,13 +70,14 @@ _LOADERS: dict[str, Callable[[str], Any]] = {
 
 
 def main(kind: str, subject: str, device: str, names: str, source: str, destination: str) -> None:
-    kind, _, compiled = kind.partition("+")
+    kind, *extras = kind.split("+")
     model = _LOADERS[kind](subject)
     if device != "cpu":
         torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
         model = model.to(device)
-    if compiled:
-        model = torch.compile(model)
+    if "compile" in extras:
+        options = {"freezing": "freeze" in extras}
+        model = torch.compile(model, fullgraph=kind == "unonnx", options=options)
     file = load_file(source, device)
     inputs = [file[name] for name in json.loads(names)]
 

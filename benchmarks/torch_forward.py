@@ -17,7 +17,7 @@ from benchmarks.environments import copy_of_model, corpus_model, pnnx_command, p
 from benchmarks.measure import Table, Workspace, median_ratio, run_process
 
 # Those of the corpus whose original is a PyTorch model.
-_MODELS = (
+MODELS = (
     *("minilm", "distilbert_sst2", "distilgpt2", "resnet18", "resnet50", "vit", "detr"),
     "whisper_tiny_encoder",
 )
@@ -37,7 +37,7 @@ def _table(workspace: Workspace, device: str, kinds: tuple[str, ...]) -> Table:
     yardstick = ["unonnx over onnxruntime"] if "onnxruntime" in kinds else []
     table = Table(title, ("Model", "Original", *kinds, *yardstick))
     ours = []
-    for name in workspace.chosen(*_MODELS):
+    for name in workspace.chosen(*MODELS):
         folder = corpus_model(workspace, name)
         with tempfile.TemporaryDirectory(dir=workspace.folder) as scratch:
             commands = _commands(workspace, folder, Path(scratch), device, ("original", *kinds))
@@ -73,9 +73,20 @@ def _commands(
         "pnnx": (python_with(workspace, "pnnx"), scratch / "pnnx"),
         "onnxruntime": (sys.executable, model),
     }
-    script = Path(__file__).with_name("torch_contender.py")
     commands = {}
     for kind in kinds:
         python, subject = subjects[kind.partition("+")[0]]
-        commands[kind] = [python, script, kind, subject, device, json.dumps(list(inputs))]
+        commands[kind] = contender(kind, subject, folder, device, python)
     return commands
+
+
+def contender(
+    kind: str,
+    subject: str | Path,
+    folder: Path,
+    device: str = "cpu",
+    python: str | Path = sys.executable,
+) -> contest.Command:
+    """For the corpus model in `folder`."""
+    names = json.dumps(list(np.load(folder / "inputs.npz")))
+    return [python, Path(__file__).with_name("torch_contender.py"), kind, subject, device, names]

@@ -47,6 +47,14 @@ def dynamic(name, dtype, channels, has_zero_point):
     return case(name, text, weights=weights)
 
 
+def static(name, dtype):
+    weights = {"w": _bytes(128, 70, dtype=dtype) // 2, "wz": _bytes(70, dtype=dtype) // 8}
+    weights |= {"s": np.float32(0.02), "z": dtype(9), "ws": np.full(70, 0.01, np.float32)}
+    text = """(float[N,M,128] x) => (y) {
+        q = QuantizeLinear(x, s, z)  y = com.microsoft.MatMulIntegerToFloat(q, w, s, ws, z, wz) }"""
+    return case(name, text, weights=weights)
+
+
 ROUNDED = blocks("rounded", level=4, is_full=True)
 EXACT = blocks("exact", is_full=True)
 INT8 = dynamic("int8", np.int8, [70], False)
@@ -65,6 +73,8 @@ LAYERS = [
     dynamic("int8_with_zero_point", np.int8, [], True),
     dynamic("uint8", np.uint8, [70], True),
     dynamic("uint8_without_zero_point", np.uint8, [], False),
+    static("static_int8", np.int8),
+    static("static_uint8", np.uint8),
 ]
 
 
@@ -129,6 +139,17 @@ def test_the_plain_path_gives_onnxruntimes_result(layer, bundle_of):
         assert _error(_plain(model, torch.from_numpy(feed["x"])), torch.tensor(expected)) < 2e-6
 
 
+@pytest.mark.parametrize(
+    "values", [[-1, 1], [0, 0], [2, 3], [-3, -2], [-0.1, 0.1], [1e-30, -3e-30], [-255, 0.5, 1.5]]
+)
+def test_the_kernel_rounds_ties_and_odd_ranges_as_the_plain_path_does(values, bundle_of):
+    model = import_bundle(bundle_of(INT8)).load()
+    x = torch.tensor(values, dtype=torch.float32).repeat(128)[:128].view(1, 1, 128)
+    assert torch.equal(model(x), _plain(model, x))
+    x[0, 0, 5] = torch.nan
+    assert model(x).isnan().all()
+
+
 @_each(BLOCKS)
 def test_the_state_dict_is_the_file_however_the_layer_is_packed(layer, bundle_of, tmp_path):
     folder = bundle_of(layer)
@@ -177,13 +198,15 @@ def test_gradients_pass_a_packed_layer(layer, bundle_of):
     assert _error(x.grad, matrix.sum(-1).expand_as(x)) < 1e-4
 
 
-@_each([ROUNDED, EXACT, INT8])
+@_each([ROUNDED, EXACT, INT8, LAYERS[-1]])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
 def test_it_compiles_whole_and_exports_for_any_size(layer, bundle_of):
     model, x, other = import_bundle(bundle_of(layer)).load(), _input(layer), _input(layer, 300)
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert _error(compiled(x), _plain(model, x)) < _allowed(layer)
     program = torch.export.export(model, (x,), dynamic_shapes=({1: torch.export.Dim("rows")},))
+    assert _error(torch.jit.trace(model, x)(x * 3), _plain(model, x * 3)) < _allowed(layer)
     assert _error(program.module()(other), _plain(model, other)) < _allowed(layer)
 
 

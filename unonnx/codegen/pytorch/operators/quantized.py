@@ -2,9 +2,11 @@
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.emit.tensors import Stored, stored_size
-from unonnx.codegen.ir.dtypes import FLOATS, UINT8
+from unonnx.codegen.ir import ops
+from unonnx.codegen.ir.dtypes import FLOATS, INT8, UINT8
 from unonnx.codegen.ir.graph import Node
 from unonnx.codegen.ir.ops.quantized import SLOTS
+from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.syntax import call
 from unonnx.codegen.pytorch.writer import TorchWriter, stored_dtype
 from unonnx.codegen.source.code import Code, Size, code
@@ -14,6 +16,24 @@ EMITTERS = Emitters[TorchWriter]()
 # All that `torch._weight_int4pack_mm_for_cpu` takes.
 _BFLOAT16_BLOCK_SIZES = (32, 64, 128, 256)
 
+
+def _has_stored_codes(product: Node) -> bool:
+    return product.output.dtype in FLOATS and product.operands[2].dtype not in FLOATS
+
+
+@EMITTERS.lowers("integer_matmul")
+def on_stored_codes(node: Node) -> Replacement:
+    """The kernel takes a matrix of weights as it is stored, and not as floats."""
+    x, zero, floats, weight_zero = node.operands
+    cast = made_by(floats, "cast") if floats.dtype in FLOATS else None
+    if not cast or not (weight := cast.operands[0]).is_stored or weight.dtype not in (INT8, UINT8):
+        return None
+    if weight.rank != 2 or weight.size == 0 or zero.rank or weight_zero.rank > 1:
+        return None
+    return ops.like(node, [x, zero, weight, weight_zero], node.output.dtype)
+
+
+EMITTERS.rows({"integer_matmul": "stored_code_matmul({}, {}, {}, {})"}, when=_has_stored_codes)
 EMITTERS.rows({"dequantize": "dequantize({}, {}) + {}"}, when=lambda node: node.inputs[3])
 EMITTERS.rows({"dequantize": "dequantize({}, {})"}, when=lambda node: node.inputs[2] is None)
 EMITTERS.rows(

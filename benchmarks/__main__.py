@@ -8,7 +8,16 @@ from pathlib import Path
 from benchmarks.measure import Workspace, machine
 from unonnx.processes.cargo import cache_dir
 
-PARTS = ("conversion", "scaling", "torch_forward", "burn_forward", "service", "load")
+PARTS = (
+    "conversion",
+    "scaling",
+    "torch_forward",
+    "torch_compiled",
+    "torch_quantized",
+    "burn_forward",
+    "service",
+    "load",
+)
 
 
 def main() -> None:

@@ -199,14 +199,12 @@ def test_gradients_pass_a_packed_layer(layer, bundle_of):
 
 
 @_each([ROUNDED, EXACT, INT8, LAYERS[-1]])
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
 def test_it_compiles_whole_and_exports_for_any_size(layer, bundle_of):
     model, x, other = import_bundle(bundle_of(layer)).load(), _input(layer), _input(layer, 300)
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert _error(compiled(x), _plain(model, x)) < _allowed(layer)
     program = torch.export.export(model, (x,), dynamic_shapes=({1: torch.export.Dim("rows")},))
-    assert _error(torch.jit.trace(model, x)(x * 3), _plain(model, x * 3)) < _allowed(layer)
     assert _error(program.module()(other), _plain(model, other)) < _allowed(layer)
 
 

@@ -8,6 +8,7 @@ from unonnx.codegen.ir.dtypes import FLOAT32, INT64
 from unonnx.codegen.ir.graph import Port
 from unonnx.codegen.pytorch.heads import resizing
 from unonnx.codegen.pytorch.syntax import dtype_name
+from unonnx.codegen.pytorch.tracing import tracing
 from unonnx.codegen.structure.examples import Example
 
 _LOAD = '''def load(
@@ -18,6 +19,7 @@ _LOAD = '''def load(
     """The model in eval mode, with the weights at `path` or else those beside this file."""
     with torch.device("meta"):
         model = Model()
+{registering}\
 {reading}\
 {widening}\
 {resizing}\
@@ -55,7 +57,7 @@ _LONGEST_PIECE = 80
 def entry_points(program: Program) -> list[str]:
     model = program.tree.model
     return [
-        _load(program),
+        *_loading(program),
         _example_inputs(program.tree.usage.examples),
         "# What the ONNX file calls the arguments and results of `forward`.\n"
         f"INPUT_NAMES = {_names(model.inputs)}\nOUTPUT_NAMES = {_names(model.outputs)}\n"
@@ -66,14 +68,17 @@ def entry_points(program: Program) -> list[str]:
     ]
 
 
-def _load(program: Program) -> str:
+def _loading(program: Program) -> list[str]:
+    hooks, registering = tracing(program)
     is_packed = any(node.op == "block_linear" for node in program.tree.ownership.layers)
-    return _LOAD.format(
+    load = _LOAD.format(
+        registering=registering,
         resizing=resizing(program),
         reading=_READING if is_packed else _MAPPING,
         widening=_WIDENING if program.halved else "",
         assigning=_PACKING if is_packed else _COPYING,
     )
+    return [*hooks, load]
 
 
 def _tuple(items: list[str]) -> str:

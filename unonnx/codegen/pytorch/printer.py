@@ -26,7 +26,16 @@ from unonnx.codegen.source.statements import (
 )
 
 PACKAGE = "unonnx.codegen.pytorch"
-_STANDARD_LIBRARY = ("itertools", "math", "Callable", "Iterator", "Sequence", "Path", "Any")
+_STANDARD_LIBRARY = (
+    "ctypes",
+    "itertools",
+    "math",
+    "Callable",
+    "Iterator",
+    "Sequence",
+    "Path",
+    "Any",
+)
 
 
 def draft(program: Program) -> str:

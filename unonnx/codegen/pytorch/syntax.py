@@ -15,6 +15,7 @@ from unonnx.codegen.source.integers import IntegerSyntax, Number
 from unonnx.codegen.source.numbers import float_text
 
 IMPORTS = {
+    "ctypes": "import ctypes",
     "itertools": "import itertools",
     "math": "import math",
     "Callable": "from collections.abc import Callable",
@@ -36,6 +37,7 @@ RESERVED = frozenset(
         *_BUILTINS_IN_USE.split(),
         *(name for name in dir(builtins) if name[0].isupper()),
         *support_functions("unonnx.codegen.pytorch"),
+        *("allow_recurrent_layers", "before_forward"),
         *("self", "load", "example_inputs", "INPUT_NAMES", "OUTPUT_NAMES", "l", "I", "O"),
     ]
 )

@@ -23,6 +23,17 @@ def negative_indices(node: Node) -> Replacement:
     return ops.like(node, [x, wrapped.operands[0]], x.dtype) if wrapped else None
 
 
+@EMITTERS.lowers("take", "gather_nd")
+def single_position(node: Node) -> Replacement:
+    """A subscript reads a tensor of rank 0 as a number, which `torch.compile` can't follow."""
+    x, *columns = node.operands
+    if any(column.rank for column in columns):
+        return None
+    axis, vectors = node.attrs.get("axis", 0), [ops.unsqueeze(column, 0) for column in columns]
+    picked = ops.take(x, vectors[0], axis) if node.op == "take" else ops.gather_nd(x, vectors)
+    return ops.squeeze(picked, axis)
+
+
 @EMITTERS.emits("wrap_indices")
 def wrap_indices(w: TorchWriter, node: Node) -> Code:
     indices, size = w.use(node.operands[0]), w.size(node.attrs["size"])

@@ -1,6 +1,7 @@
 """What can be shown about devices without a GPU. torch's meta device stands in for one."""
 
 import runpy
+import sys
 
 import numpy as np
 import onnx
@@ -11,10 +12,12 @@ from tests.pipeline.models import DOUBLE, generate_beside, save_model, save_torc
 from tests.pipeline.network import build_network
 from unonnx import UsageError
 from unonnx.options import Options
+from unonnx.pipeline.gpu_check import check_gpus
 from unonnx.pipeline.run import with_default_device
 from unonnx.validation.deadlines import Deadlines
 from unonnx.validation.running.pytorch import TorchRunner
 
+FOUR = {"x": np.float32([4])}
 # Each of these nodes makes a tensor from nothing.
 CREATING = """g (float[n, 3] x) => (float[n, 3] y, int64[n] positions, float[n, 3] eye)
 <float[3] row = {1, 2, 3}, int64 zero = {0}, int64 one = {1}>
@@ -49,37 +52,111 @@ def test_generated_code_makes_no_tensor_on_a_fixed_device(tmp_path, shape):
     assert watch.devices == {"meta"}
 
 
-@pytest.mark.parametrize("step", ["load", "forward"])
-def test_a_full_device_falls_back_to_the_cpu(helpers, tmp_path, step):
-    (tmp_path / "model.py").write_text(f"""
+@pytest.fixture
+def failing(helpers, tmp_path):
+    """A loaded runner, whose bundle doubles its input unless `condition` has it raise `error`."""
+
+    def make(error, condition="device != 'cpu'", step="forward"):
+        (tmp_path / "model.py").write_text(f"""
 import torch
-def fill(step, device):
-    if step == {step!r} and device != "cpu":
-        raise torch.OutOfMemoryError("It is full.")
+def attempt(step, device):
+    if step == {step!r} and {condition}:
+        raise {error}
 def load(device="cpu"):
-    fill("load", device)
-    return lambda x: fill("forward", x.device.type) or 2 * x
+    attempt("load", device)
+    return lambda x: attempt("forward", x.device.type) or 2 * x
 """)
-    runner = TorchRunner(helpers.torch, tmp_path / "model.py", "meta", ["y"], tmp_path, Deadlines())
-    runner.load()
-    run = runner.run({"x": np.float32([4])}, deadline=60)
+        file = tmp_path / "model.py"
+        runner = TorchRunner(helpers.torch, file, "meta", ["y"], tmp_path, Deadlines())
+        runner.load()
+        return runner
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "note"),
+    [
+        ("load", "torch.OutOfMemoryError('It is full.')", "out of memory"),
+        ("forward", "torch.OutOfMemoryError('It is full.')", "out of memory"),
+        ("forward", """RuntimeError('"addmm_cuda" not implemented for Long')""", "addmm_cuda"),
+        ("forward", "NotImplementedError('Could not run aten::odd')", "lacks an operator"),
+        ("forward", "RuntimeError('CUDA error: misaligned address')", "misaligned address"),
+    ],
+)
+def test_a_fault_of_the_device_falls_back_to_the_cpu(failing, step, error, note):
+    runner = failing(error, step=step)
+    run = runner.run(FOUR, deadline=60)
     assert (run.device, run.outputs["y"].tolist()) == ("cpu", [8])
-    assert "out of memory" in runner.notes[0]
+    assert note in runner.notes[0]
+
+
+def test_a_tensor_on_the_wrong_device_is_the_bundle_s_fault(failing):
+    runner = failing("RuntimeError('Expected all tensors to be on the same device')")
+    assert "same device" in runner.run(FOUR, deadline=60).error
+    assert runner.notes == []
+
+
+def test_an_assert_on_the_device_is_explained_by_the_cpu(failing, helpers):
+    asserted = "RuntimeError('CUDA error: device-side assert triggered')"
+    runner = failing(f"IndexError('out of range') if device == 'cpu' else {asserted}", "True")
+    starts = helpers.torch.starts
+    run = runner.run(FOUR, deadline=60)
+    assert (run.error.splitlines()[-1], run.line) == ("IndexError: out of range", 5)
+    assert (runner.notes, helpers.torch.starts) == ([], starts + 1)
 
 
 def test_the_report_names_the_device_that_ran_with_tf32_off(check, tmp_path):
     forward = """
         def forward(x):
-            assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+            assert not torch.backends.cudnn.allow_tf32
             return 2 * x
     """
     report = check(
         save_model(tmp_path, DOUBLE), save_torch_bundle(tmp_path, forward), device="cuda"
     )
     assert report.verdict == "match", report.reason
-    has_cuda = torch.cuda.is_available()
-    assert report.device == ("cuda:0" if has_cuda else "cpu")
-    assert any("isn't available" in note for note in report.notes) != has_cuda
+    if torch.cuda.is_available():
+        assert (report.device, report.notes) == (f"cuda ({torch.cuda.get_device_name()})", [])
+    else:
+        with pytest.raises((AssertionError, RuntimeError)) as cause:
+            torch.cuda.init()
+        assert report.device == "cpu"
+        assert str(cause.value)[:30] in report.notes[0]
+
+
+# Of three GPUs, the second fails. Like the real driver, it starts only if it can name a thread.
+MOCK_CUDA = """
+import os, sys, types
+
+def mock(event, arguments):
+    torch = sys.modules.get("torch")
+    if event != "import" or arguments[0] != "safetensors" or torch is None:
+        return
+    def start():
+        with open(f"/proc/self/task/{os.getpid()}/comm", "w") as name:
+            name.write("cuda")
+    def properties(index):
+        if index == 1:
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered\\nA hint.")
+        return types.SimpleNamespace(name=f"Mock {index}", total_memory=2**30)
+    ones = torch.ones
+    torch.ones = lambda *sizes, device: ones(*sizes)
+    torch.cuda.init, torch.cuda.device_count = start, lambda: 3
+    torch.cuda.get_device_properties = properties
+
+sys.addaudithook(mock)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are named through /proc")
+def test_each_gpu_is_tried_inside_the_sandbox(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(MOCK_CUDA)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,GPU-abc")
+    found = check_gpus(sandbox_memory=2**33)
+    assert [(gpu.id, gpu.name) for gpu in found.working] == [("4", "Mock 0"), ("GPU-abc", "Mock 2")]
+    assert found.faults == ["GPU 5: CUDA error: uncorrectable ECC error encountered."]
 
 
 def test_the_environment_settles_auto_alone(monkeypatch):

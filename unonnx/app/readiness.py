@@ -25,8 +25,11 @@ class Readiness(BaseModel):
     sandbox: Literal["complete", "incomplete", "unknown"] = Field(
         description="How well the workers confine jobs. It is unknown while there is no worker."
     )
+    gpus: list[str] = Field(
+        description="The name of each GPU that a worker computed on when it started."
+    )
     warnings: list[str] = Field(
-        description="What holds jobs up, protections that are missing, and unserved queues."
+        description="What holds jobs up, missing protections, failed GPUs, and unserved queues."
     )
 
 
@@ -80,14 +83,17 @@ def _as_recorded(store: Store) -> Readiness:
     faults = sorted({worker.trouble for worker in workers if worker.trouble})
     faults += [f"Jobs wait for {what}." for what in store.backlog.waiting_for()]
     gaps = sorted({gap for worker in workers for gap in worker.missing_protections})
-    waiting = {queue for status, queue in store.backlog.unfinished() if status == "queued"}
-    unserved = sorted(waiting - {queue for worker in workers for queue in worker.queues})
+    gpu_faults = sorted({fault for worker in workers for fault in worker.gpu_faults})
+    served = {queue for worker in workers for queue in worker.queues}
+    unserved = sorted(store.backlog.due().keys() - served)
     return Readiness(
         status="degraded" if faults else "ok",
         sandbox="incomplete" if gaps else "complete" if workers else "unknown",
+        gpus=sorted(name for worker in workers for name in worker.gpus),
         warnings=[
             *faults,
             *gaps,
+            *(f"A worker's GPU failed to start. {fault}" for fault in gpu_faults),
             *(f"Jobs wait in the {queue} queue, which has no worker." for queue in unserved),
         ],
     )

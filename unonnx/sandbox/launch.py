@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from unonnx.sandbox import landlock, libc, paths, seccomp
+from unonnx.sandbox import landlock, libc, paths, proc, seccomp
 
 
 def confine(folder: str, readable: list[str], memory_bytes: int, gpu: bool) -> None:
@@ -26,10 +26,12 @@ def confine(folder: str, readable: list[str], memory_bytes: int, gpu: bool) -> N
     # Should the machine run out all the same, the kernel kills the job and not its worker.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    has_landlock = landlock.version() >= landlock.FILES_SINCE
+    for_gpu = paths.for_gpus() + proc.thread_names() if gpu and has_landlock else []
     libc.drop_privileges()
-    if landlock.version() >= landlock.FILES_SINCE:
+    if has_landlock:
         rules = [(folder, landlock.WRITE), *((path, landlock.READ) for path in readable)]
-        landlock.restrict(rules + paths.installed_software() + (paths.gpu_devices() if gpu else []))
+        landlock.restrict(rules + paths.installed_software() + for_gpu)
     if seccomp.available():
         seccomp.restrict()
 

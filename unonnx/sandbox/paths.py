@@ -24,16 +24,24 @@ _SYSTEM = (
     "/proc",
     "/sys",
 )
-# Vulkan's lists of drivers, and the toolkit that Burn compiles its kernels with.
-_FOR_GPUS = ("/etc/vulkan", "/usr/share/vulkan", "/usr/local/cuda")
+_GPU_DEVICES = ("nvidia*", "dxg", "kfd", "dri/renderD*", "zero")
+# The lists of Vulkan's drivers, and of the EGL ones that NVIDIA's loads.
+_DRIVER_LISTS = ("vulkan", "glvnd", "egl", "nvidia")
+# Where Burn looks for the toolkit that it compiles its kernels with.
+_TOOLKITS = ("/usr/local/cuda", "/opt/cuda")
+_IN_A_TOOLKIT = ("bin", "include", "lib", "lib64", "nvvm", "targets")
+TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
+DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 # Cargo's credentials lie beside these.
 _IN_CARGO_HOME = ("bin", "registry", "git", "config", "config.toml", ".package-cache")
+_HOMES = {"CARGO_HOME": "~/.cargo", "RUSTUP_HOME": "~/.rustup", "XDG_DATA_HOME": "~/.local/share"}
 
 
 def rust_homes() -> dict[str, str]:
+    """Spelled out, since a job has a HOME of its own."""
     return {
         variable: os.path.abspath(os.environ.get(variable) or os.path.expanduser(default))
-        for variable, default in (("CARGO_HOME", "~/.cargo"), ("RUSTUP_HOME", "~/.rustup"))
+        for variable, default in _HOMES.items()
     }
 
 
@@ -48,7 +56,7 @@ def installed_software() -> list[tuple[str, int]]:
         homes["RUSTUP_HOME"],
         *(prefix / name for prefix in prefixes for name in _IN_A_PREFIX),
         *(Path(homes["CARGO_HOME"], name) for name in _IN_CARGO_HOME),
-        *filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)),
+        *_paths_in("LD_LIBRARY_PATH"),
     ]
     rules = [(str(path), landlock.READ) for path in readable]
     # A job's Python runs with -P, which leaves out the script's or the working folder.
@@ -64,11 +72,23 @@ def is_readable(folder: Path) -> bool:
     return any(folder.resolve().is_relative_to(path.resolve()) for path in readable)
 
 
-def gpu_devices() -> list[tuple[str, int]]:
-    paths = [*Path("/dev").glob("nvidia*"), *Path("/dev").glob("dxg")]
-    paths += Path("/dev/dri").glob("renderD*")
-    # CUDA names its threads through /proc. For root, that would open the kernel's settings too.
-    if paths:
-        paths.append(Path("/proc" if os.geteuid() else "/proc/self"))
-    rules = [(str(path), landlock.OVERWRITE) for path in paths]
-    return rules + [(path, landlock.READ) for path in _FOR_GPUS]
+def for_gpus() -> list[tuple[str, int]]:
+    """Landlock's rules for the devices, their drivers, and what Burn's back ends are built with."""
+    toolkits = [*_TOOLKITS, *_paths_in(*TOOLKIT_VARIABLES)]
+    readable = [
+        *(Path(top, name) for top in ("/etc", "/usr/share") for name in _DRIVER_LISTS),
+        *_paths_in(*DRIVER_VARIABLES),
+        *(Path(toolkit, name) for toolkit in toolkits for name in _IN_A_TOOLKIT),
+        # The LLVM that Burn's `cuda` feature downloads, and links into each program.
+        Path(rust_homes()["XDG_DATA_HOME"], "tracel"),
+    ]
+    devices = (path for pattern in _GPU_DEVICES for path in Path("/dev").glob(pattern))
+    return [
+        *((str(path), landlock.READ) for path in readable),
+        *((str(path), landlock.OVERWRITE) for path in devices),
+    ]
+
+
+def _paths_in(*variables: str) -> list[str]:
+    listed = (path for name in variables for path in os.environ.get(name, "").split(os.pathsep))
+    return list(filter(os.path.isabs, listed))

@@ -28,11 +28,20 @@ _INHERITED = (
     "RAYON_NUM_THREADS",
     "CUDA_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    *paths.DRIVER_VARIABLES,
     "RUSTUP_TOOLCHAIN",
     # Without these, Cargo would find the shared build stale.
     "CARGO_PROFILE_RELEASE_OPT_LEVEL",
+    "AR",
     "CC",
     "CFLAGS",
+    "CXX",
+    "CXXFLAGS",
+    "CUDARC_CUDA_VERSION",
+    "CUDNN_LIB",
+    *paths.TOOLKIT_VARIABLES,
 )
 
 _current: ContextVar["Sandbox | None"] = ContextVar("sandbox", default=None)

@@ -11,7 +11,6 @@ from unonnx.sandbox.libc import call
 # The audit number of each architecture, and its column in the tables below.
 _ARCHITECTURES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 _REFUSED = {
-    "connect": (42, 203),
     # A ring makes its calls unseen by this filter.
     "io_uring_setup": (425, 425),
     # A job is stopped by killing its process group, so nothing may leave that.
@@ -27,7 +26,7 @@ _REFUSED = {
     # Landlock sees this one only since Linux 6.2.
     "truncate": (76, 45),
 }
-_SOCKET, _SOCKETPAIR, _PRLIMIT = (41, 198), (53, 199), (302, 261)
+_SOCKET, _SOCKETPAIR, _CONNECT, _PRLIMIT = (41, 198), (53, 199), (42, 203), (302, 261)
 _X32_CALLS = 0x40000000
 _AF_UNIX, _SOCK_STREAM, _SOCK_SEQPACKET, _SOCK_TYPE_MASK = 1, 1, 5, 0xF
 
@@ -43,6 +42,8 @@ def _step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) 
 
 _ALLOW = _step(_RETURN, 0x7FFF0000)
 _REFUSE = _step(_RETURN, 0x00050000 | errno.EPERM)
+# CUDA looks for the socket of an MPS daemon, and this is what it is told where there is none.
+_NOT_FOUND = _step(_RETURN, 0x00050000 | errno.ENOENT)
 
 # Rust starts programs over such sockets and CUDA opens one. Without `connect` they lead nowhere,
 # whereas a datagram socket can send to any path.
@@ -83,6 +84,7 @@ def restrict() -> None:
     rules = dict.fromkeys(_REFUSED.values(), (_REFUSE,)) | {
         _SOCKET: tuple(_ONLY_LOCAL_STREAMS),
         _SOCKETPAIR: tuple(_ONLY_LOCAL_STREAMS),
+        _CONNECT: (_NOT_FOUND,),
         _PRLIMIT: tuple(_ONLY_ITSELF),
     }
     for numbers, rule in rules.items():

@@ -5,9 +5,10 @@ from collections import Counter
 import sqlalchemy as sa
 
 from unonnx.schemas import UNFINISHED, Status
-from unonnx.store import turns
-from unonnx.store.records import Limits, Queue
+from unonnx.store import routing, turns
+from unonnx.store.records import QUEUES, Limits, Queue
 from unonnx.store.tables import conversions, now
+from unonnx.store.workers import Workers
 
 _row = conversions.c
 _queued = _row.status == "queued"
@@ -24,21 +25,24 @@ class QuotaExceeded(Exception):
 class Backlog:
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
+        self._workers = Workers(engine)
 
     def next_in_turn(self, queue: Queue | None = None) -> str | None:
         """The id of the job to start now."""
         query = turns.in_turn(sa.select(_row.id).where(_is_due()))
         if queue is not None:
-            query = query.where(_row.queue == queue)
+            query = query.where(routing.is_for(queue, self._workers.present()))
         query = query.limit(1).with_for_update(of=conversions, skip_locked=True)
         with self._engine.connect() as connection:
             return connection.scalar(query)
 
     def due(self) -> dict[Queue, int]:
-        """How many jobs could start now."""
-        query = sa.select(_row.queue, sa.func.count()).where(_is_due()).group_by(_row.queue)
+        """How many jobs could start now. One that either of two queues may take counts in both."""
+        present = self._workers.present()
+        counts = (sa.func.count().filter(routing.is_for(queue, present)) for queue in QUEUES)
         with self._engine.connect() as connection:
-            return dict(connection.execute(query).all())
+            row = connection.execute(sa.select(*counts).where(_is_due())).one()
+        return {queue: count for queue, count in zip(QUEUES, row, strict=True) if count}
 
     def unfinished(self) -> Counter[tuple[Status, Queue]]:
         query = sa.select(_row.status, _row.queue).where(_row.status.in_(UNFINISHED))

@@ -62,6 +62,7 @@ class Jobs:
             "fingerprint": submission.fingerprint,
             "idempotency_key": idempotency_key,
             "queue": submission.queue,
+            "prefers_gpu": submission.prefers_gpu,
             "status": "queued",
             "attempt": 0,
             "crashes": 0,

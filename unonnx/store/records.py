@@ -36,6 +36,11 @@ class Submission:
         return "burn" if self.target == "burn" else "cpu"
 
     @property
+    def prefers_gpu(self) -> bool:
+        options = self.options
+        return self.target == "pytorch" and options.device == "auto" and options.run_validation
+
+    @property
     def size(self) -> int:
         return sum(file.size for file in self.uploads)
 

@@ -61,6 +61,7 @@ conversions = sa.Table(
     sa.Column("version", sa.Text),
     sa.Column("reused_from", sa.String(32)),
     sa.Column("queue", sa.String(16), nullable=False),
+    sa.Column("prefers_gpu", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("status", sa.String(16), nullable=False),
     sa.Column("stage", sa.Text),
     # Rises with every claim. A worker's writes count only while it is the one it claimed.
@@ -145,6 +146,8 @@ workers = sa.Table(
     sa.Column("missing_protections", sa.JSON, nullable=False),
     sa.Column("seen_at", UtcDateTime, nullable=False),
     sa.Column("trouble", sa.Text),
+    sa.Column("gpus", sa.JSON, nullable=False, server_default="[]"),
+    sa.Column("gpu_faults", sa.JSON, nullable=False, server_default="[]"),
 )
 
 totals = sa.Table(

@@ -19,6 +19,9 @@ class Worker:
     missing_protections: Sequence[str]
     trouble: str | None = None
     """A fault of its host that would hold jobs up."""
+    gpus: Sequence[str] = ()
+    """The names of those that worked when it started."""
+    gpu_faults: Sequence[str] = ()
 
 
 class Workers:

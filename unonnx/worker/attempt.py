@@ -10,6 +10,7 @@ from pathlib import Path
 from unonnx.config.logs import about
 from unonnx.pipeline import Crashed, HostFailed, run_pipeline, with_default_device
 from unonnx.processes import cargo
+from unonnx.processes.gpus import has_gpu_driver
 from unonnx.processes.lifetime import Starter
 from unonnx.report import HostFault, Report
 from unonnx.sandbox import Sandbox
@@ -22,6 +23,7 @@ from unonnx.store.records import Bundle, Job
 from unonnx.store.state import Store
 from unonnx.worker import burn_cache, scratch
 from unonnx.worker.archive import pack
+from unonnx.worker.gpus import wants_cuda
 from unonnx.worker.lease import Lease
 from unonnx.worker.room import MustWait, Room
 from unonnx.worker.unpacking import unpack_upload
@@ -94,7 +96,7 @@ class Attempt:
         readable = [cargo.target_dir()] if compiles else []
         device = with_default_device(conversion.options, conversion.target).device
         back_end = cargo.gpu_back_end(device) if compiles else None
-        gpu = bool(back_end) if compiles else device != "cpu"
+        gpu = bool(back_end) if compiles else has_gpu_driver() and wants_cuda(conversion)
         sandbox = Sandbox(self.folder, settings.job_memory_bytes, readable, gpu)
         if compiles:
             # Flex too, which a job falls back to if the GPU doesn't work.

@@ -6,11 +6,11 @@ message loses nothing, and one too many does nothing.
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from celery import signals
 
+from unonnx.processes.gpus import has_gpu_driver
 from unonnx.store.database import UNAVAILABLE, cause_of
 from unonnx.store.records import QUEUES, Queue
 from unonnx.store.state import Store
@@ -49,8 +49,7 @@ class CeleryRunner(Runner):
 
 
 def default_queues() -> list[Queue]:
-    has_gpu = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
-    return [queue for queue in QUEUES if queue != "gpu" or has_gpu]
+    return [queue for queue in QUEUES if queue != "gpu" or has_gpu_driver()]
 
 
 def run_worker(store: Store, concurrency: int, queues: Sequence[Queue]) -> int:
@@ -87,7 +86,7 @@ def run_worker(store: Store, concurrency: int, queues: Sequence[Queue]) -> int:
     log.info("taking jobs from the queues: %s", ", ".join(queues))
     log.info("each of %d at once may use %d bytes", concurrency, settings.job_memory_bytes)
     stopping.exit_if_stuck_for(settings.database_timeout + TIMEOUTS["socket_timeout"])
-    executor.start()
+    executor.start(expects_a_gpu="gpu" in queues)
     sweeper.start()
     try:
         worker.start()

@@ -16,6 +16,7 @@ from unonnx.store.records import Queue
 from unonnx.store.state import Store
 from unonnx.store.workers import Worker
 from unonnx.worker import scratch
+from unonnx.worker.gpus import GpuPool, check_at_start
 from unonnx.worker.job import run_job
 from unonnx.worker.repeater import Repeater
 from unonnx.worker.stopping import Stopping
@@ -32,9 +33,14 @@ class Executor:
         self._worker = Worker(uuid.uuid4().hex, queues, _check_sandbox(store.settings))
         self._presence = Repeater("announce this worker", self._announce, _ANNOUNCE_SECONDS)
         self._forks = ForkServer(confined=store.settings.sandbox != "off")
+        self._gpus = GpuPool()
 
-    def start(self) -> None:
+    def start(self, expects_a_gpu: bool = False) -> None:
         scratch.keep_to_tmpdir()
+        found = check_at_start(self._store.settings, expects_a_gpu)
+        self._gpus = GpuPool(found.working)
+        names = [gpu.name for gpu in found.working]
+        self._worker = replace(self._worker, gpus=names, gpu_faults=found.faults)
         with suppress(*UNAVAILABLE):  # The thread tries again, and says why it can't.
             self._announce()
         self._presence.start()
@@ -44,7 +50,7 @@ class Executor:
         # Other systems' libraries don't survive a fork.
         starter = self._forks.fork if sys.platform == "linux" else None
         while not self._stopping.begun and (id := self._store.backlog.next_in_turn(queue)):
-            if run_job(self._store, id, self._stopping, starter):
+            if run_job(self._store, id, self._stopping, starter, self._gpus):
                 return True
         return False
 

@@ -24,6 +24,7 @@ from unonnx.store.records import Job
 from unonnx.store.state import Store
 from unonnx.worker import scratch
 from unonnx.worker.attempt import Attempt
+from unonnx.worker.gpus import GpuPool
 from unonnx.worker.lease import Lease
 from unonnx.worker.room import SCRATCH, MustWait, NeverFits, Room
 from unonnx.worker.stopping import Stopping
@@ -38,7 +39,11 @@ _SIGNAL_SECONDS = 0.3
 
 
 def run_job(
-    store: Store, id: str, stopping: Stopping | None = None, starter: Starter | None = None
+    store: Store,
+    id: str,
+    stopping: Stopping | None = None,
+    starter: Starter | None = None,
+    gpus: GpuPool | None = None,
 ) -> bool:
     """Run a queued job. False, and nothing happens, if it isn't one any more."""
     job = store.jobs.claim(id)
@@ -48,7 +53,8 @@ def run_job(
     stopping = stopping or Stopping()
     with stopping.awaiting_a_job(), Lease(store.jobs, job, stopping) as lease:
         try:
-            _attempt(store, job, lease, starter)
+            with (gpus or GpuPool()).serving(job.conversion):
+                _attempt(store, job, lease, starter)
         except Exception as error:
             lease.insist(_ending(store, job, error, stopping))
     return True

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from unonnx.options import Options
@@ -18,6 +17,7 @@ from unonnx.validation.tensors import Tensors, write_safetensors
 _PROBES = Path(__file__).with_name("probes.rs")
 _DEVICE_TEST = Path(__file__).with_name("device.rs")
 _DEVICE_TEST_SECONDS = 300
+_CAUSE_LENGTH = 600
 
 
 class BurnRunner:
@@ -64,6 +64,8 @@ class BurnRunner:
             result = self._execute([source, destination], variables, deadline)
         except subprocess.TimeoutExpired:
             raise overdue_run(deadline) from None
+        if result.returncode != 0 and self._back_end:
+            return self._retry_on_the_cpu(result.stderr, inputs, deadline, journal)
         if result.returncode != 0:
             return self._failed_run(result)
         # No time is given: Burn is built unoptimised here, so it would say nothing of a release.
@@ -71,6 +73,22 @@ class BurnRunner:
 
     def decode(self, inputs: Tensors, deadline: float) -> Run:
         return self.run(inputs, deadline)  # The example program knows these inputs by their names.
+
+    def _retry_on_the_cpu(
+        self, complaint: str, inputs: Tensors, deadline: float, journal: Path | None
+    ) -> Run:
+        """The source is the same for every back end, so what fails on a GPU alone, that lacks."""
+        back_end, device = self._back_end, self._device
+        self._back_end, self._device = None, "cpu"
+        run = self.run(inputs, deadline, journal)
+        if run.error:
+            self._back_end, self._device = back_end, device
+        else:
+            self.notes.append(
+                f"Burn's {back_end} back end can't run this model, so the CPU was used from then "
+                f"on. {_last_words(complaint)}"
+            )
+        return run
 
     def _failed_run(self, result: subprocess.CompletedProcess[str]) -> Run:
         last_words = result.stderr.strip()[-EXCERPT_LENGTH:]
@@ -83,18 +101,29 @@ class BurnRunner:
 
     def _try_the_gpu(self) -> None:
         """Without a model, so that a machine that has no GPU isn't taken for a wrong bundle."""
-        if self._back_end:
-            test = _DEVICE_TEST.read_text(encoding="utf-8")
-            with suppress(cargo.ToolchainError, subprocess.TimeoutExpired):
-                cargo.build_dependencies(self._back_end, test, self._executable)
-                if (result := self._execute([], {}, _DEVICE_TEST_SECONDS)).returncode == 0:
-                    self._device = f"{self._back_end} ({result.stdout.strip()})"
-                    return
-        self._back_end = None
-        self.notes.append(
-            f"Burn's {self._options.device} back end was asked for but isn't available, "
-            "so the CPU was used."
-        )
+        if (cause := self._start_the_gpu()) is not None:
+            self._back_end = None
+            self.notes.append(
+                f"Burn's {self._options.device} back end was asked for but isn't available, "
+                f"so the CPU was used. {cause}"
+            )
+
+    def _start_the_gpu(self) -> str | None:
+        """Returns the cause of a failure."""
+        if not self._back_end:
+            return "NVIDIA's driver, libcuda, was not found."
+        test = _DEVICE_TEST.read_text(encoding="utf-8")
+        try:
+            cargo.build_dependencies(self._back_end, test, self._executable)
+            result = self._execute([], {}, _DEVICE_TEST_SECONDS)
+        except cargo.ToolchainError as error:
+            return f"It doesn't build: {_last_words(str(error))}"
+        except subprocess.TimeoutExpired:
+            return f"It didn't start within {_DEVICE_TEST_SECONDS} seconds."
+        if result.returncode != 0:
+            return f"It {describe_exit(result.returncode)}: {_last_words(result.stderr)}"
+        self._device = f"{self._back_end} ({result.stdout.strip()})"
+        return None
 
     def _execute(
         self, arguments: list[Path], variables: dict[str, str], seconds: float
@@ -119,3 +148,9 @@ class BurnRunner:
         probed = f"{source}\n{_PROBES.read_text(encoding='utf-8')}"
         (crate / self._options.source_file("burn")).write_text(probed, encoding="utf-8")
         return crate
+
+
+def _last_words(output: str) -> str:
+    """A panic's message, or else the end of the output."""
+    panic = re.search(r"panicked at .*\n(.+)", output)
+    return panic[1][:_CAUSE_LENGTH] if panic else " ".join(output.split())[-_CAUSE_LENGTH:]

@@ -1,13 +1,23 @@
 """Runs a PyTorch bundle, by talking to `torch_script.py`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unonnx.processes.failures import HostFailed, fault_in_text
+from unonnx.processes.gpus import has_gpu_driver
 from unonnx.processes.helper import Died, Helper, Overdue
 from unonnx.validation.deadlines import Deadlines
 from unonnx.validation.errors import NotRun, OutOfTime
-from unonnx.validation.running import EXCERPT_LENGTH, BundleFailed, Run, finished_run, overdue_run
+from unonnx.validation.running import (
+    EXCERPT_LENGTH,
+    BundleFailed,
+    Run,
+    cuda,
+    finished_run,
+    overdue_run,
+)
 from unonnx.validation.tensors import Tensors, write_safetensors
 
 # What the script's further passes, which only time the model, can add to a run.
@@ -27,6 +37,7 @@ class TorchRunner:
         self._process, self._file, self._outputs = process, file, outputs
         self._device, self._scratch, self._deadlines = device, scratch, deadlines
         self._source: str | None = None
+        self._gpu: str | None = None
         self.versions: dict[str, str] = {}
         self.notes: list[str] = []
 
@@ -63,26 +74,40 @@ class TorchRunner:
             raise overdue_run(deadline) from None
         if self._fell_back(answer):
             return self._execute(inputs, deadline, **request)
+        if self._device != "cpu" and cuda.is_broken(answer):
+            return self._retry_on_the_cpu(
+                answer, partial(self._execute, inputs, deadline, **request)
+            )
         if "error" in answer:
             error = answer["error"][-EXCERPT_LENGTH:]
-            return Run(error=error, device=self._device, line=answer.get("line"))
-        return finished_run(destination, answer["seconds"], answer["device"])
+            return Run(error=error, device=self._named(self._device), line=answer.get("line"))
+        return finished_run(destination, answer["seconds"], self._named(answer["device"]))
+
+    def _named(self, device: str) -> str:
+        return f"cuda ({self._gpu})" if device.startswith("cuda") else device
 
     def _load(self, source: str | None, deadline: float) -> None:
         self._source = source
-        setup = self._ask(deadline, action="describe", wants_cuda=self._device in ("auto", "cuda"))
+        setup = self._ask(deadline, action="describe")
         if "error" in setup:
             raise NotRun(f"PyTorch can't be imported.\n{setup['error']}", "install_torch")
         self.versions["torch"] = setup["version"]
-        if self._device == "cuda" and not setup["has_cuda"]:
-            self.notes.append("CUDA was asked for but isn't available, so the CPU was used.")
         if self._device in ("auto", "cuda"):
-            self._device = "cuda" if setup["has_cuda"] else "cpu"
+            self._start_the_gpu(deadline)
         answer = self._ask(
             deadline, action="load", file=str(self._file), source=source, device=self._device
         )
         if not self._fell_back(answer) and "error" in answer:
             raise BundleFailed(f"The bundle failed to load.\n{answer['error'][-EXCERPT_LENGTH:]}")
+
+    def _start_the_gpu(self, deadline: float) -> None:
+        try:
+            self._gpu = cuda.start_gpu(self._process, 0, deadline)["name"]
+            self._device = "cuda"
+        except cuda.GpuFailed as cause:
+            if self._device == "cuda" or has_gpu_driver():
+                self.notes.append(f"CUDA isn't available, so the CPU was used. {cause}")
+            self._device = "cpu"
 
     def _ask(self, seconds: float, **request: object) -> dict[str, Any]:
         """The answer has an `error` if the request failed or the process died of it."""
@@ -98,9 +123,31 @@ class TorchRunner:
         return self._device != "cpu" and bool(answer.get("is_out_of_memory"))
 
     def _fell_back(self, answer: dict[str, Any]) -> bool:
-        if not self._gpu_is_full(answer):
+        """What a GPU has no room or no kernel for says nothing about the bundle."""
+        if self._gpu_is_full(answer):
+            self.notes.append("The GPU ran out of memory, so the CPU was used from then on.")
+        elif self._device != "cpu" and cuda.lacks_an_operator(answer):
+            self.notes.append(
+                "The GPU lacks an operator of this model, so the CPU was used from then on. "
+                + cuda.cause_in(answer)
+            )
+        else:
             return False
-        self.notes.append("The GPU ran out of memory, so the CPU was used from then on.")
-        self._device = "cpu"
-        self.load(self._source)
+        self._move_to("cpu")
         return True
+
+    def _retry_on_the_cpu(self, answer: dict[str, Any], execute: Callable[[], Run]) -> Run:
+        """Only the CPU can tell whether the GPU failed, or the bundle, and at which line."""
+        device = self._device
+        self._process.stop()
+        self._move_to("cpu")
+        if (run := execute()).error:
+            self._move_to(device)
+        else:
+            cause = cuda.cause_in(answer)
+            self.notes.append(f"The GPU failed, so the CPU was used from then on. {cause}")
+        return run
+
+    def _move_to(self, device: str) -> None:
+        self._device = device
+        self.load(self._source)

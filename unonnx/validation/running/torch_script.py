@@ -89,11 +89,21 @@ class Session:
             )
             return self._explain(error) | {"is_out_of_memory": is_full}
 
-    def describe(self, wants_cuda: bool) -> dict[str, object]:
-        return {
-            "version": str(torch.__version__),
-            "has_cuda": wants_cuda and torch.cuda.is_available(),
-        }
+    def describe(self) -> dict[str, object]:
+        return {"version": str(torch.__version__)}
+
+    def count_gpus(self) -> dict[str, object]:
+        # Unlike `is_available`, this says what is wrong.
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+        return {"count": torch.cuda.device_count()}
+
+    def start_gpu(self, index: int) -> dict[str, object]:
+        """A GPU can be listed although this build of torch has no kernels for it."""
+        properties = torch.cuda.get_device_properties(index)
+        ones = torch.ones(2, 2, device=f"cuda:{index}")
+        if (total := (ones @ ones).sum().item()) != 8:
+            raise ArithmeticError(f"{properties.name} computed {total} instead of 8")
+        return {"name": properties.name, "memory_bytes": properties.total_memory}
 
     def load(self, file: str, source: str | None, device: str) -> dict[str, object]:
         self._model, self._file, self._device = None, Path(file), device
@@ -122,7 +132,8 @@ class Session:
         results = result if isinstance(result, tuple) else (result,)
         save_file(_by_name(results, names), destination)
         # The first pass pays for warming up, so quick models get more.
-        times = [seconds]
+        # On a GPU it also loads the kernels, which can take seconds.
+        times = [self._forward(inputs)[1] if timed and self._device == "cuda" else seconds]
         while timed and len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
             times.append(self._forward(inputs)[1])
         return {"seconds": min(times), "device": str(results[0].device)}
@@ -141,12 +152,16 @@ class Session:
     def _forward(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, float]:
         # Copies, since edited code may write into its inputs.
         arguments = [inputs[str(at)].to(self._device, copy=True) for at in range(len(inputs))]
+        self._synchronize()
         start = time.perf_counter()
         with torch.no_grad():
             result = self._model(*arguments)
+        self._synchronize()
+        return result, time.perf_counter() - start
+
+    def _synchronize(self) -> None:
         if self._device == "cuda":
             torch.cuda.synchronize()
-        return result, time.perf_counter() - start
 
     def _explain(self, error: Exception) -> dict[str, object]:
         """The error, after the lines of the bundle that led to it."""
@@ -189,8 +204,11 @@ def main() -> None:
     sys.modules.update(dict.fromkeys(barred))  # type: ignore[arg-type]
     sys.dont_write_bytecode = True
     # On a GPU, convolutions would otherwise keep only 10 bits, and differ from run to run.
-    torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
+    # Products of 16-bit floats would be summed in 16 bits, which the CPU doesn't do either.
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     session = Session()
     # The bundle may print or read, so the conversation gets the real streams to itself.
     with os.fdopen(os.dup(0), "rb") as requests, os.fdopen(os.dup(1), "wb") as answers:

@@ -12,7 +12,7 @@ from unonnx.options import Options, Target
 from unonnx.report import Method, Verdict
 
 Status = Literal["queued", "running", "succeeded", "failed", "canceled"]
-Role = Literal["model", "data", "inputs", "functions"]
+Role = Literal["model", "data", "inputs", "functions", "weights", "bundle"]
 WebhookStatus = Literal["waiting", "pending", "delivered", "failed"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
@@ -56,6 +56,7 @@ class ProblemKind(Enum):
     ALREADY_FINISHED = ("already-finished", 409, "The conversion has finished")
     MODEL_REFUSED = ("model-refused", 422, "The model can't be converted")
     INVALID_INPUTS = ("invalid-inputs", 422, "The inputs or axis sizes don't fit the model")
+    INVALID_WEIGHTS = ("invalid-weights", 422, "The weights or inputs don't fit the model")
     TIMED_OUT = ("timed-out", 422, "The conversion ran out of time")
     OUT_OF_MEMORY = ("out-of-memory", 422, "The conversion ran out of memory")
     OUT_OF_DISK = ("out-of-disk", 422, "The conversion is too large for the server's disk")
@@ -89,7 +90,10 @@ class Conversion(BaseModel):
     """`status` says whether a bundle was made; `verdict` says whether it is right."""
 
     id: str
-    name: str = Field(description="The file name of the uploaded model.")
+    name: str = Field(description="The file name of the uploaded model, or of the updated one.")
+    kind: Literal["conversion", "update"] = Field(
+        default="conversion", description="An update's `files` are a new ONNX file and its report."
+    )
     target: Target
     options: Options
     uploads: list[Upload] = Field(default=[], description="The files that it was made from.")

@@ -101,7 +101,8 @@ def page(browser, request):
 
     The browser also logs each failed request, so a test lists those it means in `may_fail_with`.
     """
-    device = getattr(request, "param", {})
+    # Without a GPU, a turning spinner keeps a core busy.
+    device = {"reduced_motion": "reduce", **getattr(request, "param", {})}
     context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], **device)
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()

@@ -64,8 +64,10 @@ def test_the_keyboard_walks_in_and_out(page, match):
     trail(page).first.focus()
     for key in ("Tab", "ArrowDown"):
         page.keyboard.press(key)
-    expect(selected_lines(page)).to_contain_text("self.embedding(")
-    for key in ("ArrowDown", "Enter", "ArrowRight", "Home"):
+    expect(marked(page)).to_be_focused()
+    expect(selected_lines(page)).to_contain_text("input_ids")
+    step(page, "encoder Encoder").focus()
+    for key in ("Enter", "ArrowRight", "Home"):
         page.keyboard.press(key)
     expect(marked(page)).to_be_focused()
     expect(selected_lines(page)).to_contain_text("self.attention_norm(x)")

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.sse import EventSourceResponse
 
 from unonnx.app.access import ID_PATTERN, Owner, ReadableJob, TheJob, find_job
-from unonnx.app.form_schemas import FORM_SCHEMA, RERUN_SCHEMA
+from unonnx.app.form_schemas import FORM_SCHEMA, RERUN_SCHEMA, UPDATE_SCHEMA
+from unonnx.app.forms import CONVERSION_FORM, Form, rerun_form, update_form
 from unonnx.app.intake import take_in
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import TheService
@@ -44,34 +46,41 @@ def _form(schema: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": "required" in schema, "content": content}}
 
 
+@dataclass
+class _Intake:
+    request: Request
+    response: Response
+    service: TheService
+    owner: Owner
+    waiter: Waiter
+    idempotency_key: IdempotencyKey = None
+
+    async def queue(self, form: Form) -> Conversion:
+        request = self.request
+        conversion = await take_in(request, form, self.service, self.owner, self.idempotency_key)
+        self.response.headers["Location"] = request.url_for("get_conversion", id=conversion.id).path
+        return await self.waiter.wait_for(conversion)
+
+
+Intake = Annotated[_Intake, Depends()]
+
+
 @router.post("", status_code=202, openapi_extra=_form(FORM_SCHEMA))
-async def create_conversion(
-    request: Request,
-    response: Response,
-    service: TheService,
-    owner: Owner,
-    waiter: Waiter,
-    idempotency_key: IdempotencyKey = None,
-) -> Conversion:
+async def create_conversion(intake: Intake) -> Conversion:
     """Upload a model and queue its conversion."""
-    conversion = await take_in(request, service, owner, idempotency_key)
-    response.headers["Location"] = request.url_for("get_conversion", id=conversion.id).path
-    return await waiter.wait_for(conversion)
+    return await intake.queue(CONVERSION_FORM)
 
 
 @router.post("/{id}/rerun", status_code=202, openapi_extra=_form(RERUN_SCHEMA))
-async def rerun_conversion(
-    request: Request,
-    response: Response,
-    service: TheService,
-    job: TheJob,
-    waiter: Waiter,
-    idempotency_key: IdempotencyKey = None,
-) -> Conversion:
+async def rerun_conversion(job: TheJob, intake: Intake) -> Conversion:
     """Queue a new conversion of this one's model. What isn't sent stays as it was."""
-    conversion = await take_in(request, service, job.owner, idempotency_key, earlier=job)
-    response.headers["Location"] = request.url_for("get_conversion", id=conversion.id).path
-    return await waiter.wait_for(conversion)
+    return await intake.queue(rerun_form(job))
+
+
+@router.post("/{id}/update", status_code=202, openapi_extra=_form(UPDATE_SCHEMA))
+async def update_model(job: TheJob, intake: Intake) -> Conversion:
+    """Queue a job that writes this conversion's ONNX file with new weights, and proves it."""
+    return await intake.queue(update_form(job))
 
 
 @router.get("")

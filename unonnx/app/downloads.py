@@ -91,7 +91,8 @@ def _bundle_name(conversion: Conversion) -> str:
     stem = _MODEL_ENDING.sub("", unicodedata.normalize("NFC", conversion.name))
     # 50 characters take at most 200 of the 255 bytes that a name may have.
     safe = re.sub(r"[^\w.-]+", "_", stem)[:50].strip("._-")
-    return f"{safe or 'model'}-{conversion.target}.zip"
+    content = "updated" if conversion.kind == "update" else conversion.target
+    return f"{safe or 'model'}-{content}.zip"
 
 
 def _attachment(name: str) -> str:

@@ -10,6 +10,7 @@ from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from unonnx.app.admission import admit, limits_of, over_quota, queue_full
+from unonnx.app.forms import Form
 from unonnx.app.multipart import BodyLimit, body_of, read_parts
 from unonnx.app.problems import ProblemError
 from unonnx.app.service import Service
@@ -32,13 +33,8 @@ _RECORDING_PAUSE_SECONDS = 0.5
 
 
 async def take_in(
-    request: Request,
-    service: Service,
-    owner: str,
-    idempotency_key: str | None,
-    earlier: Job | None = None,
+    request: Request, form: Form, service: Service, owner: str, idempotency_key: str | None
 ) -> Conversion:
-    """With an `earlier` job, the request says only what is to differ from that."""
     store, id = service.store, uuid.uuid4().hex
     length = int(request.headers.get("content-length", 0))
     async with service.upload_slots.taken_by(owner):
@@ -46,7 +42,7 @@ async def take_in(
         await run_in_threadpool(store.loose.hold, id)
         holding = asyncio.create_task(_keep_holding(store, id))
         try:
-            submission = await _receive(request, store, id, limit, earlier)
+            submission = await _receive(request, store, id, limit, form)
             job = await _record_patiently(service, id, submission, owner, idempotency_key)
         finally:
             holding.cancel()
@@ -54,12 +50,12 @@ async def take_in(
 
 
 async def _receive(
-    request: Request, store: Store, id: str, limit: BodyLimit, earlier: Job | None
+    request: Request, store: Store, id: str, limit: BodyLimit, form: Form
 ) -> Submission:
     body = body_of(request, limit, store.settings.client_timeout)
-    parts = read_parts(request.headers.get("content-type"), body, may_be_empty=bool(earlier))
+    parts = read_parts(request.headers.get("content-type"), body, may_be_empty=not form.required)
     try:
-        return await receive(parts, store.blobs, id, store.settings.webhook_networks, earlier)
+        return await receive(form, parts, store.blobs, id, store.settings.webhook_networks)
     except BaseException:
         await run_in_threadpool(_discard, store, id)
         raise

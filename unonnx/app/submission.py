@@ -3,39 +3,39 @@
 import hashlib
 import re
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import get_args
 
 from pydantic import ValidationError
 
-from unonnx.app.form_schemas import FORM_SCHEMA, RERUN_SCHEMA, OptionalRole
+from unonnx.app.form_schemas import OptionalRole
+from unonnx.app.forms import Form
 from unonnx.app.multipart import Part
 from unonnx.app.problems import ProblemError, describe_faults, invalid_request
 from unonnx.app.webhooks.targets import RefusedTarget, check_url
 from unonnx.choices import target_named
 from unonnx.config.networks import Networks
 from unonnx.errors import UsageError
-from unonnx.options import Options
+from unonnx.options import GENERATION_OPTIONS, Options
 from unonnx.schemas import ProblemKind, Role
 from unonnx.sources.filenames import MAX_FILES, path_fault
 from unonnx.store.blobs import Blobs, upload_key
-from unonnx.store.records import Job, Submission, UploadedFile
+from unonnx.store.records import Submission, UploadedFile
 
 _MAX_TEXT_BYTES = 2**16
 _ROLES: dict[str, Role] = {role: role for role in get_args(Role)}
+_REQUIRED = {"model": "the ONNX file", "weights": "the trained weights"}
 
 
 async def receive(
+    form: Form,
     parts: AsyncIterator[Part],
     blobs: Blobs,
     conversion_id: str,
     webhook_networks: Networks,
-    earlier: Job | None = None,
 ) -> Submission:
-    fields, submission = FORM_SCHEMA["properties"], Submission()
-    if earlier:
-        fields = RERUN_SCHEMA["properties"]
-        submission = Submission(earlier.conversion.target, earlier.conversion.options)
+    fields, submission = form.schema["properties"], replace(form.start, uploads=[])
     seen, dropped = set(), set()
     async for part in parts:
         if part.field not in fields:
@@ -62,15 +62,33 @@ async def receive(
                 f"The field {part.field!r} must be a file with a name, "
                 f"as `curl -F {part.field}=@FILE` sends it."
             )
-    dropped |= {file.role for file in submission.uploads}
-    for file in earlier.uploads if earlier else ():
-        if file.role not in dropped:
+    sent = {file.role for file in submission.uploads}
+    if form.required and form.required not in sent:
+        what = _REQUIRED[form.required]
+        raise invalid_request(f"The field {form.required!r} is missing: send {what} in it.")
+    if form.start.is_update:
+        _keep_to_the_bundle(submission, form.start)
+    elif "weights" in sent:
+        raise invalid_request("Only an update takes 'weights'.")
+    for file in form.start.uploads:
+        if file.role not in dropped | sent:
             key = _next_key(submission, conversion_id)
             submission.uploads.append(await _copied(blobs, file, key))
     _check_layout(submission.uploads)
     if misfit := submission.options.misfit(submission.target):
         raise invalid_request(misfit)
     return submission
+
+
+def _keep_to_the_bundle(submission: Submission, start: Submission) -> None:
+    """An update takes the source as it was made."""
+    made = {name: getattr(start.options, name) for name in GENERATION_OPTIONS}
+    given = submission.options.model_fields_set & made.keys()
+    changed = sorted(name for name in given if getattr(submission.options, name) != made[name])
+    if submission.target != start.target or changed:
+        what = changed[0] if changed else "target"
+        raise invalid_request(f"An update can't change {what!r}. Convert the model again for that.")
+    submission.options = submission.options.model_copy(update=made)
 
 
 def _next_key(submission: Submission, conversion_id: str) -> str:
@@ -101,12 +119,20 @@ def _apply_setting(submission: Submission, name: str, text: str) -> None:
     try:
         if name == "target":
             submission.target = target_named(text)
+        elif name == "name":
+            submission.name = _checked_model_name(text) if text else None
         elif text:
             submission.options = Options.model_validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
         raise invalid_request(describe_faults(error.errors(), name)) from None
     except UsageError as error:
         raise invalid_request(str(error)) from None
+
+
+def _checked_model_name(text: str) -> str:
+    if _checked_name("model", text) != text or not text.lower().endswith(".onnx"):
+        raise invalid_request(f"The name {text!r} must end in .onnx, and have no folder.")
+    return text
 
 
 def _checked_webhook(text: str, networks: Networks) -> str | None:
@@ -155,8 +181,6 @@ def _checked_name(role: Role, filename: str) -> str:
 
 
 def _check_layout(uploads: list[UploadedFile]) -> None:
-    if not any(file.role == "model" for file in uploads):
-        raise invalid_request("The field 'model' is missing: send the ONNX file in it.")
     paths = [PurePosixPath(file.name) for file in uploads if file.role in ("model", "data")]
     taken = {folder for path in paths for folder in path.parents}
     for path in paths:

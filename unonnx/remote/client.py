@@ -4,14 +4,24 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
-from unonnx.choices import FILE_CHOICES, Choices, StrPath, files_of, options_of, target_named
-from unonnx.options import Options, Target
+from unonnx.choices import (
+    FILE_CHOICES,
+    Choices,
+    StrPath,
+    UpdateChoices,
+    files_of,
+    options_of,
+    readable_file,
+    target_named,
+)
+from unonnx.options import GENERATION_OPTIONS, Options, Target
+from unonnx.pipeline.publishing import published
 from unonnx.pipeline.staging import staged
 from unonnx.remote.connection import CONVERSIONS, Connection, parse, route_of
 from unonnx.remote.download import fetch_bundle
@@ -27,6 +37,7 @@ OnTransfer = Callable[[str, int, int], None]
 
 # Under the 60 s after which common proxies close an idle connection.
 _LONG_POLL_SECONDS = 30
+_FOLLOW_UP_FILES = (*FILE_CHOICES, "weights")
 _LARGE_UPLOAD_BYTES = 16 * 2**20
 
 
@@ -77,18 +88,9 @@ class Client:
         """
         with staged(Path(out), force=force) as folder:
             conversion = self.submit(model, target, on_transfer=on_transfer, **choices)
-            try:
-                if on_link:
-                    on_link(self.share(conversion.id))
-                if not conversion.finished:
-                    announce_stages(self._connection, conversion.id, on_stage)
-                    conversion = self.wait(conversion.id)
-            except (KeyboardInterrupt, SystemExit):
-                on_stage("cancel")
-                self._abandon(conversion.id)
-                raise
-            fetch_bundle(self._connection, conversion, folder, partial(on_transfer, "download"))
-            return parse(Report, (folder / REPORT_FILE).read_bytes())
+            if on_link:
+                on_link(self.share(conversion.id))
+            return self._fetch_result(conversion, folder, on_stage, on_transfer)
 
     def submit(
         self,
@@ -136,18 +138,29 @@ class Client:
         # Options for one target only would stand in the way of the other.
         kept = earlier.options.model_dump(exclude_defaults=True, exclude=_others_options(target))
         options = options_of(kept | dict(choices), Choices, target)
-        fields = {"target": target, "options": options.model_dump_json(exclude_defaults=True)}
-        given = {field: files_of(choices, field) for field in FILE_CHOICES if field in choices}
-        uploads = [Upload(field, path.name, path) for field in given for path in given[field]]
-        parts = [*fields.items(), *(("drop", field) for field in given), ("webhook", webhook or "")]
-        return self._connection.call(
-            Conversion,
-            "POST",
-            f"{route_of(id)}/rerun",
-            # As parts, since httpx sends a form that has no file in another encoding.
-            files=[*((name, (None, text)) for name, text in parts), *form_files(uploads, _ignore)],
-            headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
+        fields = {"target": target, "webhook": webhook or ""}
+        return self._follow_up(f"{route_of(id)}/rerun", fields, options, choices, idempotency_key)
+
+    def update(
+        self,
+        id: str,
+        weights: StrPath,
+        out: StrPath,
+        *,
+        force: bool = False,
+        on_stage: Callable[[str], None] = _ignore,
+        **choices: Unpack[UpdateChoices],
+    ) -> Report:
+        """Write `out`, the conversion's model with new weights, as `unonnx.update` does."""
+        checkpoint, out = readable_file(weights), Path(out)
+        earlier = self.get(id).options.model_dump(
+            exclude_defaults=True, exclude={*GENERATION_OPTIONS, "run_validation"}
         )
+        options = options_of(earlier | dict(choices), UpdateChoices)
+        with published(out, [checkpoint], force=force) as file:
+            route, fields = f"{route_of(id)}/update", {"name": out.name}
+            job = self._follow_up(route, fields, options, {**choices, "weights": checkpoint})
+            return self._fetch_result(job, file.parent, on_stage)
 
     def share(self, id: str) -> str:
         """A new address at which anyone can read the conversion, until `unshare`."""
@@ -209,6 +222,46 @@ class Client:
     def webhook_secret(self) -> str:
         """The secret that signs this key's webhooks."""
         return self._connection.call(WebhookSecret, "GET", "v1/webhook-secret").secret
+
+    def _follow_up(
+        self,
+        route: str,
+        fields: Mapping[str, str],
+        options: Options,
+        choices: Mapping[str, Any],
+        idempotency_key: str | None = None,
+    ) -> Conversion:
+        """Queue a job that starts from an earlier one. Files among `choices` replace that one's."""
+        given = {role: files_of(choices, role) for role in _FOLLOW_UP_FILES if role in choices}
+        uploads = [Upload(role, path.name, path) for role in given for path in given[role]]
+        parts = [*fields.items(), ("options", options.model_dump_json(exclude_defaults=True))]
+        parts += [("drop", role) for role in given if not given[role]]
+        return self._connection.call(
+            Conversion,
+            "POST",
+            route,
+            # As parts, since httpx sends a form that has no file in another encoding.
+            files=[*((name, (None, text)) for name, text in parts), *form_files(uploads, _ignore)],
+            headers={"Idempotency-Key": idempotency_key or uuid.uuid4().hex},
+        )
+
+    def _fetch_result(
+        self,
+        conversion: Conversion,
+        folder: Path,
+        on_stage: Callable[[str], None],
+        on_transfer: OnTransfer = _ignore,
+    ) -> Report:
+        try:
+            if not conversion.finished:
+                announce_stages(self._connection, conversion.id, on_stage)
+                conversion = self.wait(conversion.id)
+        except (KeyboardInterrupt, SystemExit):
+            on_stage("cancel")
+            self._abandon(conversion.id)
+            raise
+        fetch_bundle(self._connection, conversion, folder, partial(on_transfer, "download"))
+        return parse(Report, (folder / REPORT_FILE).read_bytes())
 
     def _abandon(self, id: str) -> None:
         """One short try, since whoever interrupted is waiting."""

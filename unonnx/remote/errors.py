@@ -26,7 +26,7 @@ def error_for(problem: Problem) -> Exception:
         return ConversionError(problem.blockers or [Blocker(problem.detail)])
     if problem.type in _OVER_A_LIMIT:
         return ConversionError([Blocker(problem.detail)])
-    if problem.type == ProblemKind.INVALID_INPUTS.uri:
+    if problem.type in (ProblemKind.INVALID_INPUTS.uri, ProblemKind.INVALID_WEIGHTS.uri):
         return UsageError(problem.detail)
     return ServerError(f"{problem.title}. {problem.detail}", problem)
 

@@ -14,9 +14,9 @@ State = Verdict | Literal["by_layers", "skipped", "refused", "error"]
 
 # The browser's page has the same words.
 _HEADLINES: dict[State, str] = {
-    "match": "{code} matches the original",
+    "match": "{code} matches the {other}",
     "by_layers": "{code} matches layer by layer, but its outputs differ",
-    "mismatch": "{code} does not match the original",
+    "mismatch": "{code} does not match the {other}",
     "inconclusive": "{code} ran, but a match is not proved",
     "not_run": "{code} is written, but was not checked",
     "skipped": "{code} is written, but was not checked",
@@ -58,7 +58,10 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        return _HEADLINES[self.state].format(code=f"The {self.framework} code")
+        source = f"{self.framework} code"
+        if self.report and self.report.update:
+            return _HEADLINES[self.state].format(code="The new ONNX file", other=source)
+        return _HEADLINES[self.state].format(code=f"The {source}", other="original")
 
     @property
     def label(self) -> str:

@@ -55,7 +55,7 @@ class Jobs:
         row = {
             "id": id,
             "owner": owner,
-            "name": next(file.name for file in submission.uploads if file.role == "model"),
+            "name": submission.title,
             "target": submission.target,
             "options": submission.options.model_dump(mode="json"),
             "uploads": [file.model_dump() for file in submission.uploads],
@@ -293,7 +293,9 @@ def _held_by(job: Job) -> _Condition:
 
 def _job(row: dict[str, Any]) -> Job:
     files = row["bundle"]["files"] if row["bundle"] else []
-    conversion = Conversion.model_validate(row | {"files": files})
+    is_update = any(file["role"] == "bundle" for file in row["uploads"])
+    kind = "update" if is_update else "conversion"
+    conversion = Conversion.model_validate(row | {"files": files, "kind": kind})
     return Job.model_validate(row | {"conversion": conversion})
 
 

@@ -28,6 +28,16 @@ class Submission:
     options: Options = field(default_factory=Options)
     uploads: list[UploadedFile] = field(default_factory=list)
     webhook: str | None = None
+    # For the file that an update writes.
+    name: str | None = None
+
+    @property
+    def is_update(self) -> bool:
+        return any(file.role == "bundle" for file in self.uploads)
+
+    @property
+    def title(self) -> str:
+        return self.name or next(file.name for file in self.uploads if file.role == "model")
 
     @property
     def queue(self) -> Queue:
@@ -54,8 +64,11 @@ class Submission:
         # Without defaults, so that a new option doesn't change the fingerprints already stored.
         chosen = self.options.model_dump(mode="json", exclude_defaults=True)
         functions = [(f.name, f.sha256) for f in self.uploads if f.role == "functions"]
-        request = json.dumps([self.target, chosen, model, data, inputs, *functions], sort_keys=True)
-        return hashlib.sha256(request.encode()).hexdigest()
+        parts = [self.target, chosen, model, data, inputs, *functions]
+        if self.is_update:
+            made_from = {f.role: f.sha256 for f in self.uploads if f.role in ("weights", "bundle")}
+            parts.append([self.title, made_from])
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,10 @@ class Job(BaseModel):
     @property
     def id(self) -> str:
         return self.conversion.id
+
+    @property
+    def model(self) -> UploadedFile:
+        return next(file for file in self.uploads if file.role == "model")
 
     @property
     def upload_size(self) -> int:

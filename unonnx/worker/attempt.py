@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unonnx.config.logs import about
-from unonnx.pipeline import Crashed, HostFailed, run_pipeline, with_default_device
+from unonnx.pipeline import Crashed, HostFailed, run_pipeline, run_update, with_default_device
 from unonnx.processes import cargo
 from unonnx.processes.gpus import has_gpu_driver
 from unonnx.processes.lifetime import Starter
@@ -27,6 +27,7 @@ from unonnx.worker.gpus import wants_cuda
 from unonnx.worker.lease import Lease
 from unonnx.worker.room import MustWait, Room
 from unonnx.worker.unpacking import unpack_upload
+from unonnx.worker.updating import new_name, unpack_bundle
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Attempt:
 
     def _fetch_uploads(self) -> tuple[Path, dict[Role, list[Path]]]:
         """Lay the files out under their own names, which the API has checked."""
-        files: dict[Role, list[Path]] = {"inputs": [], "functions": []}
+        files: dict[Role, list[Path]] = {"inputs": [], "functions": [], "weights": [], "bundle": []}
         for number, file in enumerate(self.job.uploads):
             if file.role in files:
                 path = self.folder / f"{file.role}-{number}" / file.name
@@ -86,7 +87,8 @@ class Attempt:
                 path = self.folder / "model" / file.name
             path.parent.mkdir(parents=True, exist_ok=True)
             self.store.blobs.download(file.key, path)
-        return self.folder / "model" / self.job.conversion.name, files
+        files["bundle"] = list(map(unpack_bundle, files["bundle"]))
+        return self.folder / "model" / self.job.model.name, files
 
     def _prepare_sandbox(self) -> Sandbox | None:
         settings, conversion = self.store.settings, self.job.conversion
@@ -136,6 +138,20 @@ class Attempt:
                 on_size=lambda size: self.room.require_scratch(self.job.upload_size + size),
             )
             archive.unlink()
+        if conversion.kind == "update":
+            return run_update(
+                model,
+                files["bundle"][0],
+                files["weights"][0],
+                out / new_name(self.job, model),
+                conversion.options,
+                files["inputs"],
+                functions=files["functions"],
+                on_stage=self.lease.enter_stage,
+                should_stop=self.lease.should_stop,
+                timeout=deadline - time.monotonic(),
+                starter=self.starter,
+            )
         return run_pipeline(
             model,
             out,

@@ -86,7 +86,7 @@ def _ending(store: Store, job: Job, error: Exception, stopping: Stopping) -> Cal
     if isinstance(error, Stopped) or (isinstance(error, Crashed) and stopping.begun):
         log.info("attempt %d stopped", job.attempt)
         return partial(jobs.hand_back, job)
-    if (problem := _lasting_problem(error, store.settings)) is not None:
+    if (problem := _lasting_problem(error, job, store.settings)) is not None:
         log.info("failed: %s", problem.title)
         return partial(jobs.fail, job, scratch.without_paths(problem))
     if (waiting_for := _passing_fault(store, job, error, fault)) is not None:
@@ -103,10 +103,12 @@ def _ending(store: Store, job: Job, error: Exception, stopping: Stopping) -> Cal
     return partial(jobs.record_crash, job, scratch.without_paths(problem))
 
 
-def _lasting_problem(error: Exception, settings: Settings) -> Problem | None:
+def _lasting_problem(error: Exception, job: Job, settings: Settings) -> Problem | None:
     """The problem that another attempt would only run into again."""
     if isinstance(error, ConversionError):
         return ProblemKind.MODEL_REFUSED.problem(str(error), blockers=error.blockers)
+    if isinstance(error, UsageError) and job.conversion.kind == "update":
+        return ProblemKind.INVALID_WEIGHTS.problem(str(error))
     if isinstance(error, UsageError):
         return ProblemKind.INVALID_INPUTS.problem(str(error))
     if isinstance(error, TimedOut):

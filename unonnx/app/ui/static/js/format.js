@@ -38,10 +38,10 @@ export function figure(value) {
 }
 
 /** What the server calls a download: the model's name, made safe, and the target. */
-export function downloadStem({ name, target }) {
+export function downloadStem({ name, kind, target }) {
   const stem = name.normalize("NFC").replace(/(\.(onnx|ort|zip|tar|tgz|gz|bz2|xz))+$/i, "");
   const safe = [...stem.replace(/[^\p{L}\p{N}_.-]+/gu, "_")].slice(0, 50).join("");
-  return `${safe.replace(/^[._-]+|[._-]+$/g, "") || "model"}-${target}`;
+  return `${safe.replace(/^[._-]+|[._-]+$/g, "") || "model"}-${kind === "update" ? "updated" : target}`;
 }
 
 export function dateTime(text) {

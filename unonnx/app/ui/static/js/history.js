@@ -127,7 +127,7 @@ function columns(refresh) {
   return [
     { title: "Model", kind: "lead", cell: link },
     { title: "Result", cell: (item) => badge(outcomeOf(item)) },
-    { title: "Target", cell: (item) => targetName(item.target) },
+    { title: "Target", cell: ({ kind, target }) => (kind === "update" ? "ONNX" : targetName(target)) },
     { title: "Submitted", cell: (item) => dateTime(item.created_at) },
     { title: "Took", kind: "number", cell: (item) => duration(secondsTaken(item)) },
     { title: "Delete", kind: "control", cell: remove },

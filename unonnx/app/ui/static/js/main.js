@@ -2,6 +2,7 @@
 
 import { conversionPage } from "./conversion/page.js";
 import { convertPage } from "./convert/page.js";
+import { updatePage } from "./convert/update.js";
 import { historyPage } from "./history.js";
 import { operatorsPage } from "./operators.js";
 import { startRouter } from "./router.js";
@@ -23,5 +24,6 @@ startRouter(main, [
   [/^\/history$/, historyPage],
   [/^\/operators$/, operatorsPage],
   [/^\/conversions\/(?<id>\w+)$/, conversionPage],
+  [/^\/conversions\/(?<id>\w+)\/update$/, updatePage],
   [/^\/shared\/(?<id>\w+)\/[\w-]+$/, conversionPage],
 ]);

@@ -8,6 +8,7 @@ import { href } from "../router.js";
 // By the name that the form has for each control: what a button says, and what a sentence does.
 const CONTROLS = {
   model: ["Choose the model again", "the model"],
+  weights: ["Choose other weights", "Trained weights"],
   inputs: ["Add inputs", "Inputs"],
   functions: ["Add custom operators", "Custom operators"],
   allow_custom_ops: ["Allow custom operators", "Allow custom operators"],
@@ -24,10 +25,13 @@ const CONTROLS = {
   kernels: ["Change the kernels", "Kernels"],
   target: [null, "Convert to"],
 };
+// An update can't change how the source was made.
+const OF_AN_UPDATE = ["", "weights", "inputs", "dims", "validate", "rtol", "atol", "run_timeout"];
 // Quoted text is the model's own.
 const FLAG = /(?<!\w)'[^'\n]*'|(?<=^|[\s(`])--([a-z][a-z-]*)(?: (?:FILE|NAME=[\w,.]*\w))?/g;
 
-export function againHref({ id }, change) {
+export function againHref({ id, kind }, change) {
+  if (kind === "update") return href(`/conversions/${id}/update`, { change });
   return href("/", { from: id, change });
 }
 
@@ -36,7 +40,8 @@ export function againButtons(conversion, controls) {
   if (linkToken()) return [];
   const other = targetName(conversion.target === "burn" ? "pytorch" : "burn");
   const label = (name) => (name ? (CONTROLS[name][0] ?? `Try ${other}`) : "Convert again");
-  return [...new Set(controls)].map((name) =>
+  const isOffered = (name) => conversion.kind !== "update" || OF_AN_UPDATE.includes(name);
+  return [...new Set(controls)].filter(isOffered).map((name) =>
     el("a.button", { href: againHref(conversion, name) }, label(name)),
   );
 }

@@ -16,6 +16,7 @@ const BLOCKER_COLUMNS = [
 const OPERATOR = "ask the server's operator";
 const NEXT_STEPS = {
   "invalid-inputs": ["Correct what it names. The model stays on the server.", "inputs", "dims"],
+  "invalid-weights": ["Correct what it names, and upload that file.", "weights", "inputs"],
   "timed-out": [`Use smaller inputs or no validation, or ${OPERATOR} for more time.`, "validate"],
   "out-of-memory": [`Use smaller inputs or no validation, or ${OPERATOR} for memory.`, "validate"],
   "out-of-disk": [`Convert it on your own machine, or ${OPERATOR} for room.`, ""],

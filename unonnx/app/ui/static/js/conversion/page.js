@@ -21,18 +21,19 @@ export async function conversionPage(context) {
   setTitle("Conversion");
   const first = await getJson(conversionUrl(id), signal).catch(nullIfMissing);
   if (first === null) return missing();
-  const body = el("div.stack");
+  const [top, body] = [el("div", header(first)), el("div.stack")];
 
   async function outcome() {
     const conversion = isFinished(first) ? first : await watch(first, body, signal);
     if (conversion === null) return missing();
     showTitle(conversion);
+    if (conversion !== first) fill(top, header(conversion));
     const view = conversion.status === "succeeded" ? resultView : failureView;
     return view(conversion, context);
   }
 
   load(body, outcome, signal);
-  return el("div.page", header(first), body);
+  return el("div.page", top, body);
 }
 
 function watch(conversion, body, signal) {
@@ -54,19 +55,24 @@ function showTitle(conversion) {
 }
 
 function header(conversion) {
-  const { name, target, created_at } = conversion;
+  const { name, kind, target, created_at } = conversion;
+  const way = `${kind === "update" ? "Back to ONNX, from" : "To"} ${targetName(target)}`;
   return el(
     "header.page-header",
-    el("div", el("h1", name), el("p.muted", `To ${targetName(target)} · ${dateTime(created_at)}`)),
+    el("div", el("h1", name), el("p.muted", `${way} · ${dateTime(created_at)}`)),
     linkToken() ? el("span.muted", "Shared with you, to read") : ownerActions(conversion),
   );
 }
 
 function ownerActions(conversion) {
+  const update = href(`/conversions/${conversion.id}/update`);
   const share = () => shareConversion(conversion);
   const remove = () => deleteConversion(conversion, () => goTo(href("/history")));
   return el(
     "div.owner-actions",
+    conversion.kind !== "update" &&
+      conversion.status === "succeeded" &&
+      el("a.button.quiet", { href: update }, icon("upload"), "Back to ONNX"),
     el("a.button.quiet", { href: againHref(conversion) }, icon("again"), "Run again"),
     // Without keys, the page's own address opens for everyone who can reach it.
     storedKey() && el("button.button.quiet", { onclick: share }, icon("link"), "Share"),

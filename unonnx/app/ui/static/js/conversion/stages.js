@@ -10,7 +10,8 @@ const measuresLayers = (conversion) => validates(conversion) && conversion.optio
 const STAGES = [
   ["queued", "Waiting for a worker", always],
   ["unpack", "Unpacking the archive", ({ name }) => /\.(zip|tar|t?gz|bz2|xz)$/i.test(name)],
-  ["generate", "Generating source and weights", always],
+  ["generate", "Generating source and weights", ({ kind }) => kind !== "update"],
+  ["update", "Writing the new model", ({ kind }) => kind === "update"],
   ["reference", "Running the original model", validates],
   ["dependencies", "Building Burn (minutes, the first time only)", compiles],
   ["compile", "Compiling the crate", compiles],
@@ -30,7 +31,7 @@ export function stagesOf(conversion, seen) {
   const listed = STAGES.filter(([name, , isExpected]) => seen.has(name) || isExpected(conversion));
   let names = listed.map(([name]) => name);
   // A worker without a cached build of Burn makes one before it opens the model.
-  if (!seen.has("generate") && seen.has("dependencies")) {
+  if (!seen.has("generate") && !seen.has("update") && seen.has("dependencies")) {
     names = ["queued", "dependencies", ...names];
   }
   return [...new Set([...names, ...seen])];

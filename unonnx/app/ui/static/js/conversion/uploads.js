@@ -5,11 +5,12 @@ import { el } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { card, table } from "../widgets/layout.js";
 
+const LABELS = { ...ROLES, weights: "Trained weights", bundle: "The generated code" };
 const COLUMNS = [
   { title: "File", kind: "lead", cell: ({ name }) => name },
-  { title: "Role", cell: ({ role }) => ROLES[role] },
+  { title: "Role", cell: ({ role }) => LABELS[role] },
   { title: "Size", kind: "number", cell: sizeCell },
-  { title: "SHA-256", kind: "name", cell: ({ sha256 }) => sha256 },
+  { title: "SHA-256", kind: "name", cell: ({ role, sha256 }) => (role === "bundle" ? "–" : sha256) },
 ];
 
 /** `unused` names those that nothing read. The report has a note about them. */

@@ -57,6 +57,11 @@ export function filePicker(earlier, onChange) {
   }
 
   function show() {
+    draw();
+    onChange();
+  }
+
+  function draw() {
     const { models, uses, missing } = selection.plan();
     const others = uses.filter(({ entry }) => !models.includes(entry));
     const modelRows = uses.filter((use) => models.includes(use.entry)).map(modelRow);
@@ -76,7 +81,6 @@ export function filePicker(earlier, onChange) {
     );
     list.ariaBusy = null;
     clear.hidden = uses.length === 0;
-    onChange();
 
     function modelRow({ entry }) {
       const choice = {
@@ -137,7 +141,7 @@ export function filePicker(earlier, onChange) {
   const folderInput = fileInput({ webkitdirectory: true }, add);
   const folder = el("label.button.quiet", icon("plus"), "A folder", folderInput);
   const extras = el("div.extras", folder, Object.keys(HINTS).map(addButton), clear);
-  show();
+  draw();
   return { element: el("div.picker", zone, list, extras), submission };
 }
 

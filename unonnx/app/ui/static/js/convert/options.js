@@ -5,8 +5,8 @@ import { icon } from "../widgets/icons.js";
 import { controlFor } from "./controls.js";
 
 /** `schemas` are those of the OpenAPI document. `first` has the values to start with. */
-export function optionsForm(schemas, first) {
-  const fields = Object.entries(schemas.Options.properties).map(([name, property]) =>
+export function optionsForm(properties, schemas, first) {
+  const fields = Object.entries(properties).map(([name, property]) =>
     optionField(name, simplified(property, schemas), first[name]),
   );
   const group = (members) =>

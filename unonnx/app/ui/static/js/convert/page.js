@@ -1,16 +1,13 @@
 // The form that starts a conversion. `?from=ID` fills it with that one's files and options, and
 // `&change=NAME` points at a control.
 
-import { isAbort } from "../api/errors.js";
 import { CONVERSIONS, conversionUrl, ensureAccess, getJson, request } from "../api/http.js";
-import { el, fill } from "../dom.js";
+import { el } from "../dom.js";
 import { targetName } from "../format.js";
-import { goTo, href, setTitle } from "../router.js";
-import { errorNotice, notice } from "../widgets/states.js";
-import { toast, toastError } from "../widgets/toast.js";
+import { setTitle } from "../router.js";
 import { filePicker } from "./files.js";
+import { fieldsOf, pointAt, submissionForm } from "./form.js";
 import { optionsForm } from "./options.js";
-import { send } from "./sending.js";
 
 const SAMPLE = "tiny-transformer.onnx";
 const TARGET_HINTS = {
@@ -24,77 +21,37 @@ let page = null;
 export async function convertPage({ query, signal }) {
   setTitle("Convert");
   await ensureAccess(signal);
-  const earlier = query.has("from") ? await getJson(conversionUrl(query.get("from")), signal) : null;
+  const from = query.get("from");
+  const earlier = from ? await getJson(conversionUrl(from), signal) : null;
   if (earlier || !page) page = buildPage(await getJson("openapi.json", signal), earlier);
-  // Only an element that is shown can take the focus.
-  if (query.has("change")) requestAnimationFrame(() => pointAt(query.get("change")));
+  if (query.has("change")) pointAt(page, query.get("change"));
   return page;
 }
 
-function pointAt(name) {
-  const selector = name === "target" ? "[name=target]:checked" : `#option-${CSS.escape(name)}`;
-  const control = page.querySelector(selector);
-  if (!control) return;
-  control.closest("details")?.setAttribute("open", "");
-  const field = control.closest(name === "target" ? ".targets" : "label, fieldset");
-  field.classList.add("pointed-at");
-  field.scrollIntoView({ block: "center" });
-  (control.querySelector("input, button") ?? control).focus({ preventScroll: true });
-}
-
-function buildPage({ paths, components }, earlier) {
-  const { content } = paths[`/${CONVERSIONS}`].post.requestBody;
-  const { target: schema } = content["multipart/form-data"].schema.properties;
-  const status = el("div");
-  const files = filePicker(earlier, () => fill(status));
-  const options = optionsForm(components.schemas, earlier?.options ?? {});
+function buildPage(api, earlier) {
+  const { schemas } = api.components;
+  const { target: schema } = fieldsOf(api, CONVERSIONS);
+  const files = filePicker(earlier, () => form.clearStatus());
+  const options = optionsForm(schemas.Options.properties, schemas, earlier?.options ?? {});
   const targets = targetChoice(schema.enum, earlier?.target ?? schema.default, options.showFor);
   const target = () => targets.querySelector(":checked").value;
   options.showFor(target());
 
-  function tell(message) {
-    fill(status, message).scrollIntoView({ block: "nearest" });
+  async function prepare() {
+    const chosen = { target: target(), options: options.values() };
+    const { id, ...given } = await files.submission();
+    return { url: id ? conversionUrl(id, "rerun") : CONVERSIONS, ...chosen, ...given };
   }
 
-  async function submit(prepare) {
-    const focused = document.activeElement;
-    controls.disabled = true;
-    try {
-      const submission = { target: target(), ...(await prepare()) };
-      if (submission.fault) return tell(notice("bad", submission.fault));
-      const { id } = await send(submission, tell);
-      fill(status);
-      if (form.isConnected) goTo(href(`/conversions/${id}`));
-      else toast("The upload is done. Its conversion is in the history.", 6000);
-    } catch (error) {
-      tell(isAbort(error) ? notice("neutral", "Upload canceled.") : errorNotice(error));
-      if (!form.isConnected) toastError(error);
-    } finally {
-      controls.disabled = false;
-      focused.focus({ preventScroll: true });
-    }
-  }
-
-  function onsubmit(event) {
-    event.preventDefault();
-    submit(async () => ({ options: options.values(), ...(await files.submission()) }));
-  }
-
-  const trySample = () => submit(sample);
-  const controls = el(
-    "fieldset.stack",
-    files.element,
-    targets,
-    options.element,
-    el(
-      "div.actions",
-      el("button.button.primary.large", "Convert"),
-      el("button.button.large", { type: "button", onclick: trySample }, "Try a sample"),
-      el("span.hint", "The sample is a small transformer with random weights."),
-    ),
+  const trySample = () => form.submit(() => sample(target()));
+  const actions = el(
+    "div.actions",
+    el("button.button.primary.large", "Convert"),
+    el("button.button.large", { type: "button", onclick: trySample }, "Try a sample"),
+    el("span.hint", "The sample is a small transformer with random weights."),
   );
-  const form = el("form.card.padded.stack", { onsubmit }, controls, status);
-  return el("div.page.narrow", introduction(), form);
+  const form = submissionForm([files.element, targets, options.element, actions], prepare);
+  return el("div.page.narrow", introduction(), form.element);
 }
 
 function introduction() {
@@ -121,7 +78,8 @@ function targetChoice(values, first, onChange) {
 }
 
 /** The form's options were chosen for another model, so the sample has its own. */
-async function sample() {
+async function sample(target) {
   const file = await (await request(`ui/sample/${SAMPLE}`)).blob();
-  return { files: [{ role: "model", file, name: SAMPLE }], options: { layers: true } };
+  const files = [{ role: "model", file, name: SAMPLE }];
+  return { url: CONVERSIONS, files, target, options: { layers: true } };
 }

@@ -1,23 +1,21 @@
 // Sends a submission, and shows how far it has come.
 
 import { ApiError } from "../api/errors.js";
-import { CONVERSIONS, conversionUrl } from "../api/http.js";
 import { upload } from "../api/upload.js";
 import { el, fill } from "../dom.js";
 import { bytes } from "../format.js";
 import { hasChanged } from "./content.js";
 
-/** With an `id`, the model is that conversion's. `show` is given the progress bar. */
-export async function send({ files, id, drop = [], target, options }, show) {
+/** Returns the new conversion. `show` is given the progress bar. */
+export async function send({ url, files, drop = [], target, options }, show) {
   const body = new FormData();
-  body.append("target", target);
+  if (target) body.append("target", target);
   body.append("options", JSON.stringify(options));
   for (const role of drop) body.append("drop", role);
   for (const { role, file, name } of files) body.append(role, file, name);
 
   const canceling = new AbortController();
   const progress = uploadProgress(() => canceling.abort());
-  const url = id ? conversionUrl(id, "rerun") : CONVERSIONS;
   show(progress.element);
   progress.focus();
   window.addEventListener("beforeunload", warnOfLeaving);

@@ -58,7 +58,8 @@ const ADVICE = {
 // Older reports have no next step.
 const BY_VERDICT = { mismatch: "fix_source", inconclusive: "give_inputs" };
 
-export function advice({ next_step: step, verdict, method, divergence, options }) {
+export function advice({ next_step: step, verdict, method, divergence, options, update }) {
+  if (update && step?.action === "fix_source") return [`Don't use the new file. ${REPORT}`, ""];
   if (method === "layer_by_layer") {
     const text = "The bundle can be used. If exact outputs matter, compare it on your own data.";
     return [text, "inputs"];

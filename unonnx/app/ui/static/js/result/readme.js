@@ -14,15 +14,16 @@ export function readmeCard({ id }, signal) {
   return card("How to run it", content);
 }
 
-/** The opening text, beside the sections that follow it. The card's title replaces the file's. */
+/** Its sections flow into columns. The card's title replaces the file's. */
 function readme(text) {
-  const tokens = lexer(text).filter(({ type, depth }) => type !== "space" && depth !== 1);
-  const firstHeading = tokens.findIndex(({ type }) => type === "heading");
-  const sections = firstHeading < 0 ? [] : tokens.splice(firstHeading);
-  const parts = [tokens, sections].filter((part) => part.length);
+  const sections = [[]];
+  for (const token of lexer(text).filter(({ type, depth }) => type !== "space" && depth !== 1)) {
+    if (token.type === "heading") sections.push([]);
+    sections.at(-1).push(render(token));
+  }
   return el(
-    "div.readme.columns",
-    parts.map((part) => el("div", part.map(render))),
+    "div.readme",
+    sections.map((section) => el("div", section)),
   );
 }
 

@@ -1,6 +1,6 @@
 // The verdict, the download, and where a mismatch begins.
 
-import { conversionUrl } from "../api/http.js";
+import { conversionUrl, fileUrl } from "../api/http.js";
 import { banner } from "../conversion/banner.js";
 import { el } from "../dom.js";
 import { bytes, compact, downloadStem, figure, integer, sum, targetName } from "../format.js";
@@ -11,39 +11,45 @@ import { advice } from "./advice.js";
 
 export function verdictBanner(conversion, report) {
   const { reason, divergence } = report;
+  const hasLine = divergence && conversion.kind !== "update";
   const actions = [
-    divergence &&
+    hasLine &&
       el(
         "a.button.primary.large",
         { href: placeHref(conversion.id, divergence) },
         "Go to the line that diverges",
       ),
-    bundleLink(conversion, divergence ? "a.button.large" : "a.button.primary.large"),
+    bundleLink(conversion, hasLine ? "a.button.large" : "a.button.primary.large"),
   ];
   const footer = divergence ? firstDifference(divergence) : figures(report);
   const words = { headline: headline(report), reason, next: advice(report) };
   return banner(conversion, { ...words, actions, footer });
 }
 
-function headline({ verdict, target, method }) {
-  const code = `The ${targetName(target)} code`;
+function headline({ verdict, target, method, update }) {
+  const source = `${targetName(target)} code`;
+  const [code, other] = update ? ["The new ONNX file", source] : [`The ${source}`, "original"];
   if (method === "layer_by_layer") return `${code} matches layer by layer, but its outputs differ`;
   return {
-    match: `${code} matches the original`,
-    mismatch: `${code} does not match the original`,
+    match: `${code} matches the ${other}`,
+    mismatch: `${code} does not match the ${other}`,
     inconclusive: `${code} ran, but a match is not proved`,
     not_run: `${code} is written, but was not checked`,
   }[verdict];
 }
 
 function bundleLink(conversion, selector) {
-  const { id, files } = conversion;
-  const file = {
+  const { id, kind, files } = conversion;
+  const whole = {
     url: conversionUrl(id, "bundle.zip"),
     name: `${downloadStem(conversion)}.zip`,
     size: sum(files.map((file) => file.size)),
   };
-  return downloadLink(selector, file, "Download the bundle", el("span.size", bytes(file.size)));
+  const [{ path, size }, ...data] = files.filter((file) => file.path !== "report.json");
+  const isOneFile = kind === "update" && !data.length;
+  const file = isOneFile ? { url: fileUrl(id, path), name: path, size } : whole;
+  const label = kind === "update" ? "Download the model" : "Download the bundle";
+  return downloadLink(selector, file, label, el("span.size", bytes(file.size)));
 }
 
 function firstDifference(divergence) {

@@ -18,14 +18,17 @@ import { verdictBanner } from "./verdict.js";
 
 export async function resultView(conversion, context) {
   const { id } = conversion;
+  const hasSource = conversion.kind !== "update";
   const report = await getJson(conversionUrl(id, "report"), context.signal);
-  const plots = [histogramCard(report), layersCard(id, report)].filter(Boolean);
+  const plots = [histogramCard(report), layersCard(hasSource && id, report)].filter(Boolean);
   return [
     verdictBanner(conversion, report),
     report.notes.map((note) => notice("neutral", inPageWords(note))),
-    customFunctionsCard(id, report.custom_functions ?? []),
-    sourceBrowser(conversion, report, context),
-    readmeCard(conversion, context.signal),
+    hasSource && [
+      customFunctionsCard(id, report.custom_functions ?? []),
+      sourceBrowser(conversion, report, context),
+      readmeCard(conversion, context.signal),
+    ],
     outputsCard(report),
     uploadsCard(conversion, report.unused_files),
     plots.length > 0 && el("div.columns", plots),

@@ -7,7 +7,6 @@ import { el, fill } from "../dom.js";
 import { colored, tokenizeLines } from "./highlight.js";
 
 const BLOCK_LINES = 100;
-const LINES_ABOVE_SELECTION = 3;
 
 /** `linkTo` gives the address of a line. */
 export function listing(text, language, { linkTo, faultyLine }) {
@@ -77,7 +76,7 @@ export function listing(text, language, { linkTo, faultyLine }) {
   const firstInView = () => Math.ceil(element.scrollTop / lineHeight()) + 1;
 
   function scrollToLine(number) {
-    element.scrollTo(0, (number - 1 - LINES_ABOVE_SELECTION) * lineHeight());
+    element.scrollTo(0, (number - 1) * lineHeight() - element.clientHeight / 4);
   }
 
   function keepInView(number) {

@@ -9,8 +9,10 @@ export function placeHref(id, { file, line, lastLine = line }) {
   return href(path, { file, line: lastLine > line ? `${line}-${lastLine}` : line });
 }
 
+/** Plain text without an `id`, for a result that has no source. */
 export function placeLink(id, place) {
-  return el("a.place", { href: placeHref(id, place) }, `${place.file}:${place.line}`);
+  const text = `${place.file}:${place.line}`;
+  return id ? el("a.place", { href: placeHref(id, place) }, text) : el("span.place", text);
 }
 
 /** Its lines are 0 unless what is `written` for them is a line or a range. */

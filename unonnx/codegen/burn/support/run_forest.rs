@@ -19,18 +19,22 @@ fn run_forest(
     let (features, successors) = (features.unsqueeze::<2>(), successors.unsqueeze::<2>());
     let thresholds = thresholds.unsqueeze::<2>();
     let run_block = |rows: Tensor<2>| {
-        let [count, _] = rows.dims();
-        let mut nodes = roots.clone().repeat_dim(0, count).reshape([1, -1]);
+        let [count, columns] = rows.dims();
+        // Flattening copies it once, where each gather from a transposed view would.
+        let by_feature = rows.transpose().reshape([-1]).reshape([columns, count]);
+        // Tree by tree, so that neighbours read the same part of the tables.
+        let mut nodes = roots.clone().reshape([-1, 1]).repeat_dim(1, count).reshape([1, -1]);
         for _ in 0..depth {
-            let columns = features.clone().gather(1, nodes.clone());
-            let values = rows.clone().gather(1, columns.reshape([count, groups * trees]));
-            let below = is_below(values.reshape([1, -1]), thresholds.clone().gather(1, nodes.clone()));
+            let wanted = features.clone().gather(1, nodes.clone()).reshape([groups * trees, count]);
+            let values = by_feature.clone().gather(0, wanted).reshape([1, -1]);
+            let below = is_below(values, thresholds.clone().gather(1, nodes.clone()));
             nodes = successors.clone().gather(1, nodes) + below.cast(IntDType::I64);
         }
         let reached = leaves.clone().select(0, nodes.reshape([-1]));
-        combine(reached.reshape([count * groups, trees, width])).reshape([count, groups * width])
+        let combined = combine(reached.reshape([groups, trees, count * width]));
+        combined.reshape([groups, count, width]).swap_dims(0, 1).reshape([count, groups * width])
     };
     // Blocks of rows bound the memory, and stay in a processor's cache.
-    let blocks = x.split(((1 << 17) / (groups * trees)).max(1), 0);
+    let blocks = x.split(((1 << 16) / (groups * trees)).max(1), 0);
     Tensor::cat(blocks.into_iter().map(run_block).collect(), 0)
 }

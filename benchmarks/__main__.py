@@ -15,6 +15,7 @@ PARTS = (
     "torch_compiled",
     "torch_quantized",
     "burn_forward",
+    "forests",
     "service",
     "load",
 )

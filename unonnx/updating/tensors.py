@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from unonnx.codegen.frontend.loading import read_model
-from unonnx.codegen.frontend.stored import Stored, stored_tensors
+from unonnx.codegen.frontend.stored import Stored, stored_lists, stored_tensors
 from unonnx.codegen.frontend.tensors import dense_tensor, read_array
 from unonnx.codegen.ir.dtypes import Array
 from unonnx.errors import UsageError
@@ -22,11 +22,14 @@ class Address(NamedTuple):
     occurrence: int = 0
     # The first output of a node and the position of an input, if this is that input's own copy.
     reader: tuple[str, int] | None = None
+    # Of the node with that first output, if the numbers are a list there and not a tensor.
+    attribute: str | None = None
 
     @classmethod
     def of(cls, read: Step) -> "Address":
         reader = read.get("reader")
-        return cls(read["name"], read.get("occurrence", 0), reader and (reader[0], reader[1]))
+        reader = reader and (reader[0], reader[1])
+        return cls(read["name"], read.get("occurrence", 0), reader, read.get("attribute"))
 
     @property
     def shared(self) -> "Address":
@@ -41,6 +44,13 @@ def addressed(model: onnx.ModelProto) -> dict[Address, Stored]:
     return found
 
 
+def addressed_lists(model: onnx.ModelProto) -> dict[Address, onnx.AttributeProto]:
+    return {
+        Address(name, occurrence, attribute=attribute.name): attribute
+        for name, occurrence, attribute in stored_lists(model)
+    }
+
+
 @dataclass
 class FileTensors:
     path: Path
@@ -48,11 +58,13 @@ class FileTensors:
 
     def __post_init__(self) -> None:
         self.model = read_model(self.path, leave_weights=True)
-        self.stored = addressed(self.model)
+        self.stored, self.lists = addressed(self.model), addressed_lists(self.model)
         self.changed: dict[Address, Entry] = {}
         self.scratch.mkdir()
 
     def original(self, address: Address) -> Array:
+        if address in self.lists:
+            return np.array(self.lists[address].floats, np.float32)
         if address.shared not in self.stored:
             raise UsageError(f"The bundle was made from a tensor {address.name!r}, which is gone.")
         tensor = self.stored[address.shared].tensor

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from unonnx.codegen.frontend.loading import model_nodes
-from unonnx.codegen.frontend.stored import Stored, all_tensors, stored_tensors
+from unonnx.codegen.frontend.stored import Stored, all_tensors, stored_lists, stored_tensors
 from unonnx.codegen.frontend.tensors import NARROW_TYPES, byte_count
 from unonnx.codegen.ir.dtypes import Array
 from unonnx.locations import find_location
@@ -31,8 +31,12 @@ def write_copy(
     stored = dict(zip(file.stored, stored_tensors(model), strict=True))
     data = _DataFiles(model, file.path, out)
     changed, added = _with_copies_settled(file, model, stored)
+    lists = dict(zip(file.lists, stored_lists(model), strict=True))
     for address, entry in changed.items():
-        _replace(stored[address].tensor, entry.load(), data)
+        if address in lists:
+            lists[address].attribute.floats[:] = entry.load().tolist()
+        else:
+            _replace(stored[address].tensor, entry.load(), data)
     adjust(model)
     out.write_bytes(model.SerializeToString())
     return added

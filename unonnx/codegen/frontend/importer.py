@@ -31,6 +31,7 @@ from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.codegen.frontend.ordering import node_name, running_order
 from unonnx.codegen.frontend.registry import Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
+from unonnx.codegen.frontend.stored import floats_of
 from unonnx.codegen.frontend.survey import check_names, is_private, opsets_in_force
 from unonnx.codegen.frontend.tensors import dense_tensor, stored_value
 from unonnx.codegen.frontend.trials import Trials
@@ -395,6 +396,8 @@ class Importer:
                 # Exporters that use initializers keep constant nodes for what isn't trained.
                 may_be_weight = not self.proto.graph.initializer and not frame.is_standard
                 return stored_value(tensor, self.folder, node.output[0], may_be_weight)
+            case AttributeProto.FLOATS:
+                return floats_of(node, attribute)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

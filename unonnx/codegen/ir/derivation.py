@@ -12,7 +12,7 @@ Loader: TypeAlias = Callable[[], Array]
 READ = "read"
 # Steps that only move or convert elements, so that each can be traced back, with their attributes.
 TRACEABLE = {
-    READ: ("name", "occurrence", "reader", "dtype", "shape"),
+    READ: ("name", "attribute", "occurrence", "reader", "dtype", "shape"),
     "reshape": ("shape",),
     "transpose": ("perm",),
     "slice": ("axis", "start", "stop", "step"),

@@ -20,6 +20,6 @@ EMITTERS.rows(
 def run_forest(w: BurnWriter, node: Node) -> Code:
     depth, is_strict, reduction = node.attrs.values()
     is_below = "Tensor::lower" if is_strict else "Tensor::lower_equal"
-    template = f"run_forest({{}}, {{}}, ({{}}, {{}}, {{}}), {{}}, {{}}, {is_below}, "
+    template = f"run_forest({{}}, {{}}, ({{}}, {{}}, {{}}), ({{}}, {{}}), {{}}, {is_below}, "
     combine = f"|leaves| leaves.{reduction}_dim(1))"
     return code(template + combine, *map(w.use, node.operands), Size(depth, "depth"))

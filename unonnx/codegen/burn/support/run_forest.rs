@@ -6,7 +6,7 @@ fn run_forest(
     x: Tensor<2>,
     roots: Tensor<2, Int>,
     (features, thresholds, successors): (Tensor<1, Int>, Tensor<1>, Tensor<1, Int>),
-    leaves: Tensor<2>,
+    (leaf_rows, leaves): (Tensor<1, Int>, Tensor<2>),
     depth: usize,
     is_below: fn(Tensor<2>, Tensor<2>) -> Tensor<2, Bool>,
     combine: fn(Tensor<3>) -> Tensor<3>,
@@ -17,7 +17,7 @@ fn run_forest(
     }
     // Flex gathers from a matrix much faster than from a vector.
     let (features, successors) = (features.unsqueeze::<2>(), successors.unsqueeze::<2>());
-    let thresholds = thresholds.unsqueeze::<2>();
+    let (thresholds, leaf_rows) = (thresholds.unsqueeze::<2>(), leaf_rows.unsqueeze::<2>());
     let run_block = |rows: Tensor<2>| {
         let [count, columns] = rows.dims();
         // Flattening copies it once, where each gather from a transposed view would.
@@ -30,7 +30,7 @@ fn run_forest(
             let below = is_below(values, thresholds.clone().gather(1, nodes.clone()));
             nodes = successors.clone().gather(1, nodes) + below.cast(IntDType::I64);
         }
-        let reached = leaves.clone().select(0, nodes.reshape([-1]));
+        let reached = leaves.clone().select(0, leaf_rows.clone().gather(1, nodes).reshape([-1]));
         let combined = combine(reached.reshape([groups, trees, count * width]));
         combined.reshape([groups, count, width]).swap_dims(0, 1).reshape([count, groups * width])
     };

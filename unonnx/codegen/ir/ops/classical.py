@@ -21,7 +21,8 @@ class Forest(NamedTuple):
     features: Value
     thresholds: Value
     successors: Value
-    # [nodes, width]
+    # Each leaf's row in `leaves`, which is [rows, width].
+    leaf_rows: Value
     leaves: Value
 
 

@@ -45,6 +45,7 @@ from unonnx.codegen.passes.quantized_weights import hold_quantized_weights
 from unonnx.codegen.passes.repeats import merge_repeats
 from unonnx.codegen.passes.rewriting import first_match, rewrite
 from unonnx.codegen.passes.spelling import respell
+from unonnx.codegen.passes.stacks import stack_layers
 from unonnx.codegen.passes.widening import widen_queries
 from unonnx.codegen.pytorch.target import PYTORCH
 from unonnx.codegen.source.source_map import SourceMap
@@ -53,6 +54,7 @@ from unonnx.codegen.structure.modules import dissolve_twins, outline
 from unonnx.codegen.structure.ordering import order_for_reading
 from unonnx.codegen.structure.ownership import assign_weights
 from unonnx.codegen.structure.paths import follow_paths, restore_layouts, strip_prefix
+from unonnx.codegen.structure.quantized_layers import gather_quantized_layers, wrap_quantized
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.roles import find_roles
 from unonnx.codegen.structure.scoping import bare_blocks, settle_scopes
@@ -165,12 +167,15 @@ def lower(
     run(hold_quantized_weights)
     # After fusion, which knows quantised layers by their integers.
     run(carry_gradients)
+    # Before each of them gets a branch of its own for an empty sequence.
+    run(partial(stack_layers, is_printable=target.can_print))
     # Both need every size as well known as it will get, and their results must not be fused.
     run(widen_queries)
     run(partial(allow_empty_axes, own_rule=target.emitters.guard))
     # Scopes are settled on whole layers: after fusion, and before a target takes any apart.
     # A second call gets its module's name back first, so that the others see one module.
     run(drop_call_numbers)
+    run(gather_quantized_layers)
     run(restore_layouts)
     bare = bare_blocks(model.body)
     follow_paths(model)
@@ -232,6 +237,7 @@ def recover(model: Model, options: Options) -> Tree:
         discover(root)
         order_for_reading(root)
     dissolve_twins(root)
+    wrap_quantized(root)
     # Last, since a new module changes who can reach a weight, and the first reader may lend it.
     ownership = assign_weights(root, trainable, titles)
     return Tree(model, root, ownership, trainable, roles, usage)

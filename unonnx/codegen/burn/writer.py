@@ -17,7 +17,7 @@ from unonnx.codegen.ir.dims import Dim, Formula
 from unonnx.codegen.ir.dtypes import BOOL, FLOAT32, FLOATS, UINT64, DType
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Value
-from unonnx.codegen.source.code import Argument, Code, Size, borrow, bracketed, code
+from unonnx.codegen.source.code import Argument, Code, borrow, bracketed, code
 from unonnx.codegen.structure.places import Place
 
 
@@ -49,7 +49,7 @@ class BurnWriter(Writer):
         return code("self{}.device()", anchor.access)
 
     def tensor_member(self, value: Value, place: Place) -> Member:
-        shape = bracketed([Size(size) for size in value.shape if isinstance(size, int)] or [1])
+        shape = bracketed(self.stored_sizes(value) or [1])
         if value.dtype not in FLOATS:
             build = code("Param::initialized(ParamId::new(), Tensor::zeros({}, device))", shape)
         else:

@@ -55,7 +55,9 @@ def write_call(w: Writer, node: Call) -> None:
 
 def result_hint(field: str) -> str:
     """A result may be called after the field that made it, if that is a word."""
-    is_word = len(field) > 2 and field != "self" and field.replace("_", "").isalpha()
+    is_word = (
+        len(field) > 2 and field not in ("self", "quantizer") and field.replace("_", "").isalpha()
+    )
     return field if is_word else "hidden"
 
 

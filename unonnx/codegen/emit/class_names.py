@@ -124,6 +124,9 @@ def _differences(kind: Kind, twin: Kind) -> Iterator[str]:
         yield from (
             f"{{}}_with_{identifier(w, 'input')}" for w in words if w not in {*known, "hidden"}
         )
+    ranks = [[var.value.rank for var in each[:1] if var.value] for each in inputs]
+    if ranks[0] != ranks[1]:
+        yield from (f"{{}}_{rank}d" for rank in ranks[0])
     yield from (f"{_OPPOSITES[word]}_{{}}" for word in features[1] if word not in features[0])
     length, other = (len(list(each.instances[0].module.nodes())) for each in (kind, twin))
     if length != other:

@@ -28,7 +28,7 @@ def finish_classes(
     namer = Namer({*reserved, *(kind.name for kind in kinds)}, dialect.shadows)
     for kind in kinds:
         _find_parameters(kind, dialect)
-        kind.parameters.sort(key=lambda parameter: parameter.is_flag)
+        _order_parameters(kind.parameters)
         for at, instance in enumerate(kind.instances):
             sizes = [(p, Size(p.values[at], p.hint)) for p in kind.parameters]
             instance.arguments.become(dialect.arguments(sizes))
@@ -37,6 +37,13 @@ def finish_classes(
             if any(other.role != first.role for other in others):
                 first.role = ""
         namer.name_function(kind.instances[0].parameters, kind.instances[0].body)
+
+
+def _order_parameters(parameters: list[Parameter]) -> None:
+    """What comes in stands before what goes out, as in a layer, and flags come last."""
+    if [parameter.name for parameter in parameters[:2]] == ["out_channels", "in_channels"]:
+        parameters[:2] = parameters[1], parameters[0]
+    parameters.sort(key=lambda parameter: parameter.is_flag)
 
 
 def _find_parameters(kind: Kind, dialect: Dialect) -> None:

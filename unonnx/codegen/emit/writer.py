@@ -143,6 +143,19 @@ class Writer(ABC):
             code("{}", Size(dim, hint)) if isinstance(dim, int) and dim > 1 else self.ints.size(dim)
         )
 
+    def stored_sizes(self, tensor: Value) -> list[Size]:
+        """The shape of a tensor that no layer holds. A convolution's filters say what each is."""
+        decoded = (
+            n.output for n in self.block.nodes if n.op == "dequantize" and n.inputs[0] is tensor
+        )
+        forms = {tensor, *decoded}
+        is_filters = any(n.op == "conv" and n.inputs[1] in forms for n in self.block.nodes)
+        hints = (
+            ["out_channels", "in_channels", *["kernel_size"] * tensor.rank] if is_filters else []
+        )
+        sizes = [size for size in tensor.shape if isinstance(size, int)]
+        return [Size(size, *hints[axis : axis + 1]) for axis, size in enumerate(sizes)]
+
     def pad_widths(self, pair: Sequence[Dim]) -> list[Code]:
         """What is added before and after an axis. Fixed widths may become arguments too."""
         return [

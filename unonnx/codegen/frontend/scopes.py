@@ -4,6 +4,7 @@ import re
 
 import onnx
 
+from unonnx.codegen.ir.paths import without_graph_calls
 from unonnx.codegen.ir.scopes import ROOT, SEQUENTIAL, Scope
 
 _QUOTED = re.compile(r"'([^']*)'")
@@ -22,7 +23,7 @@ def scope_of(node: onnx.NodeProto, class_names: dict[Scope, str]) -> Scope:
             if not name.startswith("torch.nn.") or name.endswith(f".{SEQUENTIAL}"):
                 class_names.setdefault(path, name.rpartition(".")[2])
         return paths[-1].prefix(_DEEPEST) if paths else ROOT
-    return _scope_of_name(node.name, class_names).prefix(_DEEPEST)
+    return _scope_of_name(without_graph_calls(node.name), class_names).prefix(_DEEPEST)
 
 
 def _scope_of_name(name: str, class_names: dict[Scope, str]) -> Scope:

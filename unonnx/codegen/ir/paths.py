@@ -20,10 +20,27 @@ _ADDED_BY_TOOLS = (
     # onnxscript, when it gives a convolution the bias of a batch norm.
     (re.compile(r"\.weight_bias$"), ".bias"),
 )
+# What TensorFlow calls a layer's variables, or the nodes that read them.
+_VARIABLES = {
+    **dict.fromkeys(["kernel", "depthwise_kernel", "embeddings", "gamma", "weights"], "weight"),
+    **{f"{op}/ReadVariableOp": "weight" for op in ("MatMul", "Conv2D", "depthwise")},
+    **dict.fromkeys(["bias", "biases", "beta", "BiasAdd/ReadVariableOp"], "bias"),
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
+_VARIABLE = re.compile(rf"((?:[\w-]+/)+?)({'|'.join(_VARIABLES)})(?:/read)?(?::0)?", re.ASCII)
+_GRAPH_CALLS = re.compile(r"^(StatefulPartitionedCall(_\d+)?/)+")
+
+
+def without_graph_calls(name: str) -> str:
+    """A saved TensorFlow model has these before the names of all its nodes and variables."""
+    return _GRAPH_CALLS.sub("", name)
 
 
 def original_name(name: str) -> str:
-    """A tensor's name without what tools have added to it."""
+    """A tensor's name without what tools have added to it, and with a path as PyTorch has them."""
+    if variable := _VARIABLE.fullmatch(without_graph_calls(name)):
+        return variable[1].replace("/", ".") + _VARIABLES[variable[2]]
     for pattern, replacement in _ADDED_BY_TOOLS:
         name = pattern.sub(replacement, name)
     return name

@@ -19,7 +19,7 @@ from unonnx.codegen.pytorch.syntax import (
     literal,
     tuple_of,
 )
-from unonnx.codegen.source.code import Argument, Code, Size, Unless, bracketed, code
+from unonnx.codegen.source.code import Argument, Code, Unless, bracketed, code
 from unonnx.codegen.structure.places import Place
 
 _NARROWED_BY_AUTOCAST = {
@@ -59,7 +59,7 @@ class TorchWriter(Writer):
         return code(f"self{{}}.{what}", anchor.access)
 
     def tensor_member(self, value: Value, place: Place) -> Member:
-        sizes: list[Argument] = [Size(size) for size in value.shape if isinstance(size, int)]
+        sizes: list[Argument] = [*self.stored_sizes(value)]
         zeros = call("torch.zeros", *sizes or ["()"], dtype=stored_dtype(value.dtype))
         kind = "nn.Parameter" if value in self.tree.trainable else "nn.Buffer"
         return Member(place, kind, call(kind, zeros), {"": Stored(value)})

@@ -14,6 +14,7 @@ from unonnx.codegen.passes.rewriting import made_by
 _LAYOUT = {"reshape", "transpose", "expand", "cast", "slice", "index", "flip", "wrap_indices"}
 _LAYOUT |= {"split_heads"}
 _FIXED_OPERANDS = {"add": "offset", "sub": "offset", "mul": "scale", "div": "scale"}
+_STATES = ("hidden_state", "cell_state")
 _DEEPEST_DETECTION = 12
 # What exporters call an output that the model doesn't name.
 _MADE_UP = re.compile(r"\d+|onnx::.*|/.*|[a-z_]+[._]\d+")
@@ -274,13 +275,15 @@ def hint_for(value: Value) -> str:
             break
         node = node.operands[0].producer
     if value.is_list:
-        return "items"
+        return "state" if made_by(value, "lstm") else "items"
+    if node and node.op == "list_item" and made_by(node.operands[0], "lstm"):
+        return _STATES[node.attrs["position"]]
     if node and node.op == "if" and node is value.producer:
         hints = (hint_for(result) for result in _branch_results(value))
-        if hint := next((hint for hint in hints if hint in _HINTS.values()), ""):
+        if hint := next((hint for hint in hints if hint in (*_HINTS.values(), *_STATES)), ""):
             return hint
     if node and node.op == "dequantize" and node.operands[0].is_stored:
-        return "weight"
+        return "bias" if value.rank == 1 else "weight"
     if node and node.op in _HINTS:
         return _HINTS[node.op]
     return "mask" if value.dtype == BOOL else "hidden" if value.dtype in FLOATS else "indices"

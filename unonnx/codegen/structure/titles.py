@@ -14,6 +14,7 @@ _QUANTIZED |= dict.fromkeys(["integer_conv", "conv"], "conv")
 
 
 def title_of(nodes: list[Node]) -> str:
+    nodes = [node for node in nodes if any(n.op != "fake_quantize" for n in within(node))]
     own = [node.op for node in nodes]
     everything = {inner.op for node in nodes for inner in within(node)}
     if not own:

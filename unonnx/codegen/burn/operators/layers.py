@@ -136,12 +136,15 @@ def _is_plain_conv(node: Node) -> bool:
 def conv(w: BurnWriter, node: Node) -> Code:
     (x, weight, *_), (window, groups) = node.operands, node.attrs.values()
     if not w.owns(node):
-        arguments = (
-            f"{list(window.strides)}, {list(window.pads)}, {list(window.dilations)}, {groups}"
+        settings = code(
+            "ConvOptions::new_with_padding({}, {}, {}, {})",
+            bracketed(Size(stride, "stride") for stride in window.strides),
+            bracketed(code("({}, {})", *(Size(n, "padding") for n in p)) for p in window.pads),
+            bracketed(Size(dilation, "dilation") for dilation in window.dilations),
+            Size(groups, "groups"),
         )
-        settings = f"ConvOptions::new_with_padding({arguments})"
-        template = f"module::conv{window.rank}d({{}}, {{}}, {{}}, {settings})"
-        return code(template, w.use(x), w.use(weight), _bias(w, node))
+        template = f"module::conv{window.rank}d({{}}, {{}}, {{}}, {{}})"
+        return code(template, w.use(x), w.use(weight), _bias(w, node), settings)
     channels = [
         stored_size(weight, 1, "in_channels", groups),
         stored_size(weight, 0, "out_channels"),

@@ -25,7 +25,8 @@ def _is_burn_layer(node: Node) -> bool:
     given = operands_of(node)
     is_usual = set(node.attrs["cell"].activations) == {USUAL_ACTIVATIONS[node.op]}
     is_plain = is_usual and not given.lengths and given.x.dtype == FLOAT32
-    return is_layer(node) and is_standard(node) and is_plain
+    is_stack = len(node.inputs) > len(given)
+    return is_layer(node) and is_standard(node) and is_plain and not is_stack
 
 
 @EMITTERS.lowers("lstm", "gru")

@@ -1,18 +1,21 @@
 """Conversion between floats and the integer codes that stand for them."""
 
+import numpy as np
 from onnx import TensorProto
 
 from unonnx.codegen.frontend.registry import Translations
 from unonnx.codegen.frontend.tensors import dtype_of
 from unonnx.codegen.ir import dims, ops
+from unonnx.codegen.ir.builder import is_literal
 from unonnx.codegen.ir.dims import Shape
-from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS, INT8, INT16, UINT8, UINT16, DType
+from unonnx.codegen.ir.dtypes import FLOAT32, FLOATS, INT8, INT16, UINT8, UINT16, Array, DType
 from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 from unonnx.codegen.ir.ops import quantized
 
 operator = Translations()
 
 MICROSOFT = "com.microsoft"
+_FOLDED_CODES = "<codes>"
 
 
 def per_axis(x: Value, parameter: Value, axis: int) -> Value:
@@ -77,6 +80,25 @@ def _code_type(zero_point: Value | None, output_dtype: int) -> DType:
     return dtype
 
 
+def _are_numbers(x: Value, scale: Value, zero_point: Value) -> bool:
+    """Whether all three are fixed and finite, with one scale above zero."""
+    if not all(v.is_stored for v in (x, scale, zero_point)) or scale.rank or zero_point.rank:
+        return False
+    numbers, step = _arrays(x, scale)
+    return bool(np.isfinite(numbers).all() and 0 < step < np.inf)
+
+
+def _arrays(*values: Value) -> list[Array]:
+    return [value.constant.load() for value in values if value.constant]
+
+
+def _literal_codes(x: Value, scale: Value, zero_point: Value) -> Value:
+    """Quantisers also round the numbers that padding is worked out from, which must stay known."""
+    (numbers, step, zero), limits = _arrays(x, scale, zero_point), np.iinfo(zero_point.dtype)
+    codes = np.clip(np.rint(numbers / step) + zero, limits.min, limits.max)
+    return ops.constant(codes, zero_point.dtype, _FOLDED_CODES)
+
+
 @operator("QuantizeLinear")
 @operator("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
@@ -96,6 +118,8 @@ def quantize_linear(
     zero = _fitted(x, zero_point, axis, block_size)[1] if zero_point else ops.constant(0, dtype)
     blocks = ops.reshape(x, shape)
     if precision in (0, TensorProto.FLOAT):
+        if x.dtype == scale.dtype == FLOAT32 and is_literal(x) and _are_numbers(x, scale, zero):
+            return _literal_codes(x, scale, zero)
         return ops.reshape(to_codes(blocks, scale, zero), x.shape)
     steps = ops.cast(blocks, dtype_of(precision)) / ops.cast(scale, dtype_of(precision))
     rounded = ops.cast(ops.unary("round", steps), FLOAT32)
@@ -118,6 +142,10 @@ def dequantize_linear(
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     if dtype != scale.dtype:
         scale = ops.cast(scale, FLOAT32)
+    is_folded = x.constant and x.constant.name == _FOLDED_CODES and dtype == FLOAT32
+    if is_folded and zero_point and _are_numbers(x, scale, zero_point):
+        codes, step, zero = _arrays(x, scale, zero_point)
+        return ops.constant((codes.astype(dtype) - zero.astype(dtype)) * step, dtype)
     role = "" if not x.is_stored else "bias" if x.rank == 1 and x.dtype.itemsize == 4 else "weight"
     result = from_codes(ops.reshape(x, shape), scale, zero_point, role)
     return ops.reshape(ops.cast(result, dtype), x.shape)

@@ -14,7 +14,7 @@ from unonnx.codegen.ir.ops.recurrent import (
     is_standard,
     operands_of,
 )
-from unonnx.codegen.passes.rewriting import Replacement, made_by, used_once
+from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.pytorch.syntax import call, tuple_of
 from unonnx.codegen.pytorch.writer import TorchWriter, stored_dtype
 from unonnx.codegen.source.code import Argument, Code, code
@@ -41,24 +41,6 @@ def states_as_pair(node: Node) -> Replacement:
     results = [Value(y.dtype, y.shape), Value(y.dtype, hidden.shape, name="state", is_list=True)]
     y, pair = add_node("lstm", node.inputs, results, **node.attrs).outputs
     return [y, ops.list_item(pair, 0), ops.list_item(pair, 1)]
-
-
-@EMITTERS.lowers(*GATES)
-def stacked(node: Node) -> Replacement:
-    """Exporters write a node for each of `num_layers`, all in one module."""
-    below = made_by(node.inputs[0], node.op)
-    if not below or not used_once(below.output) or not node.origin.scope:
-        return None
-    if (below.origin.scope, below.attrs) != (node.origin.scope, node.attrs):
-        return None
-    pair = [operands_of(each) for each in (below, node)]
-    has_states = any(given.hidden or given.memory or given.lengths for given in pair)
-    is_plain = all(len(each.outputs) == 1 and _is_torch_layer(each) for each in (below, node))
-    if has_states or not is_plain or len({(g.hidden_weight.shape, not g.bias) for g in pair}) > 1:
-        return None
-    weights = [pair[1].input_weight, pair[1].hidden_weight, pair[1].bias]
-    result = Value(node.output.dtype, node.output.shape)
-    return add_node(node.op, [*below.inputs, *weights], [result], **node.attrs).output
 
 
 def _layers(node: Node) -> list[list[Value | None]]:

@@ -4,6 +4,7 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from tests.codegen.test_layer_forms import recurrent
 from tests.codegen.test_parts import model
 from tests.pipeline.models import generate_beside, source_of
 
@@ -27,3 +28,9 @@ def test_a_wrong_weight_is_found_at_its_layer(check, tmp_path, name, layer, show
     found = check(file, bundle).divergence
     assert found.module == layer
     assert shown in source_of(bundle).read_text().splitlines()[found.line - 1]
+
+
+def test_the_states_after_no_steps_prove_nothing(check, tmp_path):
+    onnx.save(recurrent("lstm")[1].model, file := tmp_path / "model.onnx")
+    report = check(file, generate_beside(file, "pytorch"))
+    assert report.verdict == "match", report.reason

@@ -81,6 +81,9 @@ def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> st
             and value(node.output[0]).size
         ):
             return "takes the mean of nothing, which the standard leaves open"
+        has_states = operator in ("GRU", "LSTM", "RNN") and any(node.output[1:])
+        if has_states and not value(node.input[0]).shape[settings.get("layout", 0)]:
+            return "runs no steps, after which onnxruntime's last states are whatever memory held"
         if operator == "Concat" and (result := value(node.output[0])).size:
             # onnxruntime skips such an operand, but leaves room for it.
             is_unfilled = sum(operand.size for operand in operands) != result.size

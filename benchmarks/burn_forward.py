@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import numpy as np
 import onnx
@@ -31,6 +31,8 @@ _MODELS = (
 )
 _BUILD_IS_TIMED = ("minilm", "vit")
 _OURS, _THEIRS = "unonnx", "burn_onnx"
+# The seconds of each contender that is right, and the fault of each other one.
+_Contest = tuple[dict[str, list[float]], dict[str, str]]
 _EXAMPLE = """\
 #![allow(warnings)]
 extern crate alloc;
@@ -53,29 +55,65 @@ fn main() {{
 def run(workspace: Workspace) -> list[Table]:
     crate = _Crate(workspace.scratch("burn"))
     crate.prepare()
-    header = ("Model", "unonnx", "burn-onnx", "Ratio")
-    forward = Table("Burn forward time", header)
-    building = Table("From an ONNX file to a running Burn model", header)
+    holder = _holder_to_avx2(crate.folder)
+    forward: dict[str, _Contest] = {}
+    building = Table(
+        "From an ONNX file to a running Burn model", ("Model", "unonnx", "burn-onnx", "Ratio")
+    )
     for name in workspace.chosen(*_MODELS):
         folder = corpus_model(workspace, name)
-        commands = {_OURS: [crate.build(_OURS, folder)]}
+        commands: dict[str, contest.Command] = {_OURS: [crate.build(_OURS, folder)]}
         try:
             commands[_THEIRS] = [crate.build(_THEIRS, folder)]
         except subprocess.CalledProcessError as error:
             print(f"burn-onnx fails on {name}: {error.output[-600:]}", file=sys.stderr)
-        seconds, faults = contest.hold(folder, commands, workspace.rounds)
+        if holder:
+            commands |= {f"{who}_avx2": [*holder, *start] for who, start in commands.items()}
+        commands["rten"] = [cargo.target_dir() / "release" / "rten", folder / "model.onnx"]
+        commands["onnxruntime"] = _onnxruntime(folder)
+        forward[name] = seconds, faults = contest.hold(folder, commands, workspace.rounds)
         if _OURS in faults:
             raise RuntimeError(f"{name} can't be timed: {faults}")
-        if _THEIRS not in seconds:
-            ours = f"{median(seconds[_OURS]) * 1e3:.0f} ms"
-            forward.rows.append([name, ours, faults.get(_THEIRS, "fails"), ""])
-            continue
-        forward.rows.append(_row(name, seconds, "{:.0f} ms", 1e3))
-        if name in _BUILD_IS_TIMED:
-            builds = {who: partial(timed, partial(crate.start, who, folder)) for who in commands}
+        if name in _BUILD_IS_TIMED and _THEIRS in seconds:
+            builds = {w: partial(timed, partial(crate.start, w, folder)) for w in (_OURS, _THEIRS)}
             seconds = interleaved(builds, min(workspace.rounds, 3))
             building.rows.append(_row(name, seconds, "{:.1f} s", 1))
-    return [forward, building]
+    return [_forward_table(forward, has_avx2_column=bool(holder)), building]
+
+
+def _forward_table(contests: dict[str, _Contest], has_avx2_column: bool) -> Table:
+    columns = {who: (who, _THEIRS) for who in (_OURS, "rten", "onnxruntime")}
+    if has_avx2_column:
+        columns["unonnx, both held to AVX2"] = (f"{_OURS}_avx2", f"{_THEIRS}_avx2")
+    table = Table("Burn forward time, over burn-onnx's", ("Model", "burn-onnx", *columns))
+    ratios: dict[str, list[float]] = {title: [] for title in columns}
+    for name, (seconds, faults) in contests.items():
+        cells = {who: f"{median(times) * 1e3:.0f} ms" for who, times in seconds.items()} | faults
+        row = [name, cells.get(_THEIRS, "fails")]
+        for title, (who, peer) in columns.items():
+            if who in seconds and peer in seconds:
+                ratios[title].append(median_ratio(seconds[who], seconds[peer]))
+                cells[who] = f"{ratios[title][-1]:.2f}"
+            row.append(cells[who])
+        table.rows.append(row)
+    means = (f"{geometric_mean(column):.2f}" if column else "" for column in ratios.values())
+    table.rows.append(["Geometric mean", "", *means])
+    return table
+
+
+def _onnxruntime(folder: Path) -> contest.Command:
+    script = Path(__file__).with_name("torch_contender.py")
+    names = json.dumps(list(np.load(folder / "inputs.npz")))
+    return [sys.executable, script, "onnxruntime", folder / "model.onnx", "cpu", names]
+
+
+def _holder_to_avx2(folder: Path) -> list[str]:
+    """What to put before a command to hide AVX-512 from it. Nothing if that can't be done."""
+    if not {"avx512f", "cpuid_fault"} <= set(Path("/proc/cpuinfo").read_text().split()):
+        return []
+    source, library = Path(__file__).with_name("without_avx512.c"), folder / "without_avx512.so"
+    run_process(["cc", "-shared", "-fPIC", "-O2", source, "-o", library])
+    return ["env", f"LD_PRELOAD={library}"]
 
 
 def _row(name: str, seconds: dict[str, list[float]], form: str, scale: float) -> list[str]:
@@ -85,7 +123,7 @@ def _row(name: str, seconds: dict[str, list[float]], form: str, scale: float) ->
 
 @dataclass(frozen=True)
 class _Crate:
-    """Holds both contenders, so that they share Burn's build, its features and the profile."""
+    """Holds the contenders, so that they share Burn's build, its features and the profile."""
 
     folder: Path
 
@@ -94,14 +132,14 @@ class _Crate:
         (self.folder / "examples").mkdir(exist_ok=True)
         if not (self.folder / "Cargo.lock").exists():
             shutil.copy(cargo.TEMPLATE / "Cargo.lock", self.folder)
-        self._cargo("--bin=contest")
+        self._cargo("--bins")
 
     def build(self, who: str, model_folder: Path) -> Path:
         model, out = model_folder / "model.onnx", self.folder / "generated" / who
         shutil.rmtree(out, ignore_errors=True)
         out.parent.mkdir(exist_ok=True)
         if who == _OURS:
-            flags = ["--target=burn", "--single-file", "--no-validate", f"--out={out}"]
+            flags = ["--target=burn", "--single-file", "--kernels", "--no-validate", f"--out={out}"]
             run_process([UNONNX, "convert", model, *flags])
         else:
             run_process([cargo.target_dir() / "release" / "contest", model, out])

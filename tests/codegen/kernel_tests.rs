@@ -87,7 +87,7 @@ fn linear() {
     let mut dice = Dice(1);
     let mut sizes = vec![[3, 50, 300, 500], [1, 700, 270, 40], [1, 2, 600, 700]];
     for _ in 0..60 {
-        let width = dice.of(&[1, 7, 16, 23, 24, 48, 49, 95, 192, 211]);
+        let width = dice.of(&[1, 7, 16, 23, 24, 48, 49, 95, 384, 403]);
         sizes.push([dice.of(&[1, 2]), 2 + dice.below(17), dice.of(&[1, 5, 64, 256, 257]), width]);
     }
     for [batch, rows, depth, width] in sizes {
@@ -99,6 +99,81 @@ fn linear() {
         for cpu in cpus() {
             let case = format!("{cpu:?} {:?} to {width}", x.dims());
             assert_close(cpu::linear(cpu, &layer, &x).unwrap(), &expected, 3e-5, &case);
+        }
+    }
+}
+
+/// Random bytes as a tensor, and their values.
+fn codes<const D: usize>(
+    dice: &mut Dice,
+    shape: [usize; D],
+    dtype: DType,
+) -> (Tensor<D, Int>, Vec<i32>) {
+    let lowest = if dtype == DType::I8 { -128 } else { 0 };
+    let all: Vec<_> =
+        (0..shape.iter().product()).map(|_| lowest + dice.below(256) as i32).collect();
+    (Tensor::from_data(TensorData::new(all.clone(), shape), (&Device::flex(), dtype)), all)
+}
+
+#[test]
+fn block_matmul() {
+    let mut dice = Dice(11);
+    for _ in 0..40 {
+        let [bits, bytes, count] = [[2, 4, 8], [16, 16, 32], [1, 3, 10]].map(|all| dice.of(&all));
+        let (rows, outputs) = (dice.of(&[1, 2, 15, 16, 50]), dice.of(&[1, 5, 64, 130]));
+        let (in_a_byte, stride) = (8 / bits, usize::div_ceil(count * bits, 8));
+        let (size, depth) = (bytes * in_a_byte, count * bytes * in_a_byte);
+        let (weight, packed) = codes(&mut dice, [outputs, count, bytes], DType::U8);
+        let (zero_point, zeros) = codes(&mut dice, [outputs, stride], DType::U8);
+        let zero_point = dice.of(&[true, false]).then_some(zero_point);
+        let scale = dice.tensor([outputs, count]) / (1 << bits);
+
+        let code = |all: &[i32], at: usize| {
+            all[at / in_a_byte] >> (at % in_a_byte * bits) & ((1 << bits) - 1)
+        };
+        let scales = values(scale.clone());
+        let real = (0..outputs * depth).map(|at| {
+            let own = code(&zeros[at / depth * stride..], at % depth / size);
+            let zero = if zero_point.is_some() { own } else { 1 << (bits - 1) };
+            (code(&packed, at) - zero) as f32 * scales[at / size]
+        });
+        let real =
+            Tensor::from_data(TensorData::new(real.collect(), [outputs, depth]), &Device::flex());
+        let x = dice.input([rows, depth]);
+        let expected = x.clone().matmul(real.transpose());
+        for cpu in cpus() {
+            let y = cpu::block_matmul(cpu, &x, &weight, &scale, &zero_point, bits).unwrap();
+            assert_close(y, &expected, 3e-5, &format!("{cpu:?} {bits} {rows} {:?}", weight.dims()));
+        }
+    }
+}
+
+#[test]
+fn int8_matmul() {
+    let mut dice = Dice(12);
+    for _ in 0..40 {
+        let [rows, depth, width] =
+            [[1, 3, 20], [1, 17, 300], [1, 50, 200]].map(|all| dice.of(&all));
+        let (dtype, channels) = (dice.of(&[DType::I8, DType::U8]), dice.of(&[1, width]));
+        let (weight, _) = codes(&mut dice, [depth, width], dtype);
+        let zero_point = dice.of(&[true, false]).then(|| codes(&mut dice, [channels], dtype).0);
+        let scale = dice.tensor([channels]) / 100.0;
+        let x =
+            (dice.tensor([rows, depth]) + dice.of(&[0.0, 2.0, -2.0])) * dice.of(&[1.0, 1.0, 0.0]);
+
+        let low = x.clone().min().into_scalar::<f32>().min(0.0);
+        let span = x.clone().max().into_scalar::<f32>().max(0.0) - low;
+        let step = if span == 0.0 { 1.0 } else { span / 255.0 };
+        let zero = (-low / step).round_ties_even();
+        let steps = ((x.clone() / x.full_like(step)).round() + zero).clamp(0.0, 255.0) - zero;
+        let zeros = zero_point.clone().map_or(scale.zeros_like(), |zeros| zeros.float());
+        let sums = steps.matmul(weight.clone().float() - zeros.unsqueeze());
+        let expected = sums * (scale.clone() * step).unsqueeze();
+        for cpu in cpus() {
+            let y = cpu::int8_matmul(cpu, &x, &weight, &scale, &zero_point).unwrap();
+            assert_close(y, &expected, 1e-6, &format!("{cpu:?} {dtype:?} {rows} {depth} {width}"));
+            let x = x.clone().slice_fill(s![0..1, 0..1], dice.of(&SPECIAL));
+            assert!(cpu::int8_matmul(cpu, &x, &weight, &scale, &zero_point).is_none());
         }
     }
 }
@@ -208,7 +283,7 @@ fn max_pool2d() {
 fn attention() {
     let mut dice = Dice(6);
     for _ in 0..40 {
-        let [batch, heads, queries] = [dice.of(&[1, 2]), dice.of(&[1, 3]), dice.of(&[2, 9, 101])];
+        let [batch, heads, queries] = [dice.of(&[1, 2]), dice.of(&[1, 3]), dice.of(&[8, 9, 101])];
         let [keys, depth, width] = [[1, 17, 270], [1, 8, 15], [1, 15, 64]].map(|all| dice.of(&all));
         let query = dice.tensor([batch, queries, heads, depth]).swap_dims(1, 2) * 3.0;
         let key = dice.tensor([batch, keys + 1, heads, depth]).narrow(1, 1, keys).swap_dims(1, 2);

@@ -6,17 +6,47 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.codegen.harness import burn, convert, model_of
+from tests.codegen.harness import Suite, burn, case, convert, model_of
 from tests.support import require_program
 from unonnx.codegen.burn.kernel_source import kernel_source
-
-pytestmark = pytest.mark.xdist_group("burn_kernels")
 
 NAMES = re.findall(r"(?m)^pub fn (\w+)", (burn.KERNELS / "kernels.rs").read_text())
 TESTS = Path(__file__).with_name("kernel_tests.rs")
 GATED = "(float[N,4] x) => (y) { h = MatMul(x, w)  y = Gelu(h) }"
+
+
+def _layers(name, **options):
+    random = np.random.default_rng(0)
+    return [
+        case(
+            f"floats_{name}",
+            """(float[N,2,6,W] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, filters)
+            p = MaxPool<kernel_shape=[2,1]>(c)  t = Transpose<perm=[0,1,3,2]>(p)
+            h = MatMul(t, w)  g = Gelu(h)  y = Softmax(g) }""",
+            weights={"filters": (3, 2, 3, 3), "w": (5, 4)},
+            options=options,
+        ),
+        case(
+            f"codes_{name}",
+            """(float[N,64] x) => (y, z) {
+            y = com.microsoft.MatMulNBits<K=64, N=3, block_size=32>(x, packed, scales)
+            z = com.microsoft.DynamicQuantizeMatMul(x, codes, scale) }""",
+            weights={
+                "packed": random.integers(0, 256, (3, 2, 16), np.uint8),
+                "scales": (6,),
+                "codes": random.integers(-60, 60, (64, 3), np.int8),
+                "scale": np.float32(0.01),
+            },
+            options=options,
+        ),
+    ]
+
+
+class TestWithAndWithoutKernels(Suite):
+    cases = (*_layers("with"), *_layers("without", kernels=False))
 
 
 def assert_compiles(main, *features, flags=()):

@@ -8,7 +8,7 @@ use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 
 const TURN_SECONDS: f64 = 0.4;
 
-pub struct Inputs<'a>(SafeTensors<'a>);
+pub struct Inputs<'a>(pub SafeTensors<'a>);
 
 impl Inputs<'_> {
     pub fn read<const D: usize, K: Basic>(&self, name: &str) -> Tensor<D, K> {
@@ -21,14 +21,15 @@ impl Inputs<'_> {
 
 pub fn serve(forward: impl Fn(&Inputs) -> Vec<TensorData>) {
     let arguments: Vec<_> = std::env::args().collect();
-    let bytes = std::fs::read(&arguments[1]).unwrap();
+    let [.., source, destination] = arguments.as_slice() else { panic!("no files are named") };
+    let bytes = std::fs::read(source).unwrap();
     let inputs = Inputs(SafeTensors::deserialize(&bytes).unwrap());
     let outputs = forward(&inputs);
     let views = outputs.iter().enumerate().map(|(at, data)| {
         let view = TensorView::new(Dtype::F32, data.shape().to_vec(), data.as_bytes());
         (at.to_string(), view.unwrap())
     });
-    safetensors::serialize_to_file(views, None, arguments[2].as_ref()).unwrap();
+    safetensors::serialize_to_file(views, None, destination.as_ref()).unwrap();
     println!("ready");
     for _ in std::io::stdin().lines() {
         let mut times = Vec::new();

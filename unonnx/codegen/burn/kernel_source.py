@@ -25,6 +25,11 @@ def used_kernels(source: str) -> set[str]:
     return set(re.findall(r"\bkernels::(\w+)", _code_of(source)))
 
 
+def without_kernels(function: str) -> str:
+    """A support function without its opening attempt at a kernel."""
+    return re.sub(r" *if let Some\(y\) = kernels::.*\n *return y;\n *}\n", "", function)
+
+
 def kernel_source(names: Set[str], has_feature: bool = True) -> str:
     """Without `has_feature`, for a host whose features aren't known, the kernels are always on."""
     entries = _reachable(_parsed("kernels.rs"), names)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from unonnx.codegen.burn.decoding import cache_check, decoder_items
-from unonnx.codegen.burn.kernel_source import kernel_source, used_kernels
+from unonnx.codegen.burn.kernel_source import kernel_source, used_kernels, without_kernels
 from unonnx.codegen.burn.loaders import loader_items, weights_constant
 from unonnx.codegen.burn.ownership import never_moved, render_owned
 from unonnx.codegen.burn.syntax import IMPORTS, resembles_constant, string_literal
@@ -109,6 +109,8 @@ class _Printer:
         blocks = [*map(_stub, self.program.stubs), *map(self._definition, self.program.kinds)]
         items = [*("\n".join(lines) + "\n" for lines in blocks), *decoder_items(self.program)]
         support = called_functions(unmarked("".join(items)), "unonnx.codegen.burn")
+        if not self.program.options.has_kernels:
+            support = list(map(without_kernels, support))
         return "\n".join([*support, *items, *loader_items(self.program), _names(self.program)])
 
     def _definition(self, kind: Kind) -> Iterator[str]:

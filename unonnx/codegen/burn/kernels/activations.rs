@@ -8,7 +8,7 @@ pub fn softmax<const D: usize>(cpu: Cpu, x: Tensor<D>) -> Tensor<D> {
 /// A row that is -∞ throughout is filled with `of_nothing`.
 #[inline(never)]
 fn softmax_row(cpu: Cpu, row: &mut [f32], of_nothing: f32) {
-    cpu.vectorized(Softmax { row, of_nothing });
+    cpu.run(Softmax { row, of_nothing });
 }
 
 struct Softmax<'a> {
@@ -75,7 +75,8 @@ fn in_place<const D: usize>(
 /// Multiplies each element by a function of it.
 #[inline(never)]
 fn gate(cpu: Cpu, elements: &mut [f32], function: impl Fn(f32) -> f32) {
-    cpu.vectorized(
+    vectorized(
+        cpu,
         #[inline(always)]
         || {
             for x in elements {

@@ -37,8 +37,8 @@ pub fn attention(
         && bias.as_ref().is_none_or(|bias| fits(bias.dims()))
         && !options.is_causal
         && options.softcap.is_none();
-    // Flex is faster for a single query, where transposing the keys doesn't pay.
-    if !is_plain || queries == 1 {
+    // Flex is faster for a few queries, where transposing the keys doesn't pay.
+    if !is_plain || queries < 8 {
         return None;
     }
     let read = |x: &Tensor<4>| floats(x).map(Heads::new);
@@ -64,7 +64,8 @@ pub fn attention(
         for (at, row) in scores.chunks_mut(keys).enumerate() {
             let hidden = hidden.as_ref().map(|x| x.matrix(sample, head, top + at).elements);
             let bias = bias.as_ref().map(|x| x.matrix(sample, head, top + at).elements);
-            cpu.vectorized(
+            vectorized(
+                cpu,
                 #[inline(always)]
                 || row.iter_mut().for_each(|score| *score *= scale),
             );

@@ -13,7 +13,7 @@ impl Cpu {
     /// Runs `work` as compiled for these instructions. That holds only for what is inlined into it,
     /// which is the reason for each `#[inline(always)]` here.
     #[inline(always)]
-    fn vectorized(self, work: impl WithSimd<Output = ()>) {
+    fn run(self, work: impl WithSimd<Output = ()>) {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Arch::V4(avx512) => Simd::vectorize(avx512, work),
@@ -24,6 +24,12 @@ impl Cpu {
             _ => unreachable!("no kernel for {}", std::any::type_name_of_val(&work)),
         }
     }
+}
+
+/// Runs plain loops, for which the compiler picks the vectors.
+#[inline(always)]
+fn vectorized(cpu: Cpu, work: impl FnOnce()) {
+    cpu.run(work);
 }
 
 /// So many multiplications take about as long as handing them to another thread.
@@ -40,13 +46,47 @@ fn on_threads(most: usize, work: &(dyn Fn() + Sync)) {
     if most < 2 {
         return work();
     }
+    let busy = AtomicUsize::new(0);
     rayon::in_place_scope(|scope| {
         for _ in 1..most.min(rayon::current_num_threads()) {
-            scope.spawn(|_| work());
+            busy.fetch_add(1, Ordering::Relaxed);
+            scope.spawn(|_| {
+                work();
+                rayon::spawn(|| stay_awake(&|| true));
+                busy.fetch_sub(1, Ordering::Relaxed);
+            });
         }
         work();
+        stay_awake(&|| busy.load(Ordering::Relaxed) > 0);
     });
 }
+
+/// Waits for a moment, or until Rayon has work. Waking a thread can take as long as a small layer.
+fn stay_awake(is_waiting: &dyn Fn() -> bool) {
+    let end = Instant::now() + Duration::from_micros(200);
+    while is_waiting() && Instant::now() < end && rayon::yield_now() != Some(rayon::Yield::Executed)
+    {
+        std::hint::spin_loop();
+    }
+}
+
+/// Asks for memory to be brought into the cache: into the first level, or else into the second.
+#[inline(always)]
+fn prefetch<const IS_URGENT: bool>(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: Every x86-64 processor has the instruction, and it faults at no address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if IS_URGENT {
+            _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+        }
+    }
+}
+
+/// The elements in a line of the cache.
+const LINE: usize = 16;
 
 /// The elements in one job, where each costs little.
 const CHUNK: usize = 1 << 14;

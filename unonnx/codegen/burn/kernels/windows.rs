@@ -234,7 +234,8 @@ fn slide<'a>(
         for (at, (x, y)) in x.chunks(before).zip(y.chunks_mut(after)).enumerate() {
             window.lay_out(x, &mut planes);
             let (weights, start) = filter(job * count + at);
-            cpu.vectorized(
+            vectorized(
+                cpu,
                 #[inline(always)]
                 || {
                     for (at, span) in spans.iter_mut().enumerate() {

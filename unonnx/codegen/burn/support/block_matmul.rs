@@ -6,6 +6,9 @@ fn block_matmul<const D: usize>(
     zero_point: Option<Tensor<2, Int>>,
     bits: usize,
 ) -> Tensor<D> {
+    if let Some(y) = kernels::block_matmul(&x, &weight, &scale, &zero_point, bits) {
+        return y;
+    }
     let [outputs, blocks, _] = weight.dims();
     let mut shape = x.dims();
     let inputs = core::mem::replace(&mut shape[D - 1], outputs);

@@ -5,6 +5,9 @@ fn int8_matmul<const D: usize>(
     scale: Tensor<1>,
     zero_point: Option<Tensor<1, Int>>,
 ) -> Tensor<D> {
+    if let Some(y) = kernels::int8_matmul(&x, &weight, &scale, &zero_point) {
+        return y;
+    }
     let mut shape = x.dims();
     let inputs = core::mem::replace(&mut shape[D - 1], weight.dims()[1]);
     if shape.contains(&0) {

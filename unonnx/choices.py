@@ -1,7 +1,7 @@
 """The keyword arguments of the Python API and the client, and how they become `Options`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, cast, get_args
 
@@ -20,6 +20,7 @@ class _Shared(TypedDict, total=False):
 
 class GenerationChoices(_Shared, total=False):
     name: str
+    shape: Mapping[str, Sequence[int | str | None]] | None
     simplify: bool
     partition: bool
     strip_prefix: str

@@ -3,7 +3,7 @@
 import keyword
 import re
 import sys
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
@@ -11,10 +11,17 @@ Target = Literal["pytorch", "burn"]
 Device = Literal["auto", "cpu", "cuda", "wgpu"]
 LoadStrategy = Literal["file", "embedded", "bytes", "none"]
 Precision = Literal["full", "half"]
+# A fixed size, the name of a dynamic axis, or None for a dynamic one without a name.
+Axis = (
+    Annotated[int, Field(ge=0, lt=2**31, strict=True)]
+    | Annotated[str, Field(pattern=r"^[A-Za-z_]\w{0,63}$")]
+    | None
+)
 
 # The options that shape a bundle, as opposed to those that steer its validation.
 GENERATION_OPTIONS = (
     "name",
+    "shape",
     "simplify",
     "partition",
     "strip_prefix",
@@ -53,6 +60,12 @@ class Options(BaseModel):
         title="Module or crate name",
         description="The name of the Python module, or of the crate.",
         exclude_if=lambda name: name == "model",
+    )
+    shape: dict[str, Annotated[list[Axis], Field(max_length=32)]] = Field(
+        default_factory=dict,
+        title="Input shapes",
+        description="The shapes of inputs that the file leaves open.",
+        exclude_if=lambda shapes: not shapes,
     )
     simplify: bool = Field(default=True, description="Fold constants and recover layers.")
     dims: dict[str, NonNegativeInt] = Field(

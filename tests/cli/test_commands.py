@@ -139,6 +139,8 @@ def test_a_file_that_is_not_onnx_is_refused(unonnx, tmp_path, command):
         ("convert model.onnx --out out --target jax", "jax"),
         ("convert model.onnx --out out --run-timeout 0", "run_timeout"),
         ("convert model.onnx --out out --dim batch", "NAME=N"),
+        ("convert model.onnx --out out --shape x=1x3", "NAME=SIZES"),
+        ("convert model.onnx --out out --shape x=batch,?,4", "['batch', '?', 4]"),
         ("convert model.onnx --out out --dim size=2", "'batch'"),
         ("convert model.onnx --out out --inputs model.onnx", "'x' float32[batch, 3]"),
         ("validate model.onnx --bundle .", "not a bundle"),

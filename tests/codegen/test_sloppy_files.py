@@ -58,6 +58,14 @@ class TestSloppyFiles(Suite):
             "origin",
         ),
         _weight_among_the_inputs_of_a_body(),
+        _old(
+            case(
+                "old_opset_with_unlisted_weights",
+                "(float[N,2,3,3] x) => (y) { c = Conv(x, w) y = Reshape<shape=[0, -1]>(c) }",
+                opset=4,
+                weights={"w": (3, 2, 2, 2)},
+            )
+        ),
         case("bound_in_a_vector", "(float x, float[1] low) => (y) { y = Clip(x, low) }"),
         case(
             "rounding_left_empty",

@@ -82,6 +82,14 @@ def convert(
     ] = "model",
     inputs: Inputs = None,
     functions: Functions = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--shape",
+            metavar="NAME=1,3,H,W",
+            help="Give an input the shape that the file leaves open. Repeatable.",
+        ),
+    ] = None,
     dims: Dims = None,
     rtol: Rtol = None,
     atol: Atol = None,
@@ -163,6 +171,7 @@ def convert(
     def work(watcher: Watcher) -> Report:
         choices: Choices = {
             "inputs": inputs or (),
+            "shape": _parse_shapes(shapes),
             "dims": parse_dims(dims),
             "rtol": rtol,
             "atol": atol,
@@ -302,6 +311,21 @@ def parse_dims(pins: list[str] | None) -> dict[str, int]:
         if dims.setdefault(name, int(size)) != int(size):
             raise UsageError(f"--dim gives the axis {name!r} two sizes.")
     return dims
+
+
+def _parse_shapes(given: list[str] | None) -> dict[str, list[int | str | None]]:
+    shapes: dict[str, list[int | str | None]] = {}
+    for text in given or ():
+        name, _, sizes = text.rpartition("=")
+        words = [word.strip() for word in sizes.split(",")] if sizes else []
+        shape = [int(w) if w.isdecimal() else None if w in ("?", "-1") else w for w in words]
+        if not name or any(isinstance(w, str) and not w.isidentifier() for w in shape):
+            raise UsageError(
+                f"--shape takes NAME=SIZES, such as image=batch,3,224,?, but got {text!r}."
+            )
+        if shapes.setdefault(name, shape) != shape:
+            raise UsageError(f"--shape gives the input {name!r} two shapes.")
+    return shapes
 
 
 def finish(

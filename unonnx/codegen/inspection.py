@@ -2,15 +2,19 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import onnx
 from pydantic import BaseModel
 
 from unonnx.codegen.compiler import blockers
 from unonnx.codegen.frontend.loading import domain_of, load_model, model_nodes, opsets_of
+from unonnx.codegen.frontend.model import import_model
+from unonnx.codegen.ir import dims
+from unonnx.codegen.ir.dims import Dim
+from unonnx.codegen.structure.examples import example_inputs
 from unonnx.errors import Blocker
-from unonnx.options import Target
+from unonnx.options import Options, Target
 
 
 class Declared(BaseModel):
@@ -65,3 +69,24 @@ def _declared(entry: onnx.ValueInfoProto) -> Declared:
         for axis in tensor.shape.dim
     ]
     return Declared(name=entry.name, dtype=dtype, shape=shape if tensor.HasField("shape") else None)
+
+
+class Suggestion(NamedTuple):
+    # A size that fits, or None for an axis that no node asks anything of.
+    shape: tuple[int | None, ...]
+    # For a sequence, a length that is enough.
+    length: int | None
+
+
+def suggest_inputs(path: Path, options: Options) -> dict[str, Suggestion]:
+    """Raises `ConversionError` as generating does."""
+    model = import_model(load_model(path), path.parent, options)
+
+    def suggested(size: Dim, example: int) -> int | None:
+        atom = dims.as_atom(size)
+        return None if atom and not atom.demands else example
+
+    return {
+        port.name: Suggestion(tuple(map(suggested, value.shape, example.shape)), example.length)
+        for (port, value), example in zip(model.input_values(), example_inputs(model), strict=True)
+    }

@@ -57,6 +57,11 @@ def main() -> None:
 
 
 def _work(job: Job, given: Prepared, helpers: Helpers, send: Callable[[Event], None]) -> Report:
+    if job.report is None and (job.inputs or job.examples):
+        from unonnx.validation.open_inputs import with_given_ranks
+
+        options = with_given_ranks(job.options, given.model, job.inputs, job.examples)
+        job = job.model_copy(update={"options": options})
     report = given.describe(
         job.report or generate_bundle(given.model, job.bundle, job.target, job.options)
     )

@@ -22,10 +22,9 @@ def example_sets(
     sets = []
     for folder in folders:
         try:
-            names = [input.name for input in signature.inputs]
-            inputs = checked(_read(folder, "input", names), signature)
+            inputs = example_inputs(folder, signature)
             stored = _read(folder, "output", signature.outputs)
-            room.check_fit(signature, shapes_of(inputs))
+            room.check_fit(signature.fitted(inputs), shapes_of(inputs))
             expected = reference.run(inputs)
         except (OSError, ValueError, ReferenceFailed) as error:
             cause = error.strerror if isinstance(error, OSError) else error
@@ -35,6 +34,11 @@ def example_sets(
         stored = {} if signature.is_random else stored
         sets.append(InputSet(folder.name, None, inputs, expected, reference.seconds, stored=stored))
     return sets
+
+
+def example_inputs(folder: Path, signature: Signature) -> Tensors:
+    """Raises OSError or ValueError."""
+    return checked(_read(folder, "input", [port.name for port in signature.ports]), signature)
 
 
 def _read(folder: Path, side: str, names: Sequence[str]) -> Tensors:

@@ -50,7 +50,7 @@ def check_pins(pins: Mapping[str, int], signature: Signature) -> None:
 def given_sets(files: Sequence[Path], signature: Signature, reference: Reference) -> list[InputSet]:
     sets = []
     for name, inputs in read_inputs(files, signature):
-        room.check_fit(signature, shapes_of(inputs))
+        room.check_fit(signature.fitted(inputs), shapes_of(inputs))
         try:
             sets.append(_run(reference, name, None, inputs))
         except ReferenceFailed as error:
@@ -70,7 +70,7 @@ def pinned_set(
     That set is cut or repeated if the reference takes it, since its values are known to be valid.
     """
     name = ", ".join(f"{axis} = {size}" for axis, size in pins.items())
-    shapes = shapes_of(given.inputs)
+    shapes, signature = shapes_of(given.inputs), signature.fitted(given.inputs)
     for input in signature.inputs:
         if input.axes is not None:
             pairs = zip(input.axes, shapes[input.name], strict=True)

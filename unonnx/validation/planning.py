@@ -10,6 +10,7 @@ from unonnx.validation.branches import Branches
 from unonnx.validation.decoding import Decoding
 from unonnx.validation.edges.batches import try_batch
 from unonnx.validation.edges.conditions import try_conditions
+from unonnx.validation.edges.containers import try_containers
 from unonnx.validation.edges.features import try_features
 from unonnx.validation.edges.sizes import Axes, try_sizes
 from unonnx.validation.edges.trials import Trials
@@ -90,6 +91,7 @@ def plan_sets(
         axes = Axes(trials)
         try_sizes(trials, axes)
         try_values(trials)
+        try_containers(trials)
         if plan.branches:
             try_conditions(trials, axes, plan.branches)
     for each in passes:

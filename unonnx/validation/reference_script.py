@@ -6,6 +6,7 @@ import pickle
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count, takewhile
 from typing import Any
 
 # onnxruntime reports its use to Microsoft unless this is set before it is imported.
@@ -49,8 +50,8 @@ class Session:
         start = time.perf_counter()
         outputs = self._models[key](inputs)
         seconds = time.perf_counter() - start
-        if (count := sum(array.size for array in outputs.values())) > most_elements:
-            return {"too_many_elements": count}
+        if (total := sum(array.size for array in outputs.values())) > most_elements:
+            return {"too_many_elements": total}
         return {"outputs": outputs, "seconds": seconds}
 
 
@@ -77,7 +78,38 @@ def _in_onnxruntime(
         values = session.run_with_ort_values(names, given)
         return dict(zip(names, map(_from_ort, values), strict=True))
 
-    return _numbered(session, names, **coding) if coding else run
+    if coding:
+        return _numbered(session, names, **coding)
+    if all(each.type.startswith("tensor") for each in session.get_inputs() + session.get_outputs()):
+        return run
+    return lambda inputs: _flattened(names, session.run(names, _packed(inputs, _kinds(session))))
+
+
+def _kinds(session: onnxruntime.InferenceSession) -> dict[str, str]:
+    return {entry.name: entry.type for entry in session.get_inputs()}
+
+
+def _packed(tensors: Tensors, kinds: dict[str, str]) -> dict[str, Any]:
+    """A sequence crosses as `NAME[0]`, `NAME[1]` and so on, and an empty optional not at all."""
+    packed: dict[str, Any] = {}
+    for name, kind in kinds.items():
+        keys = takewhile(tensors.__contains__, (f"{name}[{at}]" for at in count()))
+        if "seq(" in kind:
+            items = [np.asarray(tensors[key], order="C") for key in keys]
+            packed[name] = items if items or kind.startswith("seq(") else None
+        else:
+            packed[name] = tensors.get(name)
+    return packed
+
+
+def _flattened(names: list[str], values: list[Any]) -> Tensors:
+    tensors: Tensors = {}
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, list):
+            tensors |= {f"{name}[{at}]": np.array(item) for at, item in enumerate(value)}
+        elif value is not None:
+            tensors[name] = np.array(value)
+    return tensors
 
 
 def _numbered(
@@ -99,11 +131,13 @@ def _numbered(
             name: np.asarray(words[given[name].clip(-1, len(categories))], object)
             for name in inputs
         }
-        results = dict(zip(names, session.run(names, given | strings), strict=True))
+        values = session.run(names, _packed(given | strings, _kinds(session)))
+        results = dict(zip(names, values, strict=True))
         for name, keys in map_keys.items():
             rows = [[row[key] for key in keys] for row in results[name]]
             results[name] = np.array(rows, np.float32).reshape(-1, len(keys))
-        return results | {name: position(results[name], -1) for name in outputs}
+        results |= {name: position(results[name], -1) for name in outputs}
+        return _flattened(list(results), list(results.values()))
 
     return run
 
@@ -135,10 +169,20 @@ def _in_onnx_reference(source: str | bytes, folder: str) -> Model:
         proto = onnx.load(source, format="protobuf")
     evaluator = ReferenceEvaluator(proto)
 
+    def kind_of(declared: onnx.TypeProto) -> str:
+        """As onnxruntime spells it, as far as `_packed` looks."""
+        if declared.HasField("optional_type"):
+            return f"optional({kind_of(declared.optional_type.elem_type)})"
+        return "seq(tensor)" if declared.HasField("sequence_type") else "tensor"
+
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    given = (entry for entry in proto.graph.input if entry.name not in stored)
+    kinds = {entry.name: kind_of(entry.type) for entry in given}
+
     def run(inputs: Tensors) -> Tensors:
         with np.errstate(all="ignore"):
-            values = evaluator.run(None, inputs)
-        return dict(zip(evaluator.output_names, map(np.asarray, values), strict=True))
+            values = evaluator.run(None, _packed(inputs, kinds))
+        return _flattened(evaluator.output_names, list(values))
 
     return run
 

@@ -1,7 +1,8 @@
 """What the original model takes and gives, read without the compiler's help."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from unonnx.validation.classical.columns import DOMAIN, feature_count
 from unonnx.validation.classical.features import Pipeline
 from unonnx.validation.errors import NotRun
 from unonnx.validation.risks import Risks, find_risks
-from unonnx.validation.tensors import SUPPORTED_DTYPES
+from unonnx.validation.tensors import SUPPORTED_DTYPES, Tensors, item_name, items_of
 from unonnx.validation.unordered import Unordered, find_unordered
 from unonnx.validation.usage import Usage, find_usage
 
@@ -37,10 +38,26 @@ class Input:
     usage: Usage
     words: tuple[str, ...] = ()
     """The strings that it gives the positions of, if it is one of strings in the file."""
+    is_sequence: bool = False
+    is_optional: bool = False
+    length: int = 0
+    """How many tensors are generated for a sequence."""
 
     def __str__(self) -> str:
         axes = ("?" if axis is None else str(axis) for axis in self.axes or ())
-        return f"{self.name!r} {self.dtype.name}[{'...' if self.axes is None else ', '.join(axes)}]"
+        kind = "optional " * self.is_optional + "sequence of " * self.is_sequence + self.dtype.name
+        return f"{self.name!r} {kind}[{'...' if self.axes is None else ', '.join(axes)}]"
+
+    def tensors(self, length: int) -> list["Input"]:
+        """Itself, or the items of a sequence of this length."""
+        if not self.is_sequence:
+            return [self]
+        names = (item_name(self.name, at) for at in range(length))
+        return [replace(self, name=name, is_sequence=False, is_optional=False) for name in names]
+
+    def tensors_in(self, given: Tensors) -> list["Input"]:
+        is_left_out = self.is_optional and not self.is_sequence and self.name not in given
+        return [] if is_left_out else self.tensors(len(items_of(self.name, given)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +71,10 @@ class Declared:
 
 @dataclass(frozen=True)
 class Signature:
+    ports: list[Input]
+    """The inputs as the model takes them."""
     inputs: list[Input]
+    """The tensors that a set has for them."""
     outputs: list[str]
     is_random: bool
     risks: Risks
@@ -65,13 +85,21 @@ class Signature:
     classes: tuple[str, ...] = ()
     """The strings that its outputs give the positions of, where the file has strings."""
 
+    def with_ports(self, ports: Iterable[Input]) -> "Signature":
+        listed = list(ports)
+        return replace(self, ports=listed, inputs=[x for p in listed for x in p.tensors(p.length)])
+
+    def fitted(self, given: Tensors) -> "Signature":
+        """With the lengths that sequences have in a set, and without its empty optionals."""
+        return replace(self, inputs=[x for port in self.ports for x in port.tensors_in(given)])
+
     @property
     def has_grouped_cache(self) -> bool:
         return any(input.usage.head_size for input in self.inputs)
 
     @property
     def axis_names(self) -> list[str]:
-        axes = (axis for input in self.inputs for axis in input.axes or ())
+        axes = (axis for input in self.ports for axis in input.axes or ())
         return list(dict.fromkeys(axis for axis in axes if isinstance(axis, str)))
 
 
@@ -87,16 +115,13 @@ def read_signature(path: Path) -> Signature:
         with suppress(ValueError, ir.passes.PassError):
             InlinePass()(model)
     graph = model.graph
-    inputs = [
-        Input(value.name or "", _dtype(value), _input_axes(value), find_usage(value))
-        for value in graph.inputs
-        if value.name not in graph.initializers
-    ]
+    ports = [_input(value) for value in graph.inputs if value.name not in graph.initializers]
     for value in graph.outputs:
         if value.type is not None:
             _dtype(value)
     return Signature(
-        inputs=inputs,
+        ports=ports,
+        inputs=[port for port in ports if not port.is_sequence],
         outputs=[value.name or "" for value in graph.outputs],
         is_random=any(map(_may_draw, graph.all_nodes())),
         risks=find_risks(graph),
@@ -118,9 +143,23 @@ def _may_draw(node: ir.Node) -> bool:
     return node.op_type in RANDOM_OPERATORS
 
 
+def _input(value: ir.Value) -> Input:
+    _, is_sequence, is_optional = _unwrapped(value)
+    plain = Input(value.name or "", _dtype(value), _input_axes(value), find_usage(value))
+    return replace(plain, is_sequence=is_sequence, is_optional=is_optional)
+
+
+def _unwrapped(value: ir.Value) -> tuple[object, bool, bool]:
+    """The type of its tensors, and whether they come in a sequence, and in an optional."""
+    held = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+    tensor = held.elem_type if isinstance(held, ir.SequenceType) else held
+    return tensor, tensor is not held, held is not value.type
+
+
 def _dtype(value: ir.Value) -> np.dtype[Any]:
-    if isinstance(value.type, ir.TensorType) and value.type.dtype != ir.DataType.UNDEFINED:
-        dtype = value.type.dtype.numpy()
+    tensor = _unwrapped(value)[0]
+    if isinstance(tensor, ir.TensorType) and tensor.dtype != ir.DataType.UNDEFINED:
+        dtype = tensor.dtype.numpy()
         if dtype in SUPPORTED_DTYPES:
             return dtype
     reason = f"{value.name!r} has the type {value.type}, which validation can't handle."

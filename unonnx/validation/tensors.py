@@ -1,6 +1,7 @@
 """Named arrays, and the files that hold them."""
 
 from collections.abc import Mapping
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,26 @@ def type_of(array: Array) -> TensorType:
 def contiguous(array: Array) -> Array:
     # Not np.ascontiguousarray, which turns rank 0 into rank 1.
     return np.asarray(array, order="C")
+
+
+def item_name(sequence: str, position: int) -> str:
+    return f"{sequence}[{position}]"
+
+
+def items_of(sequence: str, tensors: Mapping[str, Array]) -> list[Array]:
+    names = takewhile(tensors.__contains__, (item_name(sequence, at) for at in count()))
+    return [tensors[name] for name in names]
+
+
+def flattened(values: Mapping[str, Array | list[Array] | None]) -> Tensors:
+    """A sequence becomes `NAME[0]`, `NAME[1]` and so on, and an empty optional is left out."""
+    tensors: Tensors = {}
+    for name, value in values.items():
+        if isinstance(value, list):
+            tensors |= {item_name(name, at): item for at, item in enumerate(value)}
+        elif value is not None:
+            tensors[name] = value
+    return tensors
 
 
 def write_safetensors(path: Path, tensors: Mapping[str, Array]) -> None:

@@ -12,12 +12,12 @@ from unonnx.errors import UsageError
 from unonnx.validation.classical.words import as_positions
 from unonnx.validation.signature import Input, Signature
 from unonnx.validation.tensor_files import Single, read_file
-from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, is_float
+from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors, flattened, is_float
 
 
 def read_inputs(files: Sequence[Path], signature: Signature) -> Iterator[tuple[str, Tensors]]:
     """Each set with its name. Files of one tensor make a set together, until an input repeats."""
-    names = [input.name for input in signature.inputs]
+    names = [port.name for port in signature.ports]
     single: Tensors = {}
     sources: list[str] = []
     for path in files:
@@ -38,16 +38,29 @@ def read_inputs(files: Sequence[Path], signature: Signature) -> Iterator[tuple[s
 
 def checked(given: Tensors, signature: Signature) -> Tensors:
     """In the model's order and types. Raises ValueError, naming the cause."""
+    given = _unstacked(given, signature)
+    signature = signature.fitted(given)
     _check_names(given, signature)
     _check_shapes(given, signature)
     return {input.name: _cast(given[input.name], input) for input in signature.inputs}
+
+
+def _unstacked(given: Tensors, signature: Signature) -> Tensors:
+    """A sequence may also come as one array, whose first axis runs over its items."""
+    stacked = {port.name for port in signature.ports if port.is_sequence}
+    return flattened(
+        {
+            name: list(map(np.asarray, array)) if name in stacked and array.ndim else array
+            for name, array in given.items()
+        }
+    )
 
 
 def _name_of(tensor: Single, path: Path, names: Sequence[str]) -> str:
     """By the tensor's own name, its file's, the number in `input_0`, or for want of a choice."""
     if tensor.name in names:
         return tensor.name
-    if path.stem in names:
+    if path.stem in names or re.sub(r"\[[0-9]+\]$", "", path.stem) in names:
         return path.stem
     # A file's name can't hold every sign that an input's can.
     if len(alike := [name for name in names if _plain(name) == _plain(path.stem)]) == 1:
@@ -77,7 +90,7 @@ def _blaming(name: str, signature: Signature) -> Iterator[None]:
     except OSError as error:
         raise UsageError(f"Can't read {name}: {error.strerror}.") from None
     except ValueError as error:
-        expected = ", ".join(map(str, signature.inputs)) or "no inputs"
+        expected = ", ".join(map(str, signature.ports)) or "no inputs"
         raise UsageError(f"Can't use {name}: {error}. The model takes {expected}.") from None
 
 

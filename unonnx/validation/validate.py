@@ -18,6 +18,7 @@ from unonnx.validation.errors import NotRun, OutOfTime
 from unonnx.validation.helpers import Helpers
 from unonnx.validation.input_sets import InputSet, check_pins
 from unonnx.validation.noise import measure_noise, nudged_runs
+from unonnx.validation.open_inputs import completed
 from unonnx.validation.planning import Plan, plan_sets
 from unonnx.validation.reference import Reference, ReferenceFailed, load_reference
 from unonnx.validation.running import BundleFailed, Run, Runner
@@ -56,6 +57,7 @@ def validate(
         try:
             numeric = numeric_form(model, Path(folder) / "numeric")
             signature = numeric.with_words(read_signature(model := numeric.file))
+            signature = completed(signature, model, options, to_generate=not inputs)
             numeric.check_constants(bundle / options.source_file(report.target))
             report.is_random = signature.is_random
             check_pins(options.dims, signature)
@@ -68,6 +70,7 @@ def validate(
                     signature.outputs,
                     Path(folder),
                     deadlines,
+                    signature.ports,
                 )
             else:
                 runner = BurnRunner(bundle, options, Path(folder), on_stage)
@@ -184,6 +187,9 @@ class _Check:
             return input_set, run, result
         expected = in_order(input_set.expected, self.signature.unordered)
         actual = in_order(run.outputs, self.signature.unordered)
+        if extra := next((name for name in actual if name not in expected), None):
+            result.error = f"It gives {extra!r}, which the original doesn't."
+            return input_set, replace(run, outputs=None, error=result.error), result
         result.outputs = [
             compare_output(name, value, actual.get(name), self.report)
             for name, value in expected.items()
@@ -232,7 +238,7 @@ class _Check:
                 variants += nudged_runs(self.reference.run, input_set.inputs, pairs=1)
                 variants = [in_order(each, self.signature.unordered) for each in variants]
                 for output in result.outputs:
-                    values = [variant[output.name] for variant in variants]
+                    values = [each[output.name] for each in variants if output.name in each]
                     expected = input_set.expected[output.name]
                     output.reference_noise = measure_noise(expected, values, self.report)
 

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from tests.support import require_program
 from unonnx.processes import cargo
-from unonnx.validation.tensors import read_safetensors, write_safetensors
+from unonnx.validation.tensors import flattened, items_of, read_safetensors, write_safetensors
 
 TEMPLATE = Path(__file__).parents[3] / "unonnx" / "codegen" / "burn" / "template"
 KERNELS = TEMPLATE.with_name("kernels")
@@ -126,6 +126,14 @@ def format_in_place(files):
     _rustfmt(*files)
 
 
+def _output(tensors, declared):
+    if declared.name in tensors:
+        return tensors[declared.name]
+    return items_of(declared.name, tensors) or (
+        None if declared.type.HasField("optional_type") else []
+    )
+
+
 class Batch:
     def __init__(self, bundles, folder):
         """`bundles` are folders. `faults` has what the tools say against each of them."""
@@ -150,6 +158,7 @@ class Batch:
         )
         shared = re.sub(r"^//!.*|\$\{imports}|^use std::time.*", "", shared, flags=re.MULTILINE)
         shared = re.sub(r"^fn main\(.*?^}\n", "", shared, flags=re.DOTALL | re.MULTILINE)
+        shared += (TEMPLATE / "containers.rs").read_text()
         modules, arms = [], []
         for bundle, at in self.numbers.items():
             if bundle in self.faults:
@@ -180,7 +189,7 @@ class Batch:
         weights = bundle / "model.bpk"
         results = []
         for feed in case.feeds:
-            write_safetensors(source, feed)
+            write_safetensors(source, flattened(feed))
             command = [
                 self.folder / "main",
                 str(self.numbers[bundle]),
@@ -191,5 +200,5 @@ class Batch:
             done = subprocess.run(command, capture_output=True, text=True, timeout=120)
             assert done.returncode == 0, done.stderr
             outputs = read_safetensors(destination)
-            results.append([outputs[entry.name] for entry in case.model.graph.output])
+            results.append([_output(outputs, entry) for entry in case.model.graph.output])
         return results

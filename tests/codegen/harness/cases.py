@@ -50,9 +50,15 @@ class Case:
             return
         for outputs, references in zip(results, self.references(), strict=True):
             for actual, expected in zip(outputs, references, strict=True):
-                self._compare(actual, np.asarray(expected))
+                self._compare(actual, expected)
 
     def _compare(self, actual, expected):
+        if actual is None or isinstance(actual, list):
+            assert type(actual) is type(expected)
+            for pair in zip(actual or (), expected or (), strict=True):
+                self._compare(*pair)
+            return
+        expected = np.asarray(expected)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if not is_float(expected.dtype):
             np.testing.assert_array_equal(actual, expected)
@@ -109,6 +115,9 @@ def _feed(model, given, sizes, random):
     size_of = dict(zip(_labels(model), sizes, strict=False))
     feed = {}
     for entry in model.graph.input:
+        if not entry.type.HasField("tensor_type"):
+            feed[entry.name] = given[entry.name]
+            continue
         tensor = entry.type.tensor_type
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         shape = [size_of.get(axis.dim_param, axis.dim_value) for axis in tensor.shape.dim]

@@ -8,6 +8,7 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 from tests.codegen.harness.cases import Case
+from unonnx.codegen.frontend.inputs import containers_of, declared_rank
 from unonnx.codegen.frontend.loading import model_nodes
 from unonnx.codegen.ir.dtypes import SUPPORTED
 
@@ -18,18 +19,29 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 def _array(data):
+    if data is None or isinstance(data, list):
+        return data and list(map(_array, data))
     return (
         onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data)
     )
 
 
 def _is_core(test):
-    """In the default domain, with ordinary tensors going in and out, and not random."""
+    """In the default domain, with tensors of ordinary types going in and out, and not random."""
     graph, nodes = test.model.graph, list(model_nodes(test.model))
-    types = [entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.output)]
+    types = [containers_of(entry.type).tensor.elem_type for entry in (*graph.input, *graph.output)]
     is_random = any(node.op_type.startswith(_RANDOM) for node in nodes)
     is_random |= "training_dropout" in test.name and "zero_ratio" not in test.name
     return set(types) <= _ORDINARY and not any(node.domain for node in nodes) and not is_random
+
+
+def _open_shapes(model, feed):
+    """What `--inputs` would say of sequences that have no declared rank."""
+    return {
+        entry.name: [None] * feed[entry.name][0].ndim
+        for entry in model.graph.input
+        if entry.type.HasField("sequence_type") and declared_rank(entry.type) is None
+    }
 
 
 @cache
@@ -42,5 +54,6 @@ def core_cases():
         feeds = [dict(zip(names, map(_array, given), strict=True)) for given, _ in test.data_sets]
         expected = [list(map(_array, outputs)) for _, outputs in test.data_sets]
         name, atol = test.name.removeprefix("test_"), max(test.atol, ATOL_FLOOR)
-        cases.append(Case(name, test.model, feeds, expected, test.rtol, atol))
+        options = {"shape": shapes} if (shapes := _open_shapes(test.model, feeds[0])) else {}
+        cases.append(Case(name, test.model, feeds, expected, test.rtol, atol, options=options))
     return cases

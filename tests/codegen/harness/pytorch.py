@@ -20,12 +20,16 @@ def import_bundle(folder):
 
 
 def to_torch(array):
+    if array is None or isinstance(array, list):
+        return array and list(map(to_torch, array))
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
     return torch.from_numpy(np.array(array))
 
 
 def to_numpy(tensor):
+    if tensor is None or isinstance(tensor, list):
+        return tensor and list(map(to_numpy, tensor))
     if tensor.dtype == torch.bfloat16:
         return tensor.detach().float().numpy().astype(ml_dtypes.bfloat16)
     return tensor.detach().numpy()

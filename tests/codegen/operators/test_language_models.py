@@ -277,6 +277,14 @@ class TestExperts(Suite):
     )
 
 
+_NGRAMS = "max_ngram_size=3, n_head_per_ngram=2, pad_id=4"
+_HASHING = {
+    "factors": np.int64([2**40 + 1, -3, 5]),
+    "sizes": np.int64([11, 13, 17, 19]),
+    "end": np.array(9, np.int64),
+}
+
+
 class TestTokens(Suite):
     cases = (
         case(
@@ -297,5 +305,60 @@ class TestTokens(Suite):
                 f"({dtype}[N] x) => (y) {{ y = {MS}.MurmurHash3<seed=7, positive={sign}>(x) }}",
             )
             for dtype, sign in (("int32", 1), ("int64", 0), ("float", 0))
+        ),
+        case(
+            "ngram_hashes",
+            f"""(int32[2,T] ids) => (y, last) {{
+                y, last = {MS}.NGramHashMapping<{_NGRAMS}>(ids, factors, sizes) }}""",
+            weights={"factors": np.int32([7, -3, 2**30 + 1]), "sizes": np.int32([11, 13, 17, 19])},
+            inputs=[{"ids": [[1, 2, 3, 4], [5, 0, 6, 7]]}, {"ids": [[8], [9]]}],
+        ),
+        case(
+            "ngram_hashes_with_resets",
+            f"""(int64[1,7] ids, int64[1,2] past, int32[1,7] parts) => (y, last) {{
+                y, last = {MS}.NGramHashMapping<{_NGRAMS}, reset_on_eos=1>(
+                    ids, factors, sizes, past, sizes, end, parts) }}""",
+            weights=_HASHING,
+            inputs={"ids": [[1, 2, 9, 4, 5, 6, 7]], "past": [[9, 3]], "parts": [[1] * 5 + [2, 1]]},
+        ),
+        case(
+            "ngram_hashes_end_to_end",
+            f"""(int64[5] ids, int32[3] bounds, int64[2,2] past, int32[5] parts, int32[2,2] before)
+                => (y, last, after) {{ y, last, after = {MS}.VarlenNGramHashMapping<{_NGRAMS}>(
+                    ids, factors, sizes, bounds, past, "", end, parts, before) }}""",
+            weights=_HASHING,
+            inputs={"ids": [1, 2, 9, 4, 5], "bounds": [0, 1, 5], "past": [[9, 3], [6, 7]]}
+            | {"parts": [1, 2, 2, 3, 3], "before": [[0, 1], [2, 2]]},
+        ),
+        case(
+            "bifurcation",
+            f"""(int64[S] source, int64[T] ids, int64[1] at, int64[P] guess) => (y, next) {{
+                y, next = {MS}.BifurcationDetector(source, ids, at, guess) }}""",
+            inputs=[
+                {"source": [1, 5, 3, 5, 4], "ids": ids, "at": [at], "guess": guess}
+                for ids, at, guess in [
+                    ([2], 0, [1, 5, 3, 5, 4, 7]),
+                    ([2], 2, [3, 5, 0, 0]),
+                    ([2, 3], 3, [4, 1, 1]),
+                    ([], 4, [5, 1]),
+                    ([1], 5, [5]),
+                ]
+            ],
+        ),
+        case(
+            "time_warping",
+            f"(float[R,C] x) => (y) {{ y = {MS}.DynamicTimeWarping(x) }}",
+            inputs=[
+                {"x": np.float32(np.arange(rows * columns).reshape(rows, columns) ** 2 % 7 - 2)}
+                for rows, columns in [(4, 9), (6, 3), (1, 1), (1, 3), (0, 2)]
+            ],
+        ),
+        case(
+            "convolution_end_to_end",
+            f"""(float[6,2] x, int32[3] bounds, float[2,2,4] past) => (y, last) {{
+                y, last = {MS}.VarlenCausalConvWithState<activation="silu", dilation=2>(
+                    x, w, bounds, b, past) }}""",
+            weights={"w": (2, 1, 3), "b": (2,)},
+            inputs={"bounds": [0, 1, 6]},
         ),
     )

@@ -202,7 +202,7 @@ class TestSequenceVariants(Suite):
 @pytest.mark.parametrize(
     ("nodes", "reason"),
     [
-        ("y = SequenceConstruct(x)", "'y' is not a tensor"),
+        ("y = SequenceEmpty()", "doesn't declare its type"),
         ("s = SequenceConstruct(x) y = SequenceAt(s, two)", "out of range"),
         ("s = SequenceEmpty() y = ConcatFromSequence<axis=0>(s)", "is empty"),
         ("o = Optional() y = OptionalGetElement(o)", "empty optional"),

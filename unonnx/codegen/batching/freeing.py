@@ -56,6 +56,8 @@ def free_batch(model: Model, *, is_wanted: bool) -> None:
 
 def _batch_axes(body: Block) -> dict[Value, int]:
     """For each input that holds one sample, the axis for more. Empty if there is no such batch."""
+    if any(value.is_list for value in (*body.inputs, *body.outputs)):
+        return {}
     axes = {value: 0 for value in body.inputs if value.shape[:1] == (1,)}
     axes |= {value: 1 for value in _sequence_first(body) if value.shape[1] == 1}
     others = (value for value in body.inputs if value not in axes and value.rank)

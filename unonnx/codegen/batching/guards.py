@@ -1,6 +1,7 @@
 """Make `forward` raise for other sizes than the file's, where its code is made for those."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from unonnx.codegen.batching.layer_rules import ELEMENT_WISE
@@ -64,12 +65,16 @@ def _built_in_axes(declared: Sequence[Value], translate: Translate) -> list[set[
 
     Import folds them away, so the file is translated once more with a symbol for each.
     """
-    fixed = [{a for a, size in enumerate(x.shape) if isinstance(size, int)} for x in declared]
+    fixed = [
+        {axis for axis, size in enumerate(x.shape) if isinstance(size, int) and not x.is_list}
+        for x in declared
+    ]
     if not any(fixed):
         return fixed
     # All symbols are new, since what a translation learns of a size is kept in its symbol.
     inputs = [
-        Value(x.dtype, tuple(dims.axis_size() for _ in x.shape), name=x.name) for x in declared
+        replace(x, shape=x.shape if x.is_list else tuple(dims.axis_size() for _ in x.shape))
+        for x in declared
     ]
     body = translate(inputs)
     if body is None:

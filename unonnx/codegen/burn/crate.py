@@ -3,6 +3,7 @@
 import re
 import subprocess
 from importlib import resources
+from itertools import starmap
 from string import Template
 
 from unonnx.codegen.bundle.weights import dtype_code
@@ -75,20 +76,47 @@ def _including_library(program: Program, has_kernels: bool) -> str:
 
 def _example(program: Program) -> str:
     model = program.tree.model
-    arguments = [f"inputs.read({string_literal(p.name)}, {_type(p)})?" for p in model.inputs]
-    arguments, places = with_cache_gathered(program, arguments), output_places(program)
+    arguments = with_cache_gathered(program, list(map(_argument, model.inputs)))
     # A file holds each name once, though a graph may list an output twice.
-    results = {port.name: f"{places[at]}, {_type(port)}" for at, port in enumerate(model.outputs)}
-    outputs = [f"output({string_literal(name)}, {result})" for name, result in results.items()]
-    return Template((_TEMPLATE / "run.rs").read_text("utf-8")).substitute(
+    places = zip(model.outputs, output_places(program), strict=True)
+    results = {port.name: (port, place) for port, place in places}
+    is_plain = all(port.is_tensor for port in (*model.inputs, *model.outputs))
+    files = ["run.rs"] if is_plain else ["run.rs", "containers.rs"]
+    return Template("".join((_TEMPLATE / file).read_text("utf-8") for file in files)).substitute(
         library=_library(program.options.name),
         imports=load_imports(program),
         load=load_call(program),
         inputs="inputs" if arguments else "_inputs",
         steps=example_steps(program),
         arguments=", ".join(arguments),
-        outputs=", ".join(outputs),
+        outputs=_outputs(list(results.values())),
     )
+
+
+def _argument(port: Port) -> str:
+    name = string_literal(port.name)
+    read = f"inputs.read{'_list' * port.is_sequence}({name}, {_type(port)})"
+    if not port.is_optional:
+        return f"{read}?"
+    first = string_literal(f"{port.name}[0]") if port.is_sequence else name
+    return f"inputs.has({first}).then(|| {read}).transpose()?"
+
+
+def _outputs(results: list[tuple[Port, str]]) -> str:
+    def one(port: Port, tensor: str) -> str:
+        function = "output_list" if port.is_sequence else "output"
+        return f"{function}({string_literal(port.name)}, {tensor}, {_type(port)})"
+
+    def several(port: Port, result: str) -> str:
+        if port.is_sequence:
+            return one(port, f"{result}.unwrap_or_default()" if port.is_optional else result)
+        if port.is_optional:
+            return f"Vec::from_iter({result}.map(|x| {one(port, 'x')}))"
+        return f"vec![{one(port, result)}]"
+
+    if all(port.is_tensor for port, _ in results):
+        return f"vec![{', '.join(starmap(one, results))}]"
+    return f"[{', '.join(starmap(several, results))}].into_iter().flatten().collect()"
 
 
 def _type(port: Port) -> str:

@@ -25,7 +25,8 @@ class BurnWriter(Writer):
     def annotation(self, of: Value | Dim | str) -> str:
         if isinstance(of, Value):
             tensor = f"Tensor{type_arguments(of)}"
-            return "Vec<" * of.list_depth + tensor + ">" * of.list_depth
+            held = "Vec<" * of.list_depth + tensor + ">" * of.list_depth
+            return f"Option<{held}>" if of.optional else held
         if isinstance(of, str):
             return "&Device"
         return "bool" if dims.is_flag(of) else "usize" if dims.is_nonnegative(of) else "i64"

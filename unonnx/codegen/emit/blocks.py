@@ -11,6 +11,7 @@ from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
 from unonnx.codegen.source.code import Code, Flag, Size, Var, borrow, code, joined
+from unonnx.codegen.source.names import snake_case
 from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.lockstep import Lockstep
 from unonnx.codegen.structure.loops import Repeat
@@ -142,7 +143,10 @@ def _loop(w: Writer, node: Node, emitters: Emitters[Any]) -> None:
 
 def _list_length(w: Writer, node: Node, expression: Code) -> None:
     """It keeps a name of its own, since clippy objects to comparing a `len()` with zero."""
-    length = Var("length", stays=True)
+    (items,) = node.operands
+    length = Var(
+        f"has_{snake_case(items.name, 'input')}" if items.optional else "length", stays=True
+    )
     w.statements.append(Statement("let", [length], [expression]))
     w.ints.offer(node.attrs["defines"][0], length)
 

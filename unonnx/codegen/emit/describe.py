@@ -40,8 +40,10 @@ def _size(size: Dim, label: str = "") -> str:
 
 
 def type_text(value: Value, labels: Sequence[str] = ()) -> str:
-    labels = labels or [""] * value.rank
-    return f"{value.dtype} [{', '.join(map(_size, value.shape, labels))}]"
+    own = (atom.label if (atom := dims.as_atom(size)) else "" for size in value.shape)
+    labels = labels or (list(own) if value.is_list else [""] * value.rank)
+    tensor = f"{value.dtype} [{', '.join(map(_size, value.shape, labels))}]"
+    return "optional " * bool(value.optional) + "list of " * value.list_depth + tensor
 
 
 def signature(program: Program) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:

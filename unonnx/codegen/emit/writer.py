@@ -211,9 +211,10 @@ class Writer(ABC):
         role, stays = self.tree.roles.get(value, ("", False))
         if not self.is_root:
             role = without_number(role).replace("past_key_values", "past")
+        is_own = value.optional or value in self.tree.model.body.inputs
         if value.list_depth > 1 or isinstance(value.name, ListName):
             role = value.name
-        elif value.is_list and value.name in self.tree.port_names:
+        elif value.is_list and value.name in self.tree.port_names and not is_own:
             name = without_number(value.name).replace("past_key_values", "past")
             role = f"{identifier(name, 'item').removesuffix('s')}s"
         var = Var(hint or hint_for(value), role, value, self.annotation(value), stays=stays)

@@ -13,9 +13,19 @@ Attributes = dict[str, AttributeProto]
 _WHY_NOT = {
     "ImageDecoder": "neither target decodes image files; give the model the decoded pixels",
     **dict.fromkeys(
-        ["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"],
+        ["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "Tokenizer"],
         "neither target has tensors of strings; do this step before the model",
     ),
+    **dict.fromkeys(
+        ["BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"],
+        "it is a whole search around a decoder; convert the decoder's own export instead",
+    ),
+    "AttnLSTM": "it has no translation; export the cell and its attention as a Loop",
+    "GatherPacked": "it has no translation; export the table for Gather or GatherBlockQuantized",
+    "MatMulFpQ4": "its weight is packed for one kind of processor; quantise to MatMulNBits instead",
+    "MaxpoolWithMask": "it has no translation; export it as Where and MaxPool",
+    "SparseAttention": "it has no translation; export it as GroupQueryAttention with a bias",
+    "SparseToDenseMatMul": "a bundle takes no sparse tensors; export it as MatMul",
 }
 
 
@@ -35,6 +45,8 @@ def standard_schema(name: str, domain: str, opset: int) -> onnx.defs.OpSchema:
     """The schema of an operator that the standard defines by a function body."""
     if not onnx.defs.has(name, opset, domain):
         where = f"the domain {domain!r}" if domain else f"opset {opset}"
+        if domain == "com.microsoft" and name in _WHY_NOT:
+            raise Unsupported(_WHY_NOT[name])
         raise Unsupported(
             f"no such operator is known in {where}; "
             "define it with --functions, or write it yourself with --allow-custom-ops"

@@ -29,6 +29,7 @@ from unonnx.codegen.frontend.lengths import for_any_length
 from unonnx.codegen.frontend.loading import domain_of, model_nodes, opsets_of
 from unonnx.codegen.frontend.operators import OPERATORS
 from unonnx.codegen.frontend.ordering import node_name, running_order
+from unonnx.codegen.frontend.ports import as_item
 from unonnx.codegen.frontend.registry import Item, Operator
 from unonnx.codegen.frontend.scopes import scope_of
 from unonnx.codegen.frontend.stored import floats_of
@@ -84,7 +85,7 @@ class Importer:
         graph = proto.graph
         typed = (entry for entry in (*graph.value_info, *graph.output) if entry.type.ByteSize())
         self.declared = {entry.name: entry.type for entry in typed}
-        self.inputs = declared_inputs(graph)
+        self.inputs = declared_inputs(graph, options.shape)
         self.blockers: dict[Blocker, None] = {}
         # The innermost node that an error came from.
         self.culprits: dict[Unsupported, Blocker] = {}
@@ -97,15 +98,16 @@ class Importer:
     def run_graph(self, inputs: Mapping[str, Value]) -> list[Item]:
         """An input that isn't given blocks the nodes that read it."""
         graph, blocked = self.proto.graph, dict.fromkeys(self.inputs, Blocked())
-        frame = Frame(ChainMap({**blocked, **inputs}), opsets_in_force(self.proto))
+        given = {name: as_item(value) for name, value in inputs.items()}
+        frame = Frame(ChainMap({**blocked, **given}), opsets_in_force(self.proto))
         self.add_initializers(graph, frame)
         cursor().always_runs = True
 
         def finish(results: list[Item]) -> list[Item]:
             """Declared ranks are often stale, so they count only to choose between others."""
-            ranks = (result.rank if isinstance(result, Value) else None for result in results)
-            pairs = zip(graph.output, ranks, strict=True)
-            return Final(results, all(declared_rank(o.type) in (None, n) for o, n in pairs))
+            pairs = zip(graph.output, results, strict=True)
+            ranks = ((declared_rank(o.type), x.rank) for o, x in pairs if isinstance(x, Value))
+            return Final(results, all(declared in (None, rank) for declared, rank in ranks))
 
         return self.run(graph.node, [entry.name for entry in graph.output], frame, finish)
 
@@ -282,9 +284,10 @@ class Importer:
     def _stand_in(self, name: str) -> Value | Blocked:
         """A value of the declared type, so that the nodes after a blocker are checked too."""
         try:
-            return declared_value(name, self.declared[name])
+            value = declared_value(name, self.declared[name])
         except (KeyError, Unsupported):
             return Blocked()
+        return Blocked() if value.optional else value
 
     def _function_of(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self.functions.get((node.domain, node.op_type, node.overload))

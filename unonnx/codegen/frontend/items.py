@@ -12,7 +12,19 @@ from unonnx.codegen.ir.graph import Invalid, Unsupported, Value
 
 
 class Maybe(list[Value]):
-    """An optional that only the run decides: whether it is there, and then what it holds."""
+    """An optional that only the run decides: whether it is there, and then what it holds.
+
+    For a model's input the second is still the optional itself.
+    """
+
+    def content(self) -> Value:
+        """For where it is known to be there."""
+        return ops.list_item(self[1], 0) if self[1].optional else self[1]
+
+    @property
+    def like(self) -> Value:
+        held = self[1]
+        return Value(held.dtype, held.shape, is_list=held.list_depth > 0)
 
 
 def tensor(item: Item) -> Value:
@@ -39,7 +51,9 @@ def common_form(a: Item, b: Item) -> Item:
     if a is None or b is None or isinstance(a, Maybe) or isinstance(b, Maybe):
         if isinstance(a, Maybe):
             return a
-        held = [item[1] if isinstance(item, Maybe) else item for item in (a, b) if item is not None]
+        held = [
+            item.like if isinstance(item, Maybe) else item for item in (a, b) if item is not None
+        ]
         return Maybe([ops.constant(True, BOOL), _single_value_form(held)])
     if isinstance(a, list) and not (isinstance(b, list) and len(a) == len(b)):
         return _single_value_form([a, b])
@@ -61,11 +75,15 @@ def pack(items: Sequence[Item], forms: Sequence[Item]) -> list[Value]:
 
 
 def _values(item: Item, form: Item) -> list[Value]:
+    if isinstance(item, Maybe) and item[1].optional:
+        is_there = ops.read_int(item[0])
+        content = ops.branch(is_there, lambda: [item.content()], lambda: [placeholder(item.like)])
+        return [item[0], *content]
     if form is None or isinstance(item, Maybe):
         return list(item) if isinstance(item, Maybe) else []
     if isinstance(form, Maybe):
-        held = placeholder(form[1]) if item is None else item
-        return [ops.constant(item is not None, BOOL), *_values(held, form[1])]
+        held = placeholder(form.like) if item is None else item
+        return [ops.constant(item is not None, BOOL), *_values(held, form.like)]
     assert item is not None
     if isinstance(form, Value):
         return [as_list_value(item, form)]

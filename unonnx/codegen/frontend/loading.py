@@ -55,9 +55,11 @@ def load_model(path: Path) -> onnx.ModelProto:
     model = read_model(path, leave_weights=True)
     if any(node.domain == "com.microsoft.nchwc" for node in model_nodes(model)):
         raise refusal(_FOR_ONE_PROCESSOR)
-    if opsets_of(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
-        model = read_model(path)  # The upgrade reads tensors.
-    model = _within_known_opsets(model)
+    opset, newest = opsets_of(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        raise refusal(f"The model uses opset {opset}; the newest that is known is {newest}.")
+    if opset < OLDEST_OPSET and any(_has_changed(node, opset) for node in model_nodes(model)):
+        model = _upgraded(read_model(path), opset)  # The upgrade reads tensors.
     _widen_narrow_tensors(model)
     number_namesakes(model)
     return model
@@ -142,12 +144,15 @@ def domain_of(name: str) -> str:
     return "" if name in DEFAULT_DOMAINS else name
 
 
-def _within_known_opsets(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset, newest = opsets_of(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
-    if opset > newest:
-        raise refusal(f"The model uses opset {opset}; the newest that is known is {newest}.")
-    if opset >= OLDEST_OPSET:
-        return model
+def _has_changed(node: onnx.NodeProto, opset: int) -> bool:
+    """Whether it has a form that no translation knows. onnxruntime runs none of those."""
+    name = node.op_type
+    if domain_of(node.domain) or name == "Reshape" or not onnx.defs.has(name, OLDEST_OPSET):
+        return False
+    return onnx.defs.get_schema(name, OLDEST_OPSET).since_version > opset
+
+
+def _upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     try:
         return onnx.version_converter.convert_version(model, OLDEST_OPSET)
     except _UPGRADE_ERRORS as error:

@@ -17,6 +17,7 @@ from unonnx.codegen.frontend.inputs import (
     port_of,
     settle_ranks,
 )
+from unonnx.codegen.frontend.ports import as_output
 from unonnx.codegen.frontend.registry import Item
 from unonnx.codegen.frontend.survey import unsupported_nodes
 from unonnx.codegen.frontend.trials import AxesJoined, Inputs, Trials
@@ -37,7 +38,7 @@ def import_model(proto: onnx.ModelProto, folder: Path, options: Options) -> Mode
             return importer.run_graph(inputs)
         return []
 
-    inputs, blockers = _input_values(declared_inputs(proto.graph), trial)
+    inputs, blockers = _input_values(declared_inputs(proto.graph, options.shape), trial)
     trials = Trials(inputs, trial)
     while True:
         importer = new_importer(trials)
@@ -91,10 +92,11 @@ def _translate(importer: Importer, inputs: Inputs) -> Model:
             fallback = Blocker(f"An output is refused: {error}.")
             blockers[importer.culprits.get(error, fallback)] = None
     for entry, result in zip(graph.output, results, strict=False):
-        if isinstance(result, Value) and not result.is_list:
-            body.outputs.append(result)
-        else:
-            blockers[Blocker(f"The output {entry.name!r} is not a tensor.")] = None
+        try:
+            with building(body):
+                body.outputs.append(as_output(result, entry.type))
+        except Unsupported as error:
+            blockers[Blocker(f"The output {entry.name!r} is refused: {error}.")] = None
     if blockers:
         others = unsupported_nodes(importer.proto, importer.options.allow_custom_ops)
         raise ConversionError(blockers | dict.fromkeys(others))

@@ -5,6 +5,7 @@ axes of one name differ. Mostly a later node can't run then, and the plain readi
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 from unonnx.codegen.ir import dims
@@ -66,9 +67,11 @@ class Trials:
         """With symbols of their own, since what a trial learns of those holds only within it."""
         shapes = (size for value in self._inputs.values() for size in value.shape)
         others = dict.fromkeys(axis for size in shapes for axis in dims.atoms(size))
-        new: dict[Dim, Dim] = {axis.dim: dims.axis_size(axis.label) for axis in others}
+        new: dict[Dim, Dim] = {
+            axis.dim: dims.axis_size(axis.label) for axis in others if axis.kind == "input"
+        }
         new |= {axis.dim: size for axis, size in sizes.items()}
         return {
-            name: Value(value.dtype, tuple(new.get(size, size) for size in value.shape), name=name)
+            name: replace(value, shape=tuple(new.get(size, size) for size in value.shape))
             for name, value in self._inputs.items()
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from unonnx.codegen.ir import dims
 from unonnx.codegen.ir.derivation import Loader
@@ -64,6 +64,8 @@ class Value:
     sizes: Array | None = None
     name: str = ""
     is_list: bool = False
+    # What an optional input or output holds. To passes it is a list, of at most one item.
+    optional: Literal["", "tensor", "list"] = ""
 
     # Keeps NumPy from treating a value as an array when it is on the right of an operator.
     __array_ufunc__ = None
@@ -82,6 +84,8 @@ class Value:
     @property
     def list_depth(self) -> int:
         """A loop over layers that each take a list runs through a list of lists."""
+        if self.optional:
+            return int(self.optional == "list")
         node = self.producer if self.is_list else None
         items = node.operands if node and node.op == "make_list" else []
         return self.is_list + any(item.is_list for item in items)
@@ -257,16 +261,22 @@ class Port:
     dtype: DType
     # What the file calls each axis, or "".
     axis_names: tuple[str, ...]
+    is_sequence: bool = False
+    is_optional: bool = False
 
     @classmethod
     def of(cls, name: str, value: Value, axis_names: Sequence[str] = ()) -> Port:
         """Names that are declared for another rank are stale, and left out."""
         names = axis_names if len(axis_names) == value.rank else [""] * value.rank
-        return cls(name, value.dtype, tuple(names))
+        return cls(name, value.dtype, tuple(names), value.list_depth > 0, bool(value.optional))
 
     @property
     def rank(self) -> int:
         return len(self.axis_names)
+
+    @property
+    def is_tensor(self) -> bool:
+        return not (self.is_sequence or self.is_optional)
 
 
 @dataclass(frozen=True)

@@ -104,18 +104,24 @@ def _string(text: str, plain: str = r"(?a)[\w ./:-]") -> str:
 
 def _example_inputs(examples: list[Example]) -> str:
     items = []
-    for text, alike in groupby(map(_tensor, examples)):
+    for text, alike in groupby(map(_argument, examples)):
         count = len(list(alike))
         items += [f"*({text} for _ in range({count}))"] if count > 2 else [text] * count
+    kinds = "Tensor | list[Tensor]" if any(each.length for each in examples) else "Tensor"
     return (
-        "def example_inputs() -> tuple[Tensor, ...]:\n"
+        f"def example_inputs() -> tuple[{kinds}, ...]:\n"
         '    """Made-up arguments for `forward`."""\n'
         f"    return {_tuple(items)}\n"
     )
 
 
+def _argument(example: Example) -> str:
+    tensor = _tensor(example)
+    return f"[{tensor} for _ in range({example.length})]" if example.length else tensor
+
+
 def _tensor(example: Example) -> str:
-    dtype, shape, fill, number = example
+    dtype, shape, fill, number, _ = example
     sizes, named = ", ".join(map(str, shape)) or "()", f", dtype={dtype_name(dtype)}"
     if_not_float, if_not_long = named * (dtype != FLOAT32), named * (dtype != INT64)
     if fill == "floats":

@@ -16,16 +16,19 @@ states = ...  # What the encoder's bundle gives for your input.
 input_ids = torch.tensor([[0]])  # The decoder_start_token_id of the model's config.json.\
 """
 _PADDING = "| run prompts of several lengths | Pad them on the left, and give `attention_mask=` |\n"
-_WIDE_INPUTS = "[x.float() if x.is_floating_point() else x for x in example_inputs()]"
+_WIDE = "x.float() if x.is_floating_point() else x"
 
 
 def torch_readme(program: Program) -> str:
     is_tuple = len(program.tree.model.outputs) > 1
+    shown = "[output.shape for output in outputs]" if is_tuple else "output.shape"
+    if not all(port.is_tensor for port in program.tree.model.outputs):
+        shown = "outputs" if is_tuple else "output"
     return readme(
         program,
         PACKAGE,
         result="outputs" if is_tuple else "output",
-        shown="[output.shape for output in outputs]" if is_tuple else "output.shape",
+        shown=shown,
         generating=_generating(program),
         training=_training(program),
     )
@@ -43,6 +46,13 @@ def _generating(program: Program) -> str:
     )
 
 
+def _wide_inputs(program: Program) -> str:
+    if any(port.is_sequence for port in program.tree.model.inputs):
+        each = f"[{_WIDE} for x in x] if isinstance(x, list) else {_WIDE}"
+        return f"[{each} for x in example_inputs()]"
+    return f"[{_WIDE} for x in example_inputs()]"
+
+
 def _training(program: Program) -> str:
     tree, usage = program.tree, program.tree.usage
     if usage.trained_output is None:
@@ -51,12 +61,13 @@ def _training(program: Program) -> str:
     # A batch norm can't learn its statistics from one sample.
     is_batch = all(example.shape[0] > 1 for example in usage.examples[:1] if example.shape)
     has_statistics = any(node.op == "batch_norm" for node in tree.root.nodes())
+    position = f"[{usage.trained_output}]" if len(tree.model.outputs) > 1 else ""
     return template(PACKAGE, "training.md").substitute(
         name=program.options.name,
         load="load(dtype=torch.float32)" if half else "load()",
         mode=".train()" if is_batch or not has_statistics else "",
         remark="  # An optimiser's steps need float32." if half else "",
-        inputs=_WIDE_INPUTS if half else "example_inputs()",
-        position=f"[{usage.trained_output}]" if len(tree.model.outputs) > 1 else "",
+        inputs=_wide_inputs(program) if half else "example_inputs()",
+        position=position + "[0]" * tree.model.outputs[usage.trained_output].is_sequence,
         narrowing=f", dtype={dtype_name(half)}" if half else "",
     )

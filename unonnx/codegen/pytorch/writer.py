@@ -38,7 +38,8 @@ _FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(dtype).max) for dtype in (FLOAT16, 
 class TorchWriter(Writer):
     def annotation(self, of: Value | Dim | str) -> str:
         if isinstance(of, Value):
-            return "list[" * of.list_depth + "Tensor" + "]" * of.list_depth
+            held = "list[" * of.list_depth + "Tensor" + "]" * of.list_depth
+            return f"{held} | None" if of.optional else held
         return f"torch.{of}" if isinstance(of, str) else "bool" if dims.is_flag(of) else "int"
 
     def pass_extra(self, extra: str) -> Code:

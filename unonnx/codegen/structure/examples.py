@@ -12,7 +12,7 @@ from unonnx.codegen.structure.example_sizes import example_shapes
 
 # Operators whose result holds values of their first operand.
 _MOVES = {"cast", "concat", "expand", "index", "reshape", "slice", "split", "tile", "transpose"}
-_MOVES |= {"wrap_indices", "squeeze_all", "same"}
+_MOVES |= {"wrap_indices", "squeeze_all", "same", "list_item"}
 _LENGTH = re.compile(r"(^|[_\W])(seq)?len(gth)?s?($|[_\W])")
 _SETTING = re.compile(r"(^|[_\W])(speed|scale|temperature|rate|ratio)s?($|[_\W])")
 _SAMPLE_RATE = re.compile(r"sr|sampl(e|ing)_?rate")
@@ -24,6 +24,8 @@ class Example(NamedTuple):
     # Floats from 0 to 1, integers below `number`, 0, 1, 2... along the last axis, or all `number`.
     fill: Literal["floats", "integers", "positions", "number"]
     number: int = 1
+    # For a sequence, how many such tensors it has.
+    length: int | None = None
 
 
 def example_inputs(model: Model) -> list[Example]:
@@ -33,12 +35,23 @@ def example_inputs(model: Model) -> list[Example]:
             readers[value].append(node)
     shapes = example_shapes(model)
     categories = known_categories(model.body)
-    return [
+    examples = [
         Example(value.dtype, shape, "number", categories[value])
         if value in categories
         else _example(port.name.lower(), value.dtype, shape, list(_uses(value, readers)), shapes)
         for (port, value), shape in zip(model.input_values(), shapes, strict=True)
     ]
+    return [
+        example._replace(length=_length(value, readers)) if port.is_sequence else example
+        for example, (port, value) in zip(examples, model.input_values(), strict=True)
+    ]
+
+
+def _length(items: Value, readers: Mapping[Value, list[Node]]) -> int:
+    """Enough for the positions that the model names."""
+    lists = [items, *(x for node in readers[items] if items.optional for x in node.outputs)]
+    positions = (node.attrs.get("position") for each in lists for node in readers[each])
+    return max([2, *(at + 1 for at in positions if isinstance(at, int))])
 
 
 def _uses(value: Value, readers: Mapping[Value, list[Node]]) -> Iterator[tuple[Node, Value]]:

@@ -30,9 +30,9 @@ class Numeric:
         words = self.vocabulary
         inputs = (
             replace(each, words=words.categories) if each.name in words.inputs else each
-            for each in signature.inputs
+            for each in signature.ports
         )
-        return replace(signature, inputs=list(inputs), classes=words.classes)
+        return replace(signature.with_ports(inputs), classes=words.classes)
 
     def check_constants(self, source: Path) -> None:
         """A position means nothing unless the bundle's list is the model's. Raises BundleFailed."""

@@ -71,7 +71,11 @@ class Trials:
 
     def of_values(self, changed: Tensors, origin: InputSet | None = None) -> InputSet:
         """A set like `origin`, or the base, but for these inputs. Raises Unusable."""
-        return self._attempt(partial(self._run, (origin or self.base).inputs | changed))
+        return self.of_inputs((origin or self.base).inputs | changed)
+
+    def of_inputs(self, inputs: Tensors) -> InputSet:
+        """Raises Unusable."""
+        return self._attempt(partial(self._run, inputs))
 
     def _attempt(self, run: Callable[[], InputSet]) -> InputSet:
         if time.monotonic() > self._end:

@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import onnx
 from unonnx.report import Divergence, InputSetResult, Place, Report
 from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.input_sets import InputSet
+from unonnx.validation.layers.containers import with_tensors_only
 from unonnx.validation.layers.draws import check_uniformity
 from unonnx.validation.layers.journal import Journal, read_journal
 from unonnx.validation.layers.probed import ProbedSource
@@ -99,7 +101,9 @@ class Examiner:
 
     def _replay(self, input_set: InputSet, journal: Journal, taking: Taking) -> Replay:
         edge = input_set.edge if taking == "everything" else None
-        replay = Replay(self._original, self._source, journal, taking, self._is_half, edge)
+        model = with_tensors_only(self._original.model, input_set.inputs, input_set.expected)
+        original = replace(self._original, model=model)
+        replay = Replay(original, self._source, journal, taking, self._is_half, edge)
         replay.follow(input_set.inputs)
         return replay
 

@@ -89,7 +89,8 @@ class Unroller:
             if len(rows) == _MAX_PASSES:
                 return []
             arguments = [self._known(np.array(len(rows), np.int64)), proceeds, *carried]
-            inner = names | dict(zip((entry.name for entry in body.input), arguments, strict=True))
+            # Old files go on to list the body's initializers.
+            inner = names | dict(zip((entry.name for entry in body.input), arguments, strict=False))
             proceeds, *results = yield from self.graph(body, inner, given)
             carried = results[: len(carried)]
             rows.append([self._flat.value(name) for name in results[len(carried) :]])

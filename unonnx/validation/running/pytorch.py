@@ -1,6 +1,6 @@
 """Runs a PyTorch bundle, by talking to `torch_script.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from unonnx.validation.running import (
     finished_run,
     overdue_run,
 )
+from unonnx.validation.signature import Input
 from unonnx.validation.tensors import Tensors, write_safetensors
 
 # What the script's further passes, which only time the model, can add to a run.
@@ -33,9 +34,11 @@ class TorchRunner:
         outputs: list[str],
         scratch: Path,
         deadlines: Deadlines,
+        ports: Sequence[Input] = (),
     ) -> None:
         self._process, self._file, self._outputs = process, file, outputs
         self._device, self._scratch, self._deadlines = device, scratch, deadlines
+        self._ports = ports
         self._source: str | None = None
         self._gpu: str | None = None
         self.versions: dict[str, str] = {}
@@ -54,6 +57,7 @@ class TorchRunner:
             {str(at): array for at, array in enumerate(inputs.values())},
             deadline,
             action="run",
+            layout=self._layout(inputs),
             names=self._outputs,
             journal=journal and str(journal),
             timed=timed,
@@ -61,6 +65,20 @@ class TorchRunner:
 
     def decode(self, inputs: Tensors, deadline: float) -> Run:
         return self._execute(inputs, deadline, action="decode")
+
+    def _layout(self, inputs: Tensors) -> list[str | list[str] | None]:
+        """For each argument of `forward`, the keys of its tensors."""
+        keys = {name: str(at) for at, name in enumerate(inputs)}
+        if not self._ports:
+            return list(keys.values())
+        layout: list[str | list[str] | None] = []
+        for port in self._ports:
+            own = [keys[each.name] for each in port.tensors_in(inputs)]
+            if port.is_optional and not own:
+                layout.append(None)
+            else:
+                layout.append(own if port.is_sequence else own[0])
+        return layout
 
     def _execute(self, inputs: Tensors, deadline: float, **request: object) -> Run:
         if not self._process.has_started:

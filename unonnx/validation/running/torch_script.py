@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -121,22 +121,29 @@ class Session:
         return {}
 
     def run(
-        self, source: str, destination: str, names: list[str], journal: str | None, timed: bool
+        self,
+        source: str,
+        destination: str,
+        layout: list[str | list[str] | None],
+        names: list[str],
+        journal: str | None,
+        timed: bool,
     ) -> dict[str, object]:
-        inputs = load_file(source)
+        inputs = _mapped(load_file(source).__getitem__, layout)
         if journal is None:
             result, seconds = self._forward(inputs)
         else:
             with self._probes.writing(Path(journal)):
                 result, seconds = self._forward(inputs)
-        results = result if isinstance(result, tuple) else (result,)
-        save_file(_by_name(results, names), destination)
+        outputs = _named(result if isinstance(result, tuple) else (result,), names)
+        save_file(_by_name(outputs), destination)
         # The first pass pays for warming up, so quick models get more.
         # On a GPU it also loads the kernels, which can take seconds.
         times = [self._forward(inputs)[1] if timed and self._device == "cuda" else seconds]
         while timed and len(times) < _TIMING_RUNS and sum(times) < _TIMING_SECONDS:
             times.append(self._forward(inputs)[1])
-        return {"seconds": min(times), "device": str(results[0].device)}
+        device = outputs[0][1].device if outputs else self._device
+        return {"seconds": min(times), "device": str(device)}
 
     def decode(self, source: str, destination: str) -> dict[str, object]:
         given = {key.removeprefix("step."): x for key, x in load_file(source, self._device).items()}
@@ -149,9 +156,9 @@ class Session:
         save_file({"step.logits": _copy(torch.stack(rows, dim=1))}, destination)
         return {"seconds": None, "device": str(rows[0].device)}
 
-    def _forward(self, inputs: dict[str, torch.Tensor]) -> tuple[Any, float]:
+    def _forward(self, inputs: list[Any]) -> tuple[Any, float]:
         # Copies, since edited code may write into its inputs.
-        arguments = [inputs[str(at)].to(self._device, copy=True) for at in range(len(inputs))]
+        arguments = _mapped(lambda x: x.to(self._device, copy=True), inputs)
         self._synchronize()
         start = time.perf_counter()
         with torch.no_grad():
@@ -181,11 +188,28 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
 
 
-def _by_name(results: tuple[object, ...], names: list[str]) -> dict[str, torch.Tensor]:
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_mapped(change, item) for item in value]
+    return None if value is None else change(value)
+
+
+def _named(results: tuple[object, ...], names: list[str]) -> list[tuple[str, Any]]:
+    """A list gives `NAME[0]`, `NAME[1]` and so on, and None gives nothing."""
     if len(results) != len(names):
         raise ValueError(f"forward returned {len(results)} values instead of {len(names)}")
+    named = []
+    for name, result in zip(names, results, strict=True):
+        if isinstance(result, list):
+            named += [(f"{name}[{at}]", item) for at, item in enumerate(result)]
+        elif result is not None:
+            named.append((name, result))
+    return named
+
+
+def _by_name(results: list[tuple[str, Any]]) -> dict[str, torch.Tensor]:
     outputs: dict[str, torch.Tensor] = {}
-    for name, tensor in zip(names, results, strict=True):
+    for name, tensor in results:
         if not isinstance(tensor, torch.Tensor):
             raise TypeError(f"output {name!r} is a {type(tensor).__name__} instead of a tensor")
         # safetensors refuses views, and tensors that share memory.

@@ -7,7 +7,7 @@ from unonnx.codegen.ir import dims, ops
 from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64, UINT8
 from unonnx.codegen.ir.emptiness import may_be_empty
-from unonnx.codegen.ir.graph import Node, Value
+from unonnx.codegen.ir.graph import Node, Unsupported, Value
 from unonnx.codegen.passes.rewriting import Replacement
 from unonnx.codegen.source.code import Code, as_array, code
 
@@ -137,6 +137,28 @@ def read_ints(w: BurnWriter, node: Node) -> Code:
     if len(numbers) == 1:
         return code("{}.into_scalar::<i64>()" + " as usize" * is_size, w.use(x))
     return as_array(code("read_ints({})" + ".map(|size| size as usize)" * is_size, w.use(x)))
+
+
+@EMITTERS.emits("list_length", when=lambda node: node.operands[0].optional)
+def is_some(w: BurnWriter, node: Node) -> Code:
+    return code("{}.is_some()", w.look(node.operands[0]))
+
+
+@EMITTERS.emits("list_item", when=lambda node: node.operands[0].optional)
+def unwrap(w: BurnWriter, node: Node) -> Code:
+    return code("unwrapped({})", w.use(node.operands[0]))
+
+
+@EMITTERS.emits("make_list", when=lambda node: node.output.optional)
+def make_option(w: BurnWriter, node: Node) -> Code:
+    return code("Some({})", w.use(node.operands[0])) if node.operands else code("None")
+
+
+@EMITTERS.lowers("make_list")
+def of_one_type(node: Node) -> Replacement:
+    if len({item.rank for item in node.operands}) > 1:
+        raise Unsupported("a Vec can't hold tensors of different ranks; convert to pytorch")
+    return None
 
 
 @EMITTERS.emits("make_list")

@@ -31,7 +31,7 @@ fn main() -> Result<()> {
 
 fn run(model: &Model, $inputs: &Inputs) -> Result<Vec<Output>> {
 $steps    let outputs = model.forward($arguments);
-    Ok(vec![$outputs])
+    Ok($outputs)
 }
 
 pub struct Inputs<'a> {

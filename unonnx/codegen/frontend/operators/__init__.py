@@ -3,6 +3,7 @@
 from unonnx.codegen.frontend.classical import features, forests, linear
 from unonnx.codegen.frontend.operators import (
     activations,
+    alignment,
     arithmetic,
     attention,
     classes,
@@ -44,6 +45,7 @@ from unonnx.codegen.frontend.registry import Translations
 
 OPERATORS = Translations.of(
     activations.operator,
+    alignment.operator,
     arithmetic.operator,
     attention.operator,
     classes.operator,

@@ -1,5 +1,6 @@
 """The layers that stand in for attention in hybrid language models, with the states they carry."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -73,6 +74,51 @@ def causal_conv(
     )
     result = result if activation == "none" else ops.unary("silu", result)
     return as_given(result), as_given(ops.slice(rows, 2, rows.shape[2] - reach, rows.shape[2]))
+
+
+Cut = Callable[[Value], Value]
+
+
+def each_sequence(bounds: Value, work: Callable[[Cut, Cut], list[Value]]) -> list[Value]:
+    """For sequences that lie end to end on the first axis, along which the results are joined too.
+
+    `work` gets what cuts out a sequence's tokens, and what cuts out its row of a batch of states.
+    """
+
+    def one(number: Dim, _: list[Value]) -> list[Value]:
+        pair = ops.slice(ops.cast(bounds, INT64), 0, number, number + 2)
+        start, stop = ops.read_ints(pair, 0, dims.MAX_SIZE)
+        return work(
+            lambda x: ops.slice(x, 0, start, stop), lambda x: ops.slice(x, 0, number, number + 1)
+        )
+
+    return [ops.list_concat(parts, 0) for parts in ops.loop(bounds.size - 1, [], one)]
+
+
+@contrib("VarlenCausalConvWithState")
+def packed_causal_conv(
+    x: Value,
+    weight: Value,
+    bounds: Value,
+    bias: Value | None,
+    past: Value,
+    capture_count: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+    state_update_capacity: int = 0,
+    **_: object,
+) -> tuple[Value, ...]:
+    choice("state_update_capacity", state_update_capacity, 0)
+
+    def one(own: Cut, row: Cut) -> list[Value]:
+        rows = ops.unsqueeze(ops.swap_axes(own(x), 0, 1), 0)
+        y, state = causal_conv(
+            rows, weight, bias, row(past), activation=activation, dilation=dilation
+        )
+        return [ops.swap_axes(ops.squeeze(y, 0), 0, 1), state]
+
+    return tuple(each_sequence(bounds, one))
 
 
 class _Tokens(NamedTuple):
@@ -169,21 +215,15 @@ def _unit(x: Value) -> Value:
     return x / ops.unary("sqrt", ops.reduce("sum", x * x, [-1]) + 1e-12)
 
 
-def _ragged(
-    tokens: _Tokens, bounds: Value, states: Value | None, scale: float
-) -> tuple[Value, Value]:
+def _ragged(tokens: _Tokens, bounds: Value, states: Value | None, scale: float) -> list[Value]:
     """As `_recur`, for sequences that lie end to end in a batch of 1."""
 
-    def one(number: Dim, _: list[Value]) -> list[Value]:
-        pair = ops.slice(ops.cast(bounds, INT64), 0, number, number + 2)
-        start, stop = ops.read_ints(pair, 0, dims.MAX_SIZE)
-        query, key, value = (ops.slice(x, 1, start, stop) for x in tokens[:3])
-        decay, rate = (x and ops.slice(x, 1, start, stop) for x in tokens[3:])
-        state = states and ops.slice(states, 0, number, number + 1)
-        return list(_recur(_Tokens(query, key, value, decay, rate), state, scale))
+    def one(own: Cut, row: Cut) -> list[Value]:
+        cut = _Tokens._make(x and ops.unsqueeze(own(ops.squeeze(x, 0)), 0) for x in tokens)
+        result, last = _recur(cut, states and row(states), scale)
+        return [ops.squeeze(result, 0), last]
 
-    results, lasts = ops.loop(bounds.size - 1, [], one)
-    return ops.list_concat(results, 1), ops.list_concat(lasts, 0)
+    return each_sequence(bounds, one)
 
 
 @contrib("GatedDeltaNet")

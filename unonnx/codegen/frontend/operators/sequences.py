@@ -175,4 +175,4 @@ def optional_has_element(item: Item = None) -> Value:
 def optional_get_element(item: Item) -> Item:
     is_there = decided(ops.read_int(optional_has_element(item)))
     ops.require(is_there, "OptionalGetElement met an empty optional")
-    return item[1] if isinstance(item, Maybe) else item
+    return item.content() if isinstance(item, Maybe) else item

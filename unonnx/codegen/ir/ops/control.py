@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import starmap
+from typing import Literal
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class RanksDiffer(Unsupported):
 
 
 def _like(value: Value, shape: Shape) -> Value:
-    return Value(value.dtype, shape, is_list=value.is_list)
+    return Value(value.dtype, shape, is_list=value.is_list, optional=value.optional)
 
 
 def _is_outer(size: Dim, boundary: Atom) -> bool:
@@ -275,7 +276,7 @@ def _element_shape(items: Value) -> Shape:
 
 def _common_shape(shapes: Sequence[Shape]) -> Shape:
     if len({len(shape) for shape in shapes}) > 1:
-        raise RanksDiffer("a list holds tensors of different ranks")
+        raise RanksDiffer("a sequence holds tensors of different ranks; reshape them to one rank")
     columns = zip(*shapes, strict=True)
     return tuple(sizes[0] if len(set(sizes)) == 1 else dims.unknown_size() for sizes in columns)
 
@@ -292,15 +293,32 @@ def empty_list(like: Value) -> Value:
     return add_node("make_list", [], [Value(like.dtype, tuple(shape), is_list=True)]).output
 
 
+def _optional_of(content: Value) -> Value:
+    holds: Literal["tensor", "list"] = "list" if content.is_list else "tensor"
+    return Value(content.dtype, content.shape, is_list=True, optional=holds)
+
+
+def some(content: Value) -> Value:
+    return add_node("make_list", [content], [_optional_of(content)]).output
+
+
+def nothing(like: Value) -> Value:
+    """The empty optional that could hold `like`."""
+    return add_node("make_list", [], [_optional_of(like)]).output
+
+
 def list_length(items: Value) -> Dim:
-    length = dims.unknown_int(0, dims.MAX_SIZE, "length")
+    """Of an optional, the condition that it holds something."""
+    length = (
+        dims.unknown_flag("") if items.optional else dims.unknown_int(0, dims.MAX_SIZE, "length")
+    )
     add_node("list_length", [items], [], defines=(length,))
     return length
 
 
 def list_item(items: Value, position: Dim) -> Value:
     """`position` is in range and not negative, here and below."""
-    item = Value(items.dtype, _element_shape(items))
+    item = Value(items.dtype, _element_shape(items), is_list=items.optional == "list")
     return add_node("list_item", [items], [item], position=position).output
 
 

@@ -322,4 +322,5 @@ def random(kind: str, shape: Sequence[Dim], dtype: DType, first: float, second: 
 
 def copy(x: Value) -> Value:
     """The same elements, in memory of their own."""
-    return emit("copy", [x], x.dtype, x.shape)
+    result = Value(x.dtype, x.shape, is_list=x.is_list, optional=x.optional)
+    return add_node("copy", [x], [result]).output

@@ -12,6 +12,10 @@ from unonnx.codegen.source.code import Code, code, joined
 
 EMITTERS = Emitters[TorchWriter]()
 
+# Before the rows for other lists.
+EMITTERS.rows(
+    {"list_length": "{} is not None", "list_item": "{}"}, lambda node: node.operands[0].optional
+)
 EMITTERS.rows({"nonzero": "{}.nonzero()", "list_length": "len({})"})
 
 
@@ -102,7 +106,16 @@ def read_ints(w: TorchWriter, node: Node) -> Code:
 
 @EMITTERS.emits("make_list")
 def make_list(w: TorchWriter, node: Node) -> Code:
+    if node.output.optional:
+        return w.use(node.operands[0]) if node.operands else code("None")
     return w.list_of(node.operands, "[{}]")
+
+
+@EMITTERS.emits("copy", when=lambda node: node.output.is_list)
+def copy_items(w: TorchWriter, node: Node) -> Code:
+    (x,) = node.operands
+    copied = "[item.clone() for item in {0}]" if x.list_depth else "{0}.clone()"
+    return code(f"None if {{0}} is None else {copied}" if x.optional else copied, w.use(x))
 
 
 @EMITTERS.emits("list_item")

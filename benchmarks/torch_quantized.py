@@ -15,6 +15,8 @@ from benchmarks.torch_forward import contender
 _INT8_TOLERANCE = 0.2
 _IMPORT = "import torch, safetensors.torch"
 _DECODE = f"{_IMPORT}, model; model.load().generate(torch.arange(100, 116)[None], 32)"
+# A normal exit reads in more of torch's libraries, which would count towards the bare import.
+_EXIT = "import os; os._exit(0)"
 
 
 def run(workspace: Workspace) -> list[Table]:
@@ -49,7 +51,7 @@ def _memory(workspace: Workspace, scratch: Path) -> Table:
     bundle = scratch / "bundle"
     unonnx.generate(corpus_model(workspace, "smollm2_int4") / "model.onnx", bundle)
     bare, decoding = (
-        run_process([sys.executable, "-c", program], bundle).peak_bytes
+        run_process([sys.executable, "-c", f"{program}; {_EXIT}"], bundle).peak_bytes
         for program in (_IMPORT, _DECODE)
     )
     weights, added = (bundle / "weights.safetensors").stat().st_size, decoding - bare

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +76,10 @@ def main(kind: str, subject: str, device: str, names: str, source: str, destinat
     if device != "cpu":
         torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
         model = model.to(device)
+    if "freeze" in extras:  # As an option of `torch.compile`, it comes too late to take effect.
+        import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
     if "compile" in extras:
-        options = {"freezing": "freeze" in extras}
-        model = torch.compile(model, fullgraph=kind == "unonnx", options=options)
+        model = torch.compile(model, fullgraph=kind == "unonnx")
     file = load_file(source, device)
     inputs = [file[name] for name in json.loads(names)]
 

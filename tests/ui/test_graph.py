@@ -104,7 +104,22 @@ def test_a_module_of_60000_steps_is_drawn_in_parts(page, idle, long_bundle, tmp_
     page.get_by_label("Go to line").fill("4321")
     page.keyboard.press("Enter")
     expect(marked(page).first).to_contain_text("op_51840")
-    assert page.locator(".step").count() <= 60
+    assert page.locator(".step").count() <= 120
+
+
+def test_a_caches_lists_are_not_drawn_as_steps(page, idle):
+    steps = [
+        {"type": "make_list", "inputs": [0, 1], "outputs": [2]},
+        {"type": "Layer", "inputs": [2], "outputs": [3]},
+        {"type": "list_item", "inputs": [3], "outputs": [4]},
+    ]
+    page.goto(idle.url)
+    folded = page.evaluate(
+        """modules => import("./ui/js/graph/levels.js").then(({ levelsOf }) =>
+            levelsOf({ modules }).steps.map((step) => [step.type, step.inputs, step.outputs]))""",
+        [{"steps": steps, "outputs": [{"value": 4}]}],
+    )
+    assert folded == [["Layer", [0, 1], [3, 4]]]
 
 
 def test_a_conversion_from_before_the_graph_shows_its_modules(page, idle, long_bundle, tmp_path):

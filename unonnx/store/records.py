@@ -64,7 +64,7 @@ class Submission:
         # Without defaults, so that a new option doesn't change the fingerprints already stored.
         chosen = self.options.model_dump(mode="json", exclude_defaults=True)
         functions = [(f.name, f.sha256) for f in self.uploads if f.role == "functions"]
-        parts = [self.target, chosen, model, data, inputs, *functions]
+        parts: list[object] = [self.target, chosen, model, data, inputs, *functions]
         if self.is_update:
             made_from = {f.role: f.sha256 for f in self.uploads if f.role in ("weights", "bundle")}
             parts.append([self.title, made_from])

@@ -31,7 +31,7 @@ class Lines:
         """The first and the last. A part of an ONNX node's code has those of its result."""
         name, value = node.origin.name, node.outputs[0].name if node.outputs else ""
         region = self._regions.get((name, value)) or self._regions.get((name, ""))
-        return region and (region.line, bisect_right(self._starts, region.stop - 1))
+        return (region.line, bisect_right(self._starts, region.stop - 1)) if region else None
 
     def of_calls(self, caller: Kind, callee: str) -> list[int]:
         """`callee` is a function's name, or what follows `self` to read a field.

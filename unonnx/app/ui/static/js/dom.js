@@ -38,7 +38,8 @@ function setAttribute(element, name, value) {
     element.addEventListener(name.slice(2), value);
   } else if (name === "style") {
     // The Content-Security-Policy forbids the attribute, but not its properties.
-    for (const [property, given] of Object.entries(value)) element.style.setProperty(property, given);
+    for (const [property, given] of Object.entries(value))
+      element.style.setProperty(property, given);
   } else {
     element.setAttribute(name, value === true ? "" : value);
   }

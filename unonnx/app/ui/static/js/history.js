@@ -93,7 +93,9 @@ async function liveList(filters, cursors, signal) {
     const fresh = await getJson(`${CONVERSIONS}?${search}`, signal);
     if (page && outcomes(fresh) === outcomes(page)) return;
     page = fresh;
-    const rows = page.items.length ? table(columns(refresh), page.items) : nothing(filters, cursors);
+    const rows = page.items.length
+      ? table(columns(refresh), page.items)
+      : nothing(filters, cursors);
     keepingFocus(element, () => fill(element, rows, pager(filters, cursors, page.next)));
   }
 
@@ -127,7 +129,10 @@ function columns(refresh) {
   return [
     { title: "Model", kind: "lead", cell: link },
     { title: "Result", cell: (item) => badge(outcomeOf(item)) },
-    { title: "Target", cell: ({ kind, target }) => (kind === "update" ? "ONNX" : targetName(target)) },
+    {
+      title: "Target",
+      cell: ({ kind, target }) => (kind === "update" ? "ONNX" : targetName(target)),
+    },
     { title: "Submitted", cell: (item) => dateTime(item.created_at) },
     { title: "Took", kind: "number", cell: (item) => duration(secondsTaken(item)) },
     { title: "Delete", kind: "control", cell: remove },

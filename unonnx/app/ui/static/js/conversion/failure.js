@@ -53,7 +53,11 @@ function afterRefusal(blockers) {
 function afterError({ type, detail }) {
   const again = [`Convert again. If it fails the same way, ${OPERATOR}.`, ""];
   const functions = /\bfunctions?\b/.test(detail) ? ["functions"] : [];
-  return [...(NEXT_STEPS[type.split(":").at(-1)] ?? again), ...functions, ...controlsNamedIn(detail)];
+  return [
+    ...(NEXT_STEPS[type.split(":").at(-1)] ?? again),
+    ...functions,
+    ...controlsNamedIn(detail),
+  ];
 }
 
 function operatorLink(operator) {

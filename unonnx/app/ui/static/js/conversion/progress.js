@@ -13,7 +13,11 @@ export function progressView({ id, created_at }, signal) {
   const list = el("ol.stages");
   const announcement = el("p.unseen", { role: "status" });
   const warning = el("div");
-  const cancelButton = el("button.button", { onclick: cancel, hidden: linkToken() !== null }, "Cancel");
+  const cancelButton = el(
+    "button.button",
+    { onclick: cancel, hidden: linkToken() !== null },
+    "Cancel",
+  );
 
   async function cancel() {
     cancelButton.disabled = true;

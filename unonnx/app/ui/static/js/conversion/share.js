@@ -31,7 +31,12 @@ export function shareConversion({ id }) {
     const link = await (await request(conversionUrl(id, "links"), { method: "POST" })).json();
     // It opens at the file and the lines that are shown now.
     const address = new URL(link.page + location.hash.replace(/^[^?]*/, ""), location.href).href;
-    const field = el("input", { type: "text", readonly: true, value: address, "aria-label": "Link" });
+    const field = el("input", {
+      type: "text",
+      readonly: true,
+      value: address,
+      "aria-label": "Link",
+    });
     const hint = el("p.hint", "Copy it now. The server can't show it again.");
     fill(fresh, el("div.fresh-link", field, copyButton("Copy link", address)), hint);
     freshId = link.id;

@@ -10,7 +10,11 @@ const COLUMNS = [
   { title: "File", kind: "lead", cell: ({ name }) => name },
   { title: "Role", cell: ({ role }) => LABELS[role] },
   { title: "Size", kind: "number", cell: sizeCell },
-  { title: "SHA-256", kind: "name", cell: ({ role, sha256 }) => (role === "bundle" ? "–" : sha256) },
+  {
+    title: "SHA-256",
+    kind: "name",
+    cell: ({ role, sha256 }) => (role === "bundle" ? "–" : sha256),
+  },
 ];
 
 /** `unused` names those that nothing read. The report has a note about them. */

@@ -48,8 +48,14 @@ function number(schema, attributes, first) {
 /** Each axis is a size, a name, or `?` for any size. `[]` has no axes. */
 function shape(schema, attributes, first) {
   const value = first && `[${first.map((axis) => axis ?? "?").join(", ")}]`;
-  const element = el("input", { type: "text", value, ...attributes, placeholder: "1, 3, 224, 224" });
-  const axisOf = (text) => (/^\d+$/.test(text) ? Number(text) : /^(\?|-1)$/.test(text) ? null : text);
+  const element = el("input", {
+    type: "text",
+    value,
+    ...attributes,
+    placeholder: "1, 3, 224, 224",
+  });
+  const axisOf = (text) =>
+    /^\d+$/.test(text) ? Number(text) : /^(\?|-1)$/.test(text) ? null : text;
   const axes = () => (element.value.match(/[^\s,()[\]]+/g) ?? []).map(axisOf);
   return { element, value: () => (element.value === "" ? undefined : axes()) };
 }

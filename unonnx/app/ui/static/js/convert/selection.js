@@ -65,7 +65,7 @@ export class Selection {
     return plan(this.#entries, this.model);
   }
 
-  /** The `files` to send. For a model on the server, its conversion's `id` and the roles to `drop`. */
+  /** The `files` to send. For a stored model, its conversion's `id` and the roles to `drop`. */
   submission() {
     const used = this.plan().uses.filter(({ role }) => role);
     const files = used

@@ -21,11 +21,14 @@ export async function updatePage({ id, query, signal }) {
     fileField(earlier, "inputs", "Inputs", { multiple: true }),
   ];
   const button = el("div.actions", el("button.button.primary.large", "Write the ONNX file"));
-  const form = submissionForm([fields.map(({ element }) => element), options.element, button], () => ({
-    url: conversionUrl(id, isAgain ? "rerun" : "update"),
-    files: fields.flatMap((field) => field.files()),
-    options: options.values(),
-  }));
+  const form = submissionForm(
+    [fields.map(({ element }) => element), options.element, button],
+    () => ({
+      url: conversionUrl(id, isAgain ? "rerun" : "update"),
+      files: fields.flatMap((field) => field.files()),
+      options: options.values(),
+    }),
+  );
   const purpose =
     `Get a copy of ${earlier.name} with your weights in it, checked against the ` +
     `${targetName(earlier.target)} code that this server wrote.`;

@@ -11,7 +11,9 @@ const holds = ({ lines }, line) => lines?.[0] <= line && line <= lines[1];
 export function atLine({ top, steps }, line, present) {
   // A loop or a part only borrows the line of a step inside it.
   const isOwn = (step) => !step.inside || (step.inside.line !== line && !step.inside.isPart);
-  const on = steps.filter((step) => (holds(step, line) && isOwn(step)) || step.skipped?.includes(line));
+  const on = steps.filter(
+    (step) => (holds(step, line) && isOwn(step)) || step.skipped?.includes(line),
+  );
   const opened = steps.filter(({ inside }) => inside?.line === line).map(({ inside }) => inside);
   const levels = on.length ? on.map((step) => step.level) : top.line === line ? [top] : opened;
   const level = nearest(levels, present);

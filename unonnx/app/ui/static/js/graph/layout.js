@@ -49,8 +49,8 @@ function sizeOf({ step, port }) {
 
 function labelOf(values, types, isKnown) {
   const more = values.length > 1 ? ` +${values.length - 1}` : "";
-  // The element type is in the tooltip, and on the edge only where it isn't the usual one.
-  const whole = types[values[0]].replace(/^float32 /, "");
+  // The tooltip has it in full. The source shortens the axes' names likewise.
+  const whole = types[values[0]].replace(/^float32 |_(size|length)\b/g, "");
   const shape = whole.length > LONGEST_LABEL ? `${whole.slice(0, LONGEST_LABEL - 1)}…` : whole;
   const text = isKnown ? "" : shape + more;
   const size = text ? { width: text.length * LABEL.character, height: LABEL.height } : {};

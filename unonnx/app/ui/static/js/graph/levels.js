@@ -5,14 +5,15 @@
 
 import { integer } from "../format.js";
 
-const MOST_STEPS = 60;
+const MOST_STEPS = 120;
 const MOST_PARTS = 24;
 // The time of a layout grows with the number of rows that the edges pass.
-const MOST_ROWS_PASSED = 1500;
+const MOST_ROWS_PASSED = 1000;
 
 /** The `top` level, and all `steps`, with an opener before those inside it. */
 export function levelsOf({ modules }) {
   for (const module of modules) {
+    foldLists(module);
     for (const step of module.steps) step.inside = modules[step.module];
   }
   const levels = [modules[0]];
@@ -29,10 +30,27 @@ export function levelsOf({ modules }) {
   return { top: modules[0], steps };
 }
 
+/** Packing and unpacking lists computes nothing, and a decoder's cache would bury its layers. */
+function foldLists(module) {
+  const results = new Set(module.outputs.map(({ value }) => value));
+  const [makers, packed] = [new Map(), new Map()];
+  module.steps = module.steps.filter((step) => {
+    step.inputs = step.inputs.flatMap((value) => packed.get(value) ?? value);
+    const maker =
+      step.type === "list_item" && step.inputs.length === 1 && makers.get(step.inputs[0]);
+    const isPacking = step.type === "make_list" && !results.has(step.outputs[0]);
+    if (isPacking) packed.set(step.outputs[0], step.inputs);
+    else for (const value of step.outputs) makers.set(value, maker || step);
+    if (maker) maker.outputs.push(...step.outputs);
+    return !(maker || isPacking);
+  });
+}
+
 /** A module that only calls one other is drawn as that one, so that a repeat shows from outside. */
 function skipWrappers(step) {
-  const isWrapper = ({ name, inside }) => name && inside?.steps.length === 1;
-  while (isWrapper(step) && !step.count && step.inside.steps[0].inside && step.inside.steps[0].name) {
+  const isModule = ({ name, inside }) => name && inside;
+  const isWrapper = ({ count, inside: { steps } }) => !count && steps.length === 1;
+  while (isModule(step) && isWrapper(step) && isModule(step.inside.steps[0])) {
     const [{ name, type, inside, count, lines }] = step.inside.steps;
     const skipped = [...(step.skipped ?? []), step.inside.line, ...(lines ?? [])];
     Object.assign(step, { name: `${step.name}.${name}`, type, inside, count, skipped });

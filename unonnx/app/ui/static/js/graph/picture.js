@@ -17,7 +17,10 @@ export function picture(level, onClick) {
   function box({ step, port, x, y, width, height }) {
     const style = pixels({ left: x - width / 2, top: y - height / 2, width, height });
     if (port) return el("span.port", { style, title: port }, titleOf({ name: port }));
-    buttons.set(step, stepButton(step, style, () => onClick(step)));
+    buttons.set(
+      step,
+      stepButton(step, style, () => onClick(step)),
+    );
     return buttons.get(step);
   }
 
@@ -25,7 +28,11 @@ export function picture(level, onClick) {
   const drawing = svg(
     "svg.edges",
     { width, height, "aria-hidden": "true" },
-    svg("marker", { ...arrow, markerWidth: 6, markerHeight: 6 }, svg("path", { d: "M0 0L8 4L0 8z" })),
+    svg(
+      "marker",
+      { ...arrow, markerWidth: 6, markerHeight: 6 },
+      svg("path", { d: "M0 0L8 4L0 8z" }),
+    ),
     edges.map(({ points }) => svg("path.edge", { d: curve(points) })),
     edges.filter(({ text }) => text).map(edgeLabel),
   );

@@ -1,4 +1,4 @@
-// The graph's pane. It shows one level at a time, so a model of any size is as quick as a small one.
+// The graph's pane. It shows one level at a time, so a large model is as quick as a small one.
 
 import { el, fill } from "../dom.js";
 import { figure } from "../format.js";

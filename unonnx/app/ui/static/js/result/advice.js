@@ -9,7 +9,10 @@ const ADVICE = {
     "Download the bundle and write the functions that are listed below, or define them in ONNX.",
     "functions",
   ],
-  install_rust: () => [`The server can't build Rust. Tell its operator, or ${OWN_MACHINE}.`, "target"],
+  install_rust: () => [
+    `The server can't build Rust. Tell its operator, or ${OWN_MACHINE}.`,
+    "target",
+  ],
   install_torch: () => [
     `The server can't run PyTorch. Tell its operator, or ${OWN_MACHINE}.`,
     "target",

@@ -42,7 +42,8 @@ export function structurePane({ id, files }, report, onPlace, signal) {
     panes.set("Graph", el("div.graph-pane"));
     load(panes.get("Graph"), loadGraph, signal);
   }
-  if (report.structure) panes.set("Modules", el("div.module-pane", moduleTree(id, report.structure)));
+  if (report.structure)
+    panes.set("Modules", el("div.module-pane", moduleTree(id, report.structure)));
   if (!panes.size) return null;
   const titles = [...panes.keys()];
   const tabs = titles.map((title) => el("button", { onclick: () => open(title) }, title));

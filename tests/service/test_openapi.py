@@ -9,8 +9,8 @@ from tests.service.test_faults import connect, outcome, submit
 # A schema can't say that files need distinct names, or that an Idempotency-Key binds a request.
 _CONFIG = """
 [[operations]]
-include-name = "POST /v1/conversions"
-checks.positive_data_acceptance.expected-statuses = ["202", "422"]
+include-name-regex = "^POST /v1/conversions($|/.*/(rerun|update)$)"
+checks.positive_data_acceptance.expected-statuses = ["202", "404", "409", "422"]
 
 [[operations]]
 include-path-regex = "/(report|files/.*|bundle.zip|events)$"

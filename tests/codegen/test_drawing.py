@@ -9,6 +9,10 @@ import unonnx
 from benchmarks.graphs import sized
 from tests.service.models import endless
 from tests.ui.make_sample import SAMPLE
+from unonnx.codegen.bundle.lines import Lines
+from unonnx.codegen.emit.program import Kind
+from unonnx.codegen.ir.graph import Node, Origin
+from unonnx.codegen.source.source_map import Probe, Region, SourceMap
 
 TARGETS = pytest.mark.parametrize("target", ["pytorch", "burn"])
 BRANCHING = """
@@ -94,3 +98,15 @@ def test_a_loop_opens_into_its_body(tmp_path):
     drawn = Drawn(endless(), tmp_path, "pytorch")
     drawn.check_wiring()
     assert drawn.of_type("sin") in drawn.modules[drawn.of_type("loop")["module"]]["steps"]
+
+
+def test_a_node_that_is_computed_in_two_classes_has_a_line_in_each():
+    text = "class A:\n    x + y\nclass B:\n    norm(x)\n"
+    regions = [
+        Region(text.index(code), text.index(code) + len(code), line, [Probe("skip", "SkipNorm")])
+        for code, line in {"x + y": 2, "norm(x)": 4}.items()
+    ]
+    source = {"schema_version": 1, "file": "model.py", "language": "python", "text": text}
+    lines = Lines(SourceMap(**source, definitions={"A": 1, "B": 3}, expressions=regions, checks=[]))
+    node = Node("add", [], [], {}, Origin("skip"))
+    assert [lines.of_node(node, Kind(name=name)) for name in "AB"] == [(2, 2), (4, 4)]

@@ -123,23 +123,30 @@ def test_options_reach_the_server_and_come_back(page, idle):
     page.locator("#option-rtol").fill("1e-5")
     page.locator("#option-simplify").uncheck()
     page.locator("#option-device").select_option("cpu")
-    button(page, "Add").click()
+    button(page.locator("#option-dims"), "Add").click()
     page.get_by_label("Name", exact=True).fill("batch")
     page.get_by_label("Value", exact=True).fill("3")
-    expect(page.get_by_text("4 changed")).to_be_visible()
+    shapes = page.locator("#option-shape")
+    button(shapes, "Add").click()
+    shapes.get_by_label("Name").fill("x")
+    shapes.get_by_label("Value").fill("[batch, ?, 4]")
+    expect(page.get_by_text("5 changed")).to_be_visible()
     convert(page, models.unsupported())
     chosen = {"rtol": 1e-5, "simplify": False, "device": "cpu", "dims": {"batch": 3}}
+    chosen["shape"] = {"x": ["batch", None, 4]}
     first = shown_conversion(page, idle)
     assert first["options"].items() >= chosen.items()
 
     page.reload()
     link(page, "Run again").click()
-    expect(page.get_by_text("4 changed")).to_be_visible()
+    expect(page.get_by_text("5 changed")).to_be_visible()
     expect(page.get_by_role("list", name="Chosen files")).to_contain_text("On the server already")
     page.get_by_role("radio", name="Burn").check()
+    page.get_by_text("Options").click()
+    page.locator("#option-kernels").select_option("off")
     button(page, "Convert").click()
     second = shown_conversion(page, idle)
-    assert (second["target"], second["options"]) == ("burn", first["options"])
+    assert (second["target"], second["options"]) == ("burn", first["options"] | {"kernels": False})
     assert second["id"] != first["id"] and second["uploads"] == first["uploads"]
 
 

@@ -166,7 +166,8 @@ class Client:
         """A new address at which anyone can read the conversion, until `unshare`."""
         link = self._connection.call(NewLink, "POST", f"{route_of(id)}/links")
         # The URL may hold a proxy's password.
-        return f"{self._connection.http.base_url.copy_with(userinfo=b'')}{link.page}"
+        server = self._connection.http.base_url.copy_with(userinfo=b"")
+        return f"{str(server).rstrip('/')}/{link.page}"
 
     def unshare(self, id: str) -> None:
         """Revoke every link to the conversion."""

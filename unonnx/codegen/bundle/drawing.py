@@ -108,7 +108,7 @@ class _Drawer:
                 number(node.operands),
                 number(node.outputs),
                 layer.path if layer else "",
-                self._context.lines.of_node(node),
+                self._context.lines.of_node(node, self._instance.kind),
                 nodes=[node.origin.name] if node.origin.name else [],
             )
 

@@ -18,19 +18,22 @@ class Lines:
         self._starts = [0, *(found.end() for found in re.finditer("\n", self._text))]
         self._tops = sorted(line for name, line in self._definitions.items() if "." not in name)
         self._callees: dict[Kind, dict[str, list[int]]] = {}
-        self._regions: dict[tuple[str, str], Region] = {}
+        # By class too, since one ONNX node may be computed partly in each of two.
+        self._regions: dict[tuple[int, str, str], Region] = {}
         for region in source_map.expressions:
+            top = self._tops[bisect_right(self._tops, region.line) - 1]
             for probe in region.probes:
                 for value in ("", *probe.values):
-                    self._regions[probe.node, value] = region
+                    self._regions[top, probe.node, value] = region
 
     def of_class(self, kind: Kind) -> int:
         return self._definitions[kind.name]
 
-    def of_node(self, node: Node) -> tuple[int, int] | None:
+    def of_node(self, node: Node, kind: Kind) -> tuple[int, int] | None:
         """The first and the last. A part of an ONNX node's code has those of its result."""
         name, value = node.origin.name, node.outputs[0].name if node.outputs else ""
-        region = self._regions.get((name, value)) or self._regions.get((name, ""))
+        top = self.of_class(kind)
+        region = self._regions.get((top, name, value)) or self._regions.get((top, name, ""))
         return (region.line, bisect_right(self._starts, region.stop - 1)) if region else None
 
     def of_calls(self, caller: Kind, callee: str) -> list[int]:

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from unonnx.cli import conversion, display, inspection, keys, service, updating
+from unonnx.cli import conversion, display, doctor, inspection, keys, service, updating
 from unonnx.cli.exit_codes import ExitCode, exit_code_of_server_error
 from unonnx.errors import ConversionError, UsageError
 from unonnx.processes.failures import Crashed, fault_of_error
@@ -27,6 +27,7 @@ app.command()(conversion.convert)
 app.command()(conversion.validate)
 app.command()(updating.update)
 app.command()(inspection.inspect)
+app.command()(doctor.doctor)
 app.command()(service.serve)
 app.command()(service.worker)
 app.add_typer(keys.app, name="keys")

@@ -81,13 +81,15 @@ services:
     build:
       context: .
       target: gpu-worker
+    # Jobs are spread over the GPUs, so give it at least one job for each.
+    command: [worker, --queue, gpu, --concurrency, "${GPU_JOBS:-1}"]
     deploy:
       resources:
         reservations:
           devices:
             - driver: nvidia
-              count: 1
-              capabilities: [gpu]
+              count: all
+              capabilities: [gpu, compute, utility, graphics]
 
   redis:
     image: redis:7-alpine

@@ -205,6 +205,25 @@ def test_the_hub_gives_a_model_and_its_data_from_one_commit(folder, tmp_path, mo
     assert asked == [("org/repo", "onnx/model.onnx", None), ("org/repo", "onnx/w.data", "c0ffee")]
 
 
+@pytest.mark.parametrize(
+    ("address", "parts"),
+    [
+        ("hf://org/repo@v1.0/a/m.onnx", ("org/repo", "a/m.onnx", None, "v1.0")),
+        ("hf://org/repo@a%2Fb/m@2.onnx", ("org/repo", "m@2.onnx", None, "a/b")),
+        ("hf://datasets/org/repo@refs/pr/3/m.onnx", ("org/repo", "m.onnx", "dataset", "refs/pr/3")),
+        ("hf://spaces/org/repo/m.onnx", ("org/repo", "m.onnx", "space", None)),
+    ],
+)
+def test_an_address_names_a_kind_of_repository_and_a_revision(monkeypatch, address, parts):
+    def download(repo, name, repo_type, revision):
+        raise LookupError((repo, name, repo_type, revision))
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(UsageError) as failure:
+        unonnx.generate(address, "out")
+    assert str(parts) in str(failure.value)
+
+
 def test_a_malformed_address_is_wrong_usage(tmp_path):
     with pytest.raises(UsageError, match="Can't fetch hf://"):
         unonnx.generate("hf://", tmp_path / "out")

@@ -39,7 +39,8 @@ def postgresql_cluster():
 @pytest.fixture
 def postgresql_url(postgresql_cluster):
     name = f"test_{uuid.uuid4().hex}"
-    engine = sa.create_engine(postgresql_cluster.url, isolation_level="AUTOCOMMIT")
+    url = sa.make_url(postgresql_cluster.url).set(drivername="postgresql+psycopg")
+    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT")
     with engine.connect() as connection:
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
     engine.dispose()

@@ -19,19 +19,25 @@ from unonnx.locations import location_fault
 
 # Types that no target has, each with its bits and a type that holds all its values. Unsigned ones
 # become signed too, so that uint8 still means bytes to the operators that unpack those.
+_NARROW_NAMES = {
+    "INT2": (2, INT8),
+    "UINT2": (2, INT8),
+    "INT4": (4, INT8),
+    "UINT4": (4, INT8),
+    "FLOAT4E2M1": (4, FLOAT16),
+    "FLOAT6E2M3": (6, FLOAT16),
+    "FLOAT6E3M2": (6, FLOAT16),
+    "FLOAT8E4M3FN": (8, FLOAT16),
+    "FLOAT8E4M3FNUZ": (8, FLOAT16),
+    "FLOAT8E5M2": (8, FLOAT16),
+    "FLOAT8E5M2FNUZ": (8, FLOAT16),
+    "FLOAT8E8M0": (8, FLOAT32),
+}
+# An older onnx lacks some of them.
 NARROW_TYPES: dict[int, tuple[int, DType]] = {
-    TensorProto.INT2: (2, INT8),
-    TensorProto.UINT2: (2, INT8),
-    TensorProto.INT4: (4, INT8),
-    TensorProto.UINT4: (4, INT8),
-    TensorProto.FLOAT4E2M1: (4, FLOAT16),
-    TensorProto.FLOAT6E2M3: (6, FLOAT16),
-    TensorProto.FLOAT6E3M2: (6, FLOAT16),
-    TensorProto.FLOAT8E4M3FN: (8, FLOAT16),
-    TensorProto.FLOAT8E4M3FNUZ: (8, FLOAT16),
-    TensorProto.FLOAT8E5M2: (8, FLOAT16),
-    TensorProto.FLOAT8E5M2FNUZ: (8, FLOAT16),
-    TensorProto.FLOAT8E8M0: (8, FLOAT32),
+    code: _NARROW_NAMES[name]
+    for name, code in TensorProto.DataType.items()
+    if name in _NARROW_NAMES
 }
 # A few bytes of a file can declare a sparse tensor of any size, and both targets store it dense.
 MAX_SPARSE_BYTES = 2**30

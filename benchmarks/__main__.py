@@ -14,6 +14,7 @@ PARTS = (
     "torch_forward",
     "torch_compiled",
     "torch_quantized",
+    "torch_gpu",
     "burn_forward",
     "forests",
     "service",

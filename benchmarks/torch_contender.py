@@ -74,14 +74,18 @@ def main(kind: str, subject: str, device: str, names: str, source: str, destinat
     kind, *extras = kind.split("+")
     model = _LOADERS[kind](subject)
     if device != "cpu":
-        torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
+        torch.backends.cudnn.allow_tf32 = False
         model = model.to(device)
+    dtype = torch.bfloat16 if "bfloat16" in extras else torch.float32
+    if "bfloat16" in extras:
+        model = model.to(dtype)
     if "freeze" in extras:  # As an option of `torch.compile`, it comes too late to take effect.
         import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
     if "compile" in extras:
         model = torch.compile(model, fullgraph=kind == "unonnx")
     file = load_file(source, device)
     inputs = [file[name] for name in json.loads(names)]
+    inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
 
     def one_pass() -> float:
         start = time.perf_counter()
@@ -93,6 +97,7 @@ def main(kind: str, subject: str, device: str, names: str, source: str, destinat
     with torch.inference_mode():
         result = model(*inputs)
         outputs = result if isinstance(result, tuple | list) else [result]
+        outputs = [out.float() if out.dtype == torch.bfloat16 else out for out in outputs]
         copies = {str(at): out.cpu().contiguous().clone() for at, out in enumerate(outputs)}
         save_file(copies, Path(destination))
         one_pass()

@@ -89,7 +89,8 @@ def plan_sets(
         try_features(trials, signature.pipeline)
     if is_generated:
         axes = Axes(trials)
-        try_sizes(trials, axes)
+        encoded = [each.past for each in decoder.cache if not each.grows] if decoder else []
+        try_sizes(trials, axes, encoded)
         try_values(trials)
         try_containers(trials)
         if plan.branches:

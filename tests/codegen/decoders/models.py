@@ -102,12 +102,15 @@ def _names(*parts):
     return [f"{layer}_{part}" for layer in range(LAYERS) for part in parts]
 
 
-def interleaved(length="length", has_positions=True):
+def interleaved(length="length", positions="given"):
     """As optimum exports Llama, with two heads of keys for four of queries."""
     graph, presents = _Graph(), {}
     counted, causal = graph.positions(graph.size("past_0_key", 2))
     bias = graph.bias(causal, "attention_mask")
-    where = graph.embed("wpe", "position_ids" if has_positions else counted, _POSITIONS)
+    if positions == "from_mask":  # As OPT does it.
+        sums = graph.add(f"Mul({graph.add('CumSum(attention_mask, one)')}, attention_mask)")
+        counted = graph.add(f"Gather<axis=1>({sums}, {counted})")
+    where = graph.embed("wpe", "position_ids" if positions == "given" else counted, _POSITIONS)
     x = graph.add(f"Add({graph.embed('wte', 'input_ids', VOCABULARY)}, {where})")
     for layer in range(LAYERS):
         graph.scope, cache = f"/model/layers.{layer}", []
@@ -118,18 +121,19 @@ def interleaved(length="length", has_positions=True):
             presents[f"present_{layer}_{part}"] = cache[-1]
         x = graph.attend(x, *map(graph.repeated, cache), bias)
     inputs = [f"int64[batch,{length}] input_ids", "int64[batch,total] attention_mask"]
-    inputs += [f"int64[batch,{length}] position_ids"] * has_positions
+    inputs += [f"int64[batch,{length}] position_ids"] * (positions == "given")
     inputs += [f"float[batch,2,past,4] past_{name}" for name in _names("key", "value")]
     return graph.model(inputs, x, presents)
 
 
 def grouped(batch="batch"):
-    """As onnxruntime-genai's builder writes it: all keys, then all values."""
+    """As onnxruntime-genai's builder writes it: all keys, then all values, and a tied head."""
     graph, keys, values = _Graph(), {}, {}
     counts = graph.add("ReduceSum<keepdims=0>(attention_mask, at1)")
     last = graph.add(f"Cast<to=6>({graph.add(f'Sub({counts}, one)')})")
     total = graph.add(f"Cast<to=6>({graph.size('attention_mask', 1)})")
-    x = graph.embed("wte", "input_ids", VOCABULARY)
+    table = graph.layer("wte", 'Transpose<perm=[1,0]>("lm_head.weight")')
+    x = graph.layer("wte", f"Gather({table}, input_ids)")
     for layer in range(LAYERS):
         graph.scope = f"/model/layers.{layer}"
         operands = f'{graph.linear("qkv", x, 64)}, "", "", past_{layer}_key, past_{layer}_value'

@@ -16,7 +16,8 @@ _BUILDS = {
     "stacked": models.stacked,
     "merged": models.merged,
     "one_token": lambda: models.interleaved(length=1),
-    "own_positions": lambda: models.interleaved(has_positions=False),
+    "own_positions": lambda: models.interleaved(positions="own"),
+    "from_mask": lambda: models.interleaved(positions="from_mask"),
     "batch_of_one": lambda: models.grouped(batch=1),
 }
 _PROMPTS = [[3, 1, 4, 1, 5], [9, 2], [6]]
@@ -51,7 +52,7 @@ def test_greedy_tokens_are_those_of_runs_without_a_cache(bundle, name):
     assert module.load().generate(_PROMPT, 20).tolist() == [oracle.continued(_PROMPTS[0], 20)]
 
 
-@pytest.mark.parametrize("name", ["interleaved", "grouped", "stacked", "batch_of_one"])
+@pytest.mark.parametrize("name", ["interleaved", "grouped", "stacked", "batch_of_one", "from_mask"])
 def test_each_sample_of_a_padded_batch_goes_on_as_it_would_alone(bundle, name):
     module, oracle = bundle(name)
     output = module.load().generate(_PADDED, 6, attention_mask=_MASK)
@@ -93,8 +94,9 @@ def test_a_cache_can_be_continued_in_several_ways(bundle, name):
 @pytest.mark.parametrize("name", ["interleaved", "grouped", "stacked"])
 def test_the_cache_grows_in_place_and_one_position_gets_logits(bundle, name):
     model, lengths = bundle(name)[0].load(), []
-    model.lm_head.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
-    _, before = model.step(_PROMPT)
+    model.register_forward_hook(lambda _, __, outputs: lengths.append(outputs[0].shape[1]))
+    logits, before = model.step(_PROMPT)
+    logits[:, 0] = -torch.inf  # As a loop does that bans a token.
     _, after = model.step(_PROMPT[:, :1], before)
     assert [x.data_ptr() for x in after] == [x.data_ptr() for x in before]
     assert lengths == [1, 1]

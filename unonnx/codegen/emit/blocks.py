@@ -1,5 +1,6 @@
 """Write the nodes of a block, with the branches and loops among them."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,8 @@ def write_block(w: Writer, block: Block, emitters: Emitters[Any]) -> None:
                 _if(w, node, emitters)
             case Node(op="loop"):
                 _loop(w, node, emitters)
+            case Node(op="require", inputs=[Value(is_list=True)]):
+                _require_of_each(w, node)
             case Node(op="require"):
                 _require(w, node)
             case Node(op="list_length"):
@@ -149,6 +152,15 @@ def _list_length(w: Writer, node: Node, expression: Code) -> None:
     )
     w.statements.append(Statement("let", [length], [expression]))
     w.ints.offer(node.attrs["defines"][0], length)
+
+
+def _require_of_each(w: Writer, node: Node) -> None:
+    (items,) = node.operands
+    item = Value(items.dtype, items.shape)
+    var = w.vars[item] = Var("tensor", "tensor")
+    with w.nested() as body:
+        _require(w, replace(node, inputs=[item]))
+    w.statements.append(Statement("for", [var], [code(w.templates.iterate, w.look(items))], [body]))
 
 
 def _require(w: Writer, node: Node) -> None:

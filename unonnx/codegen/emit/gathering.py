@@ -1,12 +1,16 @@
 """Let a decoder's own function take its cache as one list, and give it back as one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 from unonnx.codegen.ir.graph import Block, Model, Node, Origin, Value
 from unonnx.codegen.passes.rewriting import count_uses
 from unonnx.codegen.structure.loops import Repeat
+
+_FEWEST_CHECKS = 3
 
 
 class ListName(str):
@@ -34,6 +38,7 @@ def gather_cache(block: Block, model: Model, written: Iterable[Block]) -> None:
     past.producer = _node("make_list", items, past)
     block.inputs = [*block.inputs[: inputs.start], past, *block.inputs[inputs.stop :]]
     _take_slices(block, past)
+    _roll_checks(block, past)
     loops = (n for each in (block, *written) for n in each.nodes if isinstance(n, Repeat))
     lengths = {x: len(loop.calls) for loop in loops if not loop.start for x in loop.outputs}
     present = _join(block, block.outputs[outputs], lengths)
@@ -67,6 +72,27 @@ def _take_slices(block: Block, past: Value) -> None:
                 stop = taken[-1] + 1 if taken[-1] + step < len(items) else None
                 span = {"start": start, "stop": stop, "step": step}
                 block.nodes[at] = _node("list_slice", [past], node.output, **span)
+
+
+def _roll_checks(block: Block, past: Value) -> None:
+    """Where each layer's tensor has the same check of its shape, one loop makes them all."""
+    assert past.producer
+    places = {item: at for at, item in enumerate(past.producer.operands)}
+    alike: dict[object, dict[int, Node]] = defaultdict(dict)
+    for node in block.nodes:
+        if node.op == "require" and node.inputs and node.operands[0] in places:
+            alike[tuple(node.attrs.items())][places[node.operands[0]]] = node
+    for checks in alike.values():
+        count = len(places)
+        steps = range(1, count // _FEWEST_CHECKS + 1)
+        step = next((n for n in steps if {(at + n) % count for at in checks} == {*checks}), 0)
+        for start in sorted(at for at in checks if at < step and count % step == 0):
+            first, *others = (checks[at] for at in range(start, count, step))
+            items = _list_of(first.operands, "checked")
+            taking = _node("list_slice", [past], items, start=start, stop=None, step=step)
+            at = block.nodes.index(first)
+            block.nodes[at : at + 1] = [taking, replace(first, inputs=[items])]
+            block.nodes = [node for node in block.nodes if node not in others]
 
 
 def _take_items(block: Block, past: Value) -> None:

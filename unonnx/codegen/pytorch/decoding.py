@@ -83,7 +83,9 @@ def _step(program: Program, plan: StepPlan, encoder_arguments: str) -> Iterator[
     yield from _past(program, plan)
     arguments = [_argument(program, role, x.dtype) for role, x in plan.inputs.items()]
     arguments += [f"{program.top.parameters[-1].name}=True"] * plan.takes_flag
-    yield f"{', '.join(plan.result_names('logits', '*present'))} = self({', '.join(arguments)})"
+    yield "with torch.inference_mode():"
+    results = ", ".join(plan.result_names("logits", "*present"))
+    yield f"    {results} = self({', '.join(arguments)})"
     if sources := plan.sources():
         yield f"present = [present[at] for at in {sources}]"
     grows, repeats = plan.pattern(lambda tensor: tensor.grows)
@@ -92,7 +94,7 @@ def _step(program: Program, plan: StepPlan, encoder_arguments: str) -> Iterator[
         for at in (at for at, each in enumerate(grows) if not each):
             span = f"{at}::{len(grows)}" if repeats > 1 else at
             yield f"    present[{span}] = cache[{span}]"
-    yield "return logits[:, -1], present"
+    yield "return logits[:, -1].clone(), present  # Only a copy may be changed in place."
 
 
 def _past(program: Program, plan: StepPlan) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -77,7 +77,8 @@ class Axes:
         return []
 
 
-def try_sizes(trials: Trials, axes: Axes) -> None:
+def try_sizes(trials: Trials, axes: Axes, cached: Container[str] = ()) -> None:
+    """`cached` names inputs that come of an earlier run, and so fit each other."""
     least = {}
     for key in axes.free:
         if trials.offer("one", f"{key} = 1", partial(trials.of_shapes, *axes.at(key, 1))):
@@ -90,7 +91,7 @@ def try_sizes(trials: Trials, axes: Axes) -> None:
         smallest = axes.shapes(dict.fromkeys(axes.free, 1)), axes.shapes(least)
         trials.offer("least", "every axis at its least", partial(trials.of_shapes, *smallest))
     _try_empty(trials, axes)
-    for name, shapes in _broadcasts(axes, trials.signature):
+    for name, shapes in _broadcasts(axes, trials.signature, cached):
         trials.offer("broadcast", name, partial(trials.of_shapes, *shapes))
 
 
@@ -130,11 +131,15 @@ def _try_empty(trials: Trials, axes: Axes) -> None:
             trials.offer("empty", f"{input.name} empty", partial(trials.of_shapes, shapes))
 
 
-def _broadcasts(axes: Axes, signature: Signature) -> Iterator[tuple[str, list[Shapes]]]:
+def _broadcasts(
+    axes: Axes, signature: Signature, cached: Container[str]
+) -> Iterator[tuple[str, list[Shapes]]]:
     """A name doesn't promise that two axes are equal: one may be 1. The names take turns."""
     # Masks first, which are made to be broadcast.
     inputs = sorted(signature.inputs, key=lambda input: not is_mask(input))
-    names = [input.name for input in inputs if not input.usage.is_fused_cache]
+    names = [
+        input.name for input in inputs if not (input.usage.is_fused_cache or input.name in cached)
+    ]
     for turn in itertools.zip_longest(*(_broadcasts_of(axes, key, names) for key in axes.free)):
         yield from filter(None, turn)
 

@@ -8,7 +8,7 @@ from unonnx.codegen.ir.builder import add_node
 from unonnx.codegen.ir.dtypes import BOOL, INT32, INT64, UINT8
 from unonnx.codegen.ir.emptiness import may_be_empty
 from unonnx.codegen.ir.graph import Node, Unsupported, Value
-from unonnx.codegen.passes.rewriting import Replacement
+from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.source.code import Code, as_array, code
 
 EMITTERS = Emitters[BurnWriter]()
@@ -23,6 +23,15 @@ def take_bools(node: Node) -> Replacement:
     if x.dtype != BOOL:
         return None
     return ops.cast(ops.like(node, [ops.convert(x, UINT8), indices], UINT8), BOOL)
+
+
+@EMITTERS.lowers("take")
+def take_before_transposing(node: Node) -> Replacement:
+    """Flex would copy all of a transposed table, such as a tied embedding, for every token."""
+    (table, indices), swap = node.operands, made_by(node.operands[0], "transpose")
+    if not swap or not swap.operands[0].is_stored or table.rank != 2 or node.attrs["axis"] != 0:
+        return None
+    return ops.move_axis(ops.take(swap.operands[0], indices, 1), 0, indices.rank)
 
 
 @EMITTERS.lowers("take")

@@ -17,9 +17,8 @@ from unonnx.codegen.passes.decoders.growth import Growth, growth_of
 from unonnx.codegen.passes.substitution import Substitution
 from unonnx.decoder import CacheTensor, Decoder, Padding, Role, Stepwise
 
-_INDEXING = {*MOVES, "wrap_indices"}
-_ARITHMETIC = {*_INDEXING, "add", "div", "einsum", "matmul", "mul", "where"}
-_EMBEDDING = {*_INDEXING, "add", "dequantize", "embedding", "mul", "take"}
+_ARITHMETIC = {*MOVES, "add", "clip", "div", "einsum", "matmul", "mul", "where", "wrap_indices"}
+_EMBEDDING = {*_ARITHMETIC, "dequantize", "embedding", "split_bytes", "take"} - {"einsum", "matmul"}
 _TOKENS = re.compile(r"input_ids|tokens?$|token_ids", re.IGNORECASE)
 # The methods that a decoder gets. A module of one of these names would be hidden by them.
 _METHODS = {"generate", "step", "stream"}
@@ -90,7 +89,7 @@ class _Recognition:
             inputs={self.names[value]: role for value, role in roles.items()},
             logits=self.names[logits],
             cache=[self._cache_tensor(past, present) for past, present in pairs.items()],
-            vocabulary=min(predicted, self._table_size(ids, _INDEXING) or predicted),
+            vocabulary=min(predicted, self._table_size(ids) or predicted),
             padding="none" if stepwise == "always" else self._padding(logits),
             stepwise=stepwise,
         )
@@ -116,21 +115,20 @@ class _Recognition:
         """Cross-attention's keys and values don't grow. They pair up by their places."""
         grown, like = {each.past: each.present for each in self.growths}, self.growths[0].past
 
-        def alike(values: list[Value]) -> list[Value]:
-            return [x for x in values if (x.dtype, x.rank) == (like.dtype, like.rank)]
-
         inputs, outputs = self.body.inputs, self.body.outputs
-        if like.rank == 3 or len(alike(inputs)) == len(grown):
+        alike = [x for x in inputs if (x.dtype, x.rank) == (like.dtype, like.rank)]
+        if like.rank == 3 or len(alike) == len(grown):
             _run_of([*grown.values()], outputs)
             return {past: grown[past] for past in _run_of([*grown], inputs)}
-        pasts, presents = _run_of(alike(inputs), inputs), _run_of(alike(outputs), outputs)
-        pairs = dict(zip(pasts, presents, strict=False))
-        _need(len(pasts) == len(presents) and grown.items() <= pairs.items())
+        first = outputs.index(grown[like]) - alike.index(like)
+        pairs = dict(zip(_run_of(alike, inputs), outputs[max(first, 0) :], strict=False))
+        _need(len(pairs) == len(alike) and grown.items() <= pairs.items())
+        _need(all((x.dtype, x.rank) == (like.dtype, like.rank) for x in pairs.values()))
         return pairs
 
-    def _table_size(self, value: Value, passed: set[str]) -> int:
+    def _table_size(self, value: Value) -> int:
         """The rows of the largest table that `value` is looked up in, or 0."""
-        reached = self.flow.reach([value], lambda node: node.op in passed)
+        reached = self.flow.reach([value], lambda node: node.op in _ARITHMETIC)
         sizes: list[Dim] = [0]
         for node in self.flow.reading(reached):
             if node.op == "wrap_indices":
@@ -146,7 +144,7 @@ class _Recognition:
         others = (x for x in self.body.outputs if x not in pairs.values() and x.dtype in FLOATS)
         scores = [x for x in others if x.rank == 3 and isinstance(x.shape[2], int)]
         integers = (x for x in self.body.inputs if x.rank == 2 and x.dtype in (INT32, INT64))
-        tables = {x: self._table_size(x, _INDEXING) for x in integers}
+        tables = {x: self._table_size(x) for x in integers}
 
         def evidence(pair: tuple[Value, Value]) -> tuple[bool, bool, bool, int]:
             logits, ids = pair
@@ -179,10 +177,11 @@ class _Recognition:
         return "encoder_attention_mask" if is_encoders else "attention_mask"
 
     def _is_position(self, value: Value) -> bool:
-        """It picks a row of a table, or an angle."""
+        """It picks a row of a table, or an angle. A mask may do that too, once it is summed up."""
         reached = self.flow.reach([value], lambda node: node.op in _ARITHMETIC)
-        is_angle = any(node.op in ("cos", "sin") for node in self.flow.reading(reached))
-        return is_angle or self._table_size(value, _ARITHMETIC) > 0
+        uses = {node.op for node in self.flow.reading(reached)}
+        is_angle = bool(uses & {"cos", "sin"})
+        return (is_angle or self._table_size(value) > 0) and "cumsum" not in uses
 
     def _joins_only_if_asked(self) -> bool:
         """The first step of a merged decoder must not read its cache, which is a stand-in."""

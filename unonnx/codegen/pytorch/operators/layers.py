@@ -226,7 +226,7 @@ def mask_of_rank_two(node: Node) -> Replacement:
     query, key, value, mask = node.inputs
     if not (query and key and value and mask and mask.rank < 2):
         return None
-    return ops.attention(query, key, value, ops.with_rank(mask, 2), node.attrs["scale"])
+    return ops.like(node, [query, key, value, ops.with_rank(mask, 2)], query.dtype)
 
 
 @EMITTERS.emits("attention")

@@ -16,6 +16,7 @@ PARTS = (
     "torch_quantized",
     "torch_gpu",
     "burn_forward",
+    "decoding",
     "forests",
     "service",
     "load",

@@ -45,7 +45,7 @@ mod model {{
 fn main() {{
     let model = model::Model::from_file({weights}, &Default::default());
     contender::serve(|inputs| {{
-        let ({outputs}) = model.forward({arguments});
+        let ({outputs}) = {call};
         vec![{data}]
     }});
 }}
@@ -134,7 +134,8 @@ class _Crate:
             shutil.copy(cargo.TEMPLATE / "Cargo.lock", self.folder)
         self._cargo("--bins")
 
-    def build(self, who: str, model_folder: Path) -> Path:
+    def build(self, who: str, model_folder: Path, call: str = "") -> Path:
+        """`call` is Rust code that makes one tensor, to be timed in place of `forward`."""
         model, out = model_folder / "model.onnx", self.folder / "generated" / who
         shutil.rmtree(out, ignore_errors=True)
         out.parent.mkdir(exist_ok=True)
@@ -144,11 +145,12 @@ class _Crate:
         else:
             run_process([cargo.target_dir() / "release" / "contest", model, out])
         inputs = np.load(model_folder / "inputs.npz")
-        outputs = [f"output{at}" for at in range(_output_count(model_folder))]
+        outputs = [f"output{at}" for at in range(1 if call else _output_count(model_folder))]
+        arguments = ", ".join(f'inputs.read("{name}")' for name in inputs)
         source = _EXAMPLE.format(
             who=who,
             weights=json.dumps(str(out / "model.bpk"), ensure_ascii=False),
-            arguments=", ".join(f'inputs.read("{name}")' for name in inputs),
+            call=call or f"model.forward({arguments})",
             outputs=", ".join(outputs),
             data=", ".join(f"{output}.into_data()" for output in outputs),
         )
@@ -170,8 +172,8 @@ def _output_count(model_folder: Path) -> int:
     return len(onnx.load(model_folder / "model.onnx", load_external_data=False).graph.output)
 
 
-def crate_contender(workspace: Workspace, model_folder: Path) -> Path:
+def crate_contender(workspace: Workspace, model_folder: Path, call: str = "") -> Path:
     """The program that runs unonnx's code for a model in a contest."""
     crate = _Crate(workspace.scratch("burn"))
     crate.prepare()
-    return crate.build(_OURS, model_folder)
+    return crate.build(_OURS, model_folder, call)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -49,9 +49,18 @@ def hold(
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     expected = session.run(None, dict(np.load(folder / "inputs.npz")))
     del session
+    is_right = partial(_agrees, expected=expected, tolerance=tolerance)
+    feed = dict(np.load(folder / "inputs.npz"))
+    return compete(feed, commands, rounds * _TURNS_PER_ROUND, is_right)
+
+
+def compete(
+    feed: Feed, commands: Mapping[str, Command], turn_count: int, is_right: Callable[[Feed], bool]
+) -> tuple[dict[str, list[float]], dict[str, str]]:
+    """As `hold`, for any inputs and any measure of what is right."""
     with ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
-        inputs = write_inputs(folder, scratch)
+        save_file(feed, inputs := scratch / "inputs")
         turns, faults = {}, {}
         for name, command in commands.items():
             log, outputs = scratch / f"{name}.log", scratch / name
@@ -66,12 +75,12 @@ def hold(
             resources.enter_context(process)
             if "ready\n" not in (process.stdout or ()):
                 faults[name] = "fails"
-                print(f"{name} fails on {folder.name}: {log.read_text()[-300:]}", file=sys.stderr)
-            elif not _agrees(load_file(outputs), expected, tolerance):
+                print(f"{name} fails: {log.read_text()[-300:]}", file=sys.stderr)
+            elif not is_right(load_file(outputs)):
                 faults[name] = "wrong"
             else:
                 turns[name] = partial(_turn, process)
-        return interleaved(turns, rounds * _TURNS_PER_ROUND), faults
+        return interleaved(turns, turn_count), faults
 
 
 def _turn(process: subprocess.Popen[str]) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from unonnx.codegen.ir.derivation import TRACEABLE, Derived, Loader
+from unonnx.codegen.ir.derivation import TRACEABLE, Derived, Loader, is_traceable
 from unonnx.codegen.ir.dims import Demand, Dim, Shape, less, symbols
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT32, INT64, Array, DType
 from unonnx.codegen.ir.emptiness import rule_out_empty, zero_factors
@@ -220,7 +220,7 @@ def _fold(
         step = attrs | {"dtype": dtype.name} if op == "cast" else attrs
         if op == "expand" and size == held:  # It only adds axes, and so can be undone.
             op, step = "reshape", {"shape": shape}
-        is_lost = op not in TRACEABLE or any(map(unfolded, operands))
+        is_lost = op not in TRACEABLE or not all(is_traceable(source.load) for source in sources)
         redo = partial(_redo, *written, result) if is_lost else None
         read = Derived(read, op, step, tuple(source.load for source in sources), redo)
     has_path = any(weight.has_path for weight in weights)

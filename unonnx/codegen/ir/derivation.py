@@ -1,7 +1,7 @@
 """How a constant's data follows from the tensors of the file."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from unonnx.codegen.ir.dtypes import Array
@@ -37,6 +37,16 @@ class Derived:
     operands: tuple[Loader, ...] = ()
     # If some step of it can't be traced back: makes the value again, as nodes.
     redo: Callable[[], Any] | None = None
+    is_traceable: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        is_whole = self.op in TRACEABLE and all(map(is_traceable, self.operands))
+        object.__setattr__(self, "is_traceable", is_whole)
 
     def __call__(self) -> Array:
         return self.load()
+
+
+def is_traceable(load: Loader) -> bool:
+    """Whether each element is one of the file's, so that a new value for it has a place there."""
+    return isinstance(load, Derived) and load.is_traceable

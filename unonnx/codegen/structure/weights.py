@@ -6,8 +6,10 @@ import numpy as np
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import FOLD_LIMIT
+from unonnx.codegen.ir.derivation import is_traceable
 from unonnx.codegen.ir.dtypes import FLOATS, Array
 from unonnx.codegen.ir.graph import Block, Node, Value
+from unonnx.codegen.ir.ops import quantized
 from unonnx.codegen.ir.ops.recurrent import GATES
 from unonnx.codegen.ir.paths import path_of
 
@@ -43,6 +45,9 @@ def fits_layer(node: Node) -> bool:
     """Whether the targets' own layer would train the node's weights, and keep their paths."""
     if not is_layer(node):
         return False
+    # Such as ones that the graph fills in. Trained, they would have no place in the file.
+    if node.op not in quantized.LINEAR and not all(map(_is_in_file, _trained_slots(node))):
+        return False
     if node.op in GATES:
         return True
     named = [
@@ -53,6 +58,15 @@ def fits_layer(node: Node) -> bool:
     is_one_module = len({path.parent for path, _ in named}) <= 1
     has_slot_names = all(path.name == slot and path.parent for path, slot in named)
     return is_one_module and has_slot_names and not _counts_up(node)
+
+
+def _trained_slots(layer: Node) -> list[Value]:
+    slots = weight_slots(layer)[: 2 if layer.op == "batch_norm" else None]
+    return [weight for weight in slots if weight]
+
+
+def _is_in_file(value: Value) -> bool:
+    return value.constant is not None and is_traceable(value.constant.load)
 
 
 def _counts_up(layer: Node) -> bool:
@@ -110,6 +124,11 @@ def gradient_reach(outputs: Sequence[Value]) -> set[Value]:
 
 
 def trainable_weights(body: Block) -> set[Value]:
+    """The parameters. Each can go back into the file."""
+    return set(filter(_is_in_file, reached_weights(body)))
+
+
+def reached_weights(body: Block) -> set[Value]:
     """Weights that a gradient from the outputs reaches, and that don't look like fixed tables."""
     reached = gradient_reach(body.outputs)
     layers = (v.producer for v in reached if v.producer and is_layer(v.producer))

@@ -8,7 +8,7 @@ import numpy as np
 
 from unonnx.codegen.frontend.stored import Floats
 from unonnx.codegen.ir import ops
-from unonnx.codegen.ir.derivation import READ, Derived
+from unonnx.codegen.ir.derivation import READ, Derived, is_traceable
 from unonnx.codegen.ir.dtypes import FLOAT32, Array, DType
 from unonnx.codegen.ir.graph import Constant, Invalid, Value
 from unonnx.codegen.ir.naming import named
@@ -55,11 +55,11 @@ def titled(value: Value, name: str, is_weight: bool = False) -> Value:
 def weight(value: Value, name: str) -> Value:
     """A constant that training may change, provided that it can go back into the file."""
     assert value.constant
-    return titled(value, name, is_weight=isinstance(value.constant.load, Derived))
+    return titled(value, name, is_weight=is_traceable(value.constant.load))
 
 
 def buffer(data: Any, name: str, dtype: DType) -> Value:
-    """For the weights file, however small it is. Floats need a NaN, or they would be trained."""
+    """For the weights file, however small it is. It can't be traced, and so isn't trained."""
     array = np.asarray(data, dtype)
     return Value(dtype, array.shape, constant=Constant(lambda: array, name, is_weight=True))
 

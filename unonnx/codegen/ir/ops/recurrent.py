@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.builder import add_node
-from unonnx.codegen.ir.derivation import Derived
+from unonnx.codegen.ir.derivation import Derived, is_traceable
 from unonnx.codegen.ir.dtypes import Array
 from unonnx.codegen.ir.graph import Node, Value
 
@@ -86,7 +86,8 @@ def is_standard(node: Node) -> bool:
     """Whether the node is what frameworks have as a layer, its activations and lengths aside."""
     cell, given = node.attrs["cell"], operands_of(node)
     weights = [value for value in (given.input_weight, given.hidden_weight, given.bias) if value]
-    is_own = all(v.is_stored and v.constant and not v.constant.is_shared for v in weights)
+    stored = [v.constant if v.is_stored else None for v in weights]
+    is_own = all(each and not each.is_shared and is_traceable(each.load) for each in stored)
     is_exotic = given.peepholes or cell.clip is not None or cell.input_forget or cell.is_quantized
     return is_own and not is_exotic and not cell.reversals[0]
 

@@ -1,5 +1,7 @@
 """What torch's 4-bit kernel makes of a MatMulNBits, so that the reference can round alike."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
@@ -17,9 +19,9 @@ def in_bfloat16(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     x, weight, scales, zero_points, _, bias = [*node.input, "", "", ""][:6]
     nodes: list[onnx.NodeProto] = []
 
-    def add(operator: str, *operands: str, **settings: int) -> str:
+    def add(operator: str, *operands: str, **settings: Any) -> str:
         result = f"{node.output[0]} step {len(nodes)}"
-        nodes.append(helper.make_node(operator, operands, [result], None, None, None, **settings))
+        nodes.append(helper.make_node(operator, operands, [result], **settings))
         return result
 
     def product(*operands: str) -> str:

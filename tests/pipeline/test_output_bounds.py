@@ -7,6 +7,7 @@ import torch
 
 from tests.codegen.harness import model_of
 from tests.pipeline.models import edit, generate_beside, save_model, save_torch_bundle
+from unonnx.validation.layers.bfloat16_kernel import with_ties_of
 from unonnx.validation.layers.bounds import MOST_DISTANCE, gap_between
 
 RANDOM = np.random.default_rng(0)
@@ -138,6 +139,16 @@ def test_a_kernels_rounding_is_named_and_hides_no_fault_of_its_size(check, tmp_p
     )
     report = check(model, bundle)
     assert (report.verdict, report.divergence.node) == ("mismatch", "layer")
+
+
+def test_only_a_few_neighbouring_numbers_pass_as_ties_beside_an_outlier():
+    rounded = np.append(VALUES, np.float32(3000))
+    actual = rounded.copy()
+    actual[:5] *= 1 + 2**-8
+    assert np.array_equal(with_ties_of(actual, rounded), actual)
+    actual[5] += 10
+    assert with_ties_of(actual, rounded)[5] == rounded[5]
+    assert (with_ties_of(rounded * np.float32(1.002), rounded) != rounded).sum() == 10
 
 
 def test_an_unsorted_top_k_may_have_any_order_but_no_other_pairs(check, tmp_path):

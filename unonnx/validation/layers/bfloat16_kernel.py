@@ -6,12 +6,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from unonnx.validation.compare import rms
 from unonnx.validation.tensors import Array
 
 # Sums taken in another order fall on the other side of a tie at about one element in 10,000.
 _MOST_TIE_SHARE = 0.01
 # The gap between neighbouring bfloat16 numbers, at most, over their size.
 _STEP = 2**-7
+_BIAS_MARGIN = 4
 
 
 def in_bfloat16(node: onnx.NodeProto) -> list[onnx.NodeProto]:
@@ -46,8 +48,12 @@ def in_bfloat16(node: onnx.NodeProto) -> list[onnx.NodeProto]:
 def with_ties_of(actual: Array, rounded: Array) -> Array:
     """`rounded`, but for a few elements that `actual` has at the next bfloat16 number."""
     with np.errstate(invalid="ignore"):
-        error = np.abs(actual - rounded)
-        size = np.abs(rounded[np.isfinite(rounded)]).max(initial=0)
-        is_tie = (error > 1e-5 * size) & (error <= _STEP * size)
-    is_rare = is_tie.sum() <= max(1, _MOST_TIE_SHARE * actual.size)
-    return np.where(is_tie & is_rare, actual, rounded)
+        error = np.abs(actual - rounded).ravel()
+        # A bias may leave an element smaller than the product that was rounded.
+        sizes = np.abs(rounded).ravel() + _BIAS_MARGIN * rms(rounded[np.isfinite(rounded)])
+        near = np.flatnonzero(error <= _STEP * sizes)
+    count = max(1, int(_MOST_TIE_SHARE * error.size))
+    ties = near[np.argsort(error[near])[-count:]]
+    result = rounded.copy()
+    result.flat[ties] = actual.flat[ties]
+    return result

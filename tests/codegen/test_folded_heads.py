@@ -172,6 +172,10 @@ def test_a_merged_decoder_has_each_product_once():
     assert len(source.splitlines()) <= 1.4 * len(source_of(DECODERS[1].model).splitlines())
 
 
+def test_results_of_the_layers_are_named_as_the_file_has_them():
+    assert "attentions.append(attention)" in source_of(DECODERS[0].model)
+
+
 def test_attention_with_folded_heads_is_fused():
     assert "scaled_dot_product_attention" in source_of(UNFOLDED.model)
 

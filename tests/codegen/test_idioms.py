@@ -57,6 +57,15 @@ form(
     constants="int64[4] columns = {0, 1, 2, 3}",
     inputs=feeds({"x": (3, 4)}, {"x": (1, 4)}, {"x": (0, 4)}),
 )
+form(
+    "exp_of_zeros",
+    "!exp(",
+    "float[b,4] x",
+    """s = Shape(x)  z = ConstantOfShape<value = float[1] {0}>(s)  n = Neg(z)  e = Exp(n)
+    y = Mul(x, e)""",
+    ("of_ones", "float[1] {0}", "float[1] {1}"),
+    inputs=feeds({"x": (3, 4)}, {"x": (0, 4)}),
+)
 PAIRS = """a = Expand(rows, size)  c = Expand(j, size)  u = Unsqueeze(a, last)
     v = Unsqueeze(c, last)  at = Concat<axis=-1>(u, v)"""
 SQUARES = feeds(*({"x": (n, n), "z": (n, n)} for n in (3, 1, 0)))

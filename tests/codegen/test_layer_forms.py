@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from tests.codegen.harness import Case, Suite, case, convert, source_of
+from tests.codegen.harness.pytorch import import_bundle
 from tests.codegen.test_parts import conv_norm, resnet
 from tests.codegen.test_sharing import X, classes, exported, without_names, without_scopes
 
@@ -109,6 +110,12 @@ VARIABLES = [
     tensorflow("variables", "net/dense/kernel:0", "net/dense/bias:0"),
     tensorflow("reads", f"{SAVED}/MatMul/ReadVariableOp:0", f"{SAVED}/BiasAdd/ReadVariableOp:0"),
 ]
+CHECKED = case(
+    "checked",
+    """(float[N,4] a, float[N,4] b, float[N,4] c, float[N,6] d) => (y) <int64[3] to = {0, -1, 2}> {
+    p = Reshape(a, to)  q = Reshape(b, to)  r = Reshape(c, to)  s = Reshape(d, to)
+    y = Concat<axis=1>(p, q, r, s) }""",
+)
 PADS = [rounded_pad("pad", 2.8), rounded_pad("saturated_pad", 9)]
 
 
@@ -117,6 +124,7 @@ class TestLayerForms(Suite):
         *(recurrent(name)[1] for name in RECURRENT),
         *(Case(name, quantized(name), [{"x": X.numpy()}]) for name in QUANTIZED),
         *PADS,
+        CHECKED,
         *VARIABLES,
     )
 
@@ -167,3 +175,12 @@ def test_other_names_with_slashes_are_no_paths(tmp_path):
     model = tensorflow("folded", "net/dense/kernel_folded", "net/dense/add/y:0").model
     weights = load_file(convert(model, tmp_path, "pytorch") / "weights.safetensors")
     assert weights.keys() == {"linear.weight", "linear.bias"}
+
+
+def test_one_loop_checks_inputs_of_one_shape(tmp_path):
+    bundle = convert(CHECKED.model, tmp_path, "pytorch")
+    source = (bundle / "model.py").read_text()
+    assert "for tensor in [a, b, c]:" in source
+    assert source.count("raise ValueError") == 2
+    with pytest.raises(ValueError, match="shape"):
+        import_bundle(bundle).load()(*(torch.ones(1, width) for width in (4, 4, 8, 6)))

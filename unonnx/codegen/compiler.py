@@ -58,7 +58,7 @@ from unonnx.codegen.structure.quantized_layers import gather_quantized_layers, w
 from unonnx.codegen.structure.reuse import drop_call_numbers, number_passes
 from unonnx.codegen.structure.roles import find_roles
 from unonnx.codegen.structure.scoping import bare_blocks, settle_scopes
-from unonnx.codegen.structure.sublayers import find_sublayers
+from unonnx.codegen.structure.sublayers import layer_titles
 from unonnx.codegen.structure.tree import Tree
 from unonnx.codegen.structure.unfolding import unfold_parameters
 from unonnx.codegen.structure.usage import find_usage
@@ -228,7 +228,7 @@ def recover(model: Model, options: Options) -> Tree:
     """Cut the model's body into modules, and say who holds each weight."""
     # These follow values through the whole graph, which is flat only until it is cut.
     roles, trainable = find_roles(model), trainable_weights(model.body)
-    titles = {node: name for s in find_sublayers(model.body) for node, name in s.names.items()}
+    titles = layer_titles(model.body)
     usage = find_usage(model, trainable)
     root = outline(model.body)
     # Before discovery too, so that a cut finds each chain in one piece.

@@ -11,7 +11,7 @@ from unonnx.codegen.emit.optional_parts import write_optional
 from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.dims import Dim
 from unonnx.codegen.ir.graph import Block, Node, Value
-from unonnx.codegen.source.code import Code, Flag, Size, Var, borrow, code, joined
+from unonnx.codegen.source.code import Code, Flag, Size, Var, borrow, bracketed, code, joined
 from unonnx.codegen.source.names import snake_case
 from unonnx.codegen.source.statements import Statement, all_statements
 from unonnx.codegen.structure.lockstep import Lockstep
@@ -164,6 +164,14 @@ def _require_of_each(w: Writer, node: Node) -> None:
 
 
 def _require(w: Writer, node: Node) -> None:
+    if len(node.inputs) > 1:
+        item, each = Var("tensor"), replace(node.operands[0])
+        w.vars[each] = item
+        with w.nested() as body:
+            _require(w, replace(node, inputs=[each]))
+        header = bracketed(map(w.use, node.operands))
+        w.statements.append(Statement("for", [item], [header], [body]))
+        return
     if node.inputs:
         condition = _size_tests(w, node.operands[0], dict(node.attrs["sizes"]))
     else:

@@ -20,7 +20,7 @@ from unonnx.codegen.ir.graph import Block, Node
 from unonnx.codegen.ir.scopes import Scope
 from unonnx.codegen.source.code import code
 from unonnx.codegen.structure.lockstep import roll_lockstep
-from unonnx.codegen.structure.loops import collect_chains, pass_lists_whole, roll_loops
+from unonnx.codegen.structure.loops import collect_chains, pass_lists_whole, roll_checks, roll_loops
 from unonnx.codegen.structure.modules import Call, Module
 from unonnx.codegen.structure.optional_parts import OPTIONAL, Slot, optional_parts, with_slot
 from unonnx.codegen.structure.shortcuts import optional_shortcuts, with_shortcut
@@ -102,6 +102,7 @@ class _Builder:
         block = self._with_callees_written(body)
         items = list_items(self.shared, module, block)
         collect_chains(block, self._is_whole_list)
+        roll_checks(block)
         roll_loops(block, self._is_next)
         roll_lockstep(block, items)
         before, after = ([], []) if is_root else pass_lists_whole(block)

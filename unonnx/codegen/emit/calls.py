@@ -5,6 +5,7 @@ from unonnx.codegen.emit.writer import Writer
 from unonnx.codegen.ir.graph import Value
 from unonnx.codegen.ir.scopes import SEQUENTIAL
 from unonnx.codegen.source.code import Code, Var, bracketed, code, joined
+from unonnx.codegen.source.names import without_number
 from unonnx.codegen.source.statements import Statement
 from unonnx.codegen.structure.loops import Feed, Repeat, Result
 from unonnx.codegen.structure.modules import Call
@@ -93,6 +94,8 @@ def write_repeat(w: Writer, repeat: Repeat) -> None:
     for position, var in enumerate(step):
         var.stays = False
         var.role = var.role if position in lists else ""
+        if var.role and not repeat.start and not lists[position].role:
+            lists[position].role = f"{without_number(var.role).removesuffix('s')}s"
     with w.nested() as body:
         callee = code("self{}", members[0].access) if is_one_module else item
         call = code(w.templates.call, callee, joined([*arguments, *extras]))

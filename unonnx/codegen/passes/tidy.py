@@ -50,6 +50,13 @@ def drop_decided_logic(node: Node) -> Replacement:
     return ops.full(node.output.shape, outcome, BOOL) if is_decided else None
 
 
+def exp_of_zeros(node: Node) -> Replacement:
+    """As where a flow that only shifts still multiplies by its scale."""
+    negated = made_by(node.operands[0], "neg")
+    is_zero = uniform((negated or node).operands[0]) == 0
+    return ops.full(node.output.shape, 1, node.output.dtype) if is_zero else None
+
+
 def negate_equality(node: Node) -> Replacement:
     """Orders aren't negated, since NaN is neither below a number nor at least as large."""
     test = made_by(node.operands[0], "equal")
@@ -246,6 +253,7 @@ RULES: Rules = {
         reduce_then_squeeze,
         unfold_batched_transpose,
     ],
+    "exp": [exp_of_zeros],
     "transpose": [join_transposes],
     "cast": [join_casts, expand_afterwards],
     "concat": [rejoin_parts, restack_items],

@@ -91,7 +91,8 @@ def _axis_names(positions: Value, usual: str) -> Iterator[str]:
     long = [axis - positions.rank for axis, size in enumerate(positions.shape) if size != 1]
     if positions.rank > 1 and long in ([-1], [-2]):
         yield "columns" if long == [-1] else "rows"
-    labels = (atom.label for atom in map(dims.as_atom, positions.shape) if atom)
+    atoms = filter(None, map(dims.as_atom, positions.shape))
+    labels = (atom.label.removesuffix("_length") for atom in atoms)
     yield from (f"{label}_{usual}" for label in labels if label.replace("_", "").isalpha())
 
 

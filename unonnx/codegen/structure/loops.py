@@ -1,8 +1,9 @@
 """Roll the calls of a list's items into one loop. The target says which calls may share one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from unonnx.codegen.ir import dims
@@ -60,6 +61,22 @@ def roll_loops(block: Block, is_next: Callable[[Call, Call], bool]) -> None:
             after.insert(0, calls.pop())
         block.nodes += _repeat(calls, wiring, uses) if len(calls) > 1 else calls
         pending += after[::-1]
+
+
+def roll_checks(block: Block) -> None:
+    """Make one node of the same check of several inputs, as of a cache's tensors."""
+    nodes, block.nodes = block.nodes, []
+    for attrs, run in groupby(nodes, _checked):
+        alike = list(run)
+        if attrs and len(alike) > 2:
+            alike = [replace(alike[0], inputs=[node.operands[0] for node in alike])]
+        block.nodes += alike
+
+
+def _checked(node: Node) -> tuple[object, ...]:
+    """Equal for checks of shapes that one loop can make."""
+    is_of_tensor = node.op == "require" and len(node.inputs) == 1 and not node.operands[0].is_list
+    return (node.operands[0].dtype, node.operands[0].rank, node.attrs) if is_of_tensor else ()
 
 
 def collect_chains(block: Block, is_whole_list: Callable[[list[Call]], bool]) -> None:

@@ -70,7 +70,9 @@ def find_roles(model: Model) -> Roles:
     for port, value in model.output_values():
         # Exporters never number from 0, as a model does with the results of its layers.
         is_series = port.name[-1:].isdigit() and f"{port.name.rpartition('.')[0]}.0" in names
-        if is_series or not _MADE_UP.fullmatch(port.name):
+        if is_series:
+            roles.setdefault(value, Role(port.name.rpartition(".")[0].removesuffix("s")))
+        elif not _MADE_UP.fullmatch(port.name):
             roles.setdefault(value, Role(port.name))
     nodes = list(model.body.walk())
     for node in nodes:
@@ -191,8 +193,9 @@ def _name_earlier_forms(value: Value, name: str, roles: Roles, depth: int = 10) 
 
 
 def _name_form(value: Value, name: str, roles: Roles, depth: int) -> None:
-    if not value.is_free and value not in roles:
-        roles[value] = Role(name)
+    # A cache keeps its own name, and what went into it has this one.
+    if not value.is_free and (value not in roles or made_by(value, "concat")):
+        roles.setdefault(value, Role(name))
         _name_earlier_forms(value, name, roles, depth)
 
 
@@ -282,6 +285,9 @@ def hint_for(value: Value) -> str:
         hints = (hint_for(result) for result in _branch_results(value))
         if hint := next((hint for hint in hints if hint in (*_HINTS.values(), *_STATES)), ""):
             return hint
+    is_order = node and node.op in ("less", "less_equal", "greater", "greater_equal")
+    if node and is_order and all(made_by(_before_layout(x), "arange") for x in node.operands):
+        return "causal"
     if node and node.op == "dequantize" and node.operands[0].is_stored:
         return "bias" if value.rank == 1 else "weight"
     if node and node.op in _HINTS:

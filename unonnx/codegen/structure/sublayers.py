@@ -36,6 +36,18 @@ def find_sublayers(body: Block) -> Iterator[Sublayer]:
             yield from _mlp(node)
 
 
+def layer_titles(body: Block) -> dict[Node, str]:
+    """The usual names of a transformer's linear layers."""
+    titles = {
+        node: name for sublayer in find_sublayers(body) for node, name in sublayer.names.items()
+    }
+    entries = {node.operands[1].shape[0] for node in body.walk() if node.op == "embedding"}
+    for result in body.outputs:
+        if result.producer and _is_linear(result.producer) and result.shape[-1] in entries:
+            titles[result.producer] = "lm_head"
+    return titles
+
+
 def _is_linear(node: Node) -> bool:
     return node.op in ("linear", "block_linear", "int8_linear") and is_layer(node)
 

@@ -24,6 +24,14 @@ def _reads_zeros_right(old: Shape, new: Shape) -> bool:
     return all(empties(size, old[axis : axis + 1]) for axis, size in enumerate(new))
 
 
+@EMITTERS.lowers("reshape")
+def one_reshape(node: Node) -> Replacement:
+    """A decomposition may end in a reshape that the graph reshapes again."""
+    inner = made_by(node.operands[0], "reshape")
+    is_private = inner and used_once(inner.output) and inner.origin.scope == node.origin.scope
+    return ops.like(node, inner.inputs, node.output.dtype) if inner and is_private else None
+
+
 @EMITTERS.emits("reshape")
 def reshape(w: BurnWriter, node: Node) -> Code:
     (x,), rank = node.operands, rank_of(node.output)

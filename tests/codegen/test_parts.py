@@ -76,7 +76,13 @@ def pooled(inputs, outputs):
     return nn.Sequential(pool, nn.Conv2d(inputs, outputs, 1))
 
 
+def stage(inputs, outputs, depth):
+    first = Residual(inputs, outputs, conv_norm(inputs, outputs))
+    return nn.Sequential(first, *(Residual(outputs, outputs) for _ in range(depth)))
+
+
 BUILDERS = {
+    "stages": lambda: nn.Sequential(stage(4, 6, 2), stage(6, 8, 3), stage(8, 4, 1)),
     "features": Features,
     "plain_stack": lambda: nn.Sequential(nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 2)),
     "but_tapped": Tapped,
@@ -140,6 +146,10 @@ def test_an_optional_part_is_a_flag(name, target):
     assert target == "pytorch" or "Option<" in text
 
 
+def test_stages_of_any_depth_are_one_struct():
+    assert len(classes(source("stages", "burn"))) == 3
+
+
 def test_a_part_beside_its_own_input_is_no_flag():
     assert "has_" not in source("but_input_is_read_later")
 
@@ -151,3 +161,10 @@ def test_the_keys_are_the_originals_and_no_more(name, tmp_path):
     assert weights.keys() == expected.keys()
     assert all(torch.equal(weights[key], expected[key]) for key in expected)
     assert json.loads((bundle / "weights_map.json").read_text())["keys"].keys() == expected.keys()
+
+
+@pytest.mark.parametrize("name", ["projection", "module"])
+def test_the_graph_has_each_convolution_once(name, tmp_path):
+    graph = (convert(model(name), tmp_path, "pytorch") / "graph.json").read_text()
+    convs = [node.name for node in model(name).graph.node if node.op_type == "Conv"]
+    assert [graph.count(json.dumps(conv)) for conv in convs] == [1] * len(convs)

@@ -16,6 +16,7 @@ from unonnx.codegen.source.source_map import SourceMap
 from unonnx.codegen.structure.lockstep import Lockstep
 from unonnx.codegen.structure.loops import Repeat
 from unonnx.codegen.structure.modules import Call, Module
+from unonnx.codegen.structure.optional_parts import OPTIONAL
 
 # Gives values their numbers in one drawing. Weights and constants get none, and so no edge.
 _Numbering = Callable[[Iterable[Value]], list[int]]
@@ -34,7 +35,7 @@ class _Context:
         # A sequence has no class, so only the field that holds it leads to it.
         kinds, self.instances = set(program.kinds), dict[Module, Instance]()
         while kinds:
-            for instance in kinds.pop().instances:
+            for instance in (each for each in kinds.pop().instances if not each.is_absent):
                 self.instances[instance.module] = instance
                 children = (member.child for member in instance.members() if member.child)
                 kinds |= {child.kind for child in children if child.module not in self.instances}
@@ -99,6 +100,9 @@ class _Drawer:
             yield from self._runs(node, number)
         elif isinstance(node, Lockstep):
             yield self._lockstep(node, number)
+        elif node.op == OPTIONAL:
+            for inner in node.blocks[0].nodes if node.attrs["is_present"] else ():
+                yield from self._steps(inner, number)
         elif node.blocks:
             yield self._control(node, number)
         elif node.outputs:

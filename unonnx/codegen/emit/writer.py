@@ -154,7 +154,7 @@ class Writer(ABC):
             ["out_channels", "in_channels", *["kernel_size"] * tensor.rank] if is_filters else []
         )
         sizes = [size for size in tensor.shape if isinstance(size, int)]
-        return [Size(size, *hints[axis : axis + 1]) for axis, size in enumerate(sizes)]
+        return [Size(size, hints[axis] if hints else "size") for axis, size in enumerate(sizes)]
 
     def pad_widths(self, pair: Sequence[Dim]) -> list[Code]:
         """What is added before and after an axis. Fixed widths may become arguments too."""

@@ -49,6 +49,8 @@ class Substitution:
 
     def apply_to_block(self, block: Block) -> None:
         values = [x for inner in block.with_nested() for x in (*inner.inputs, *inner.outputs)]
+        for inner in block.with_nested():
+            inner.filled = frozenset(map(self, inner.filled))
         for node in block.walk():
             node.attrs = {key: self._attribute(item) for key, item in node.attrs.items()}
             values += [*node.operands, *node.outputs]

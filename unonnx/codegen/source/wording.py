@@ -43,6 +43,7 @@ _RESULTS = {
     "mod": "remainder",
     "mul": "scaled",
     "neg": "negated",
+    "normalize": "normalized",
     "not": "inverted",
     "or": "combined",
     "pow": "power",

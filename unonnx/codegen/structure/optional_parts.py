@@ -83,7 +83,7 @@ def _family(tree: Tree, module: Module) -> str:
 
 def _outline(module: Module, without: Part | None = None) -> _Outline:
     """A run of a list's items counts as its first, since its length may be an argument."""
-    values, nodes, steps = [*module.body.inputs], [], []
+    values, nodes, steps = [*module.body.inputs], list[Node](), []
     same = {without.block.outputs[0]: without.block.inputs[0]} if without else {}
 
     def numbers(read: list[Value]) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ import onnx
 from unonnx.codegen.batching.freeing import free_batch
 from unonnx.codegen.batching.guards import guard_fixed_sizes
 from unonnx.codegen.bundle.summary import Generated, summarize
+from unonnx.codegen.bundle.weights_map import untraceable_parameters
 from unonnx.codegen.bundle.writing import write_bundle
 from unonnx.codegen.burn.target import BURN
 from unonnx.codegen.emit.build import build
@@ -87,6 +88,9 @@ def generate(
         if options.dump_graph:
             (out / "graph.txt").write_text(graph_text(graph), "utf-8", newline="\n")
         program = build(recover(graph, options), target, options)
+        if is_checked:
+            lost = untraceable_parameters(program)
+            assert not lost, f"these parameters can't go back into the file: {lost}"
         source = target.print(program)
         digests = write_bundle(program, source, target, out)
         operators = (node.op_type for node in all_nodes(proto.graph))

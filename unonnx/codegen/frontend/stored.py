@@ -54,7 +54,7 @@ def _stored_in(owner: onnx.GraphProto | onnx.FunctionProto) -> Iterator[Stored]:
 
 def stored_lists(model: onnx.ModelProto) -> Iterator[StoredList]:
     seen = Counter[tuple[str, str]]()
-    nodes = [node for owner in (model.graph, *model.functions) for node in owner.node]
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     for node in nodes:
         for attribute in node.attribute:
             nodes += attribute.g.node

@@ -86,6 +86,7 @@ fn assert_close<const D: usize>(
 fn linear() {
     let mut dice = Dice(1);
     let mut sizes = vec![[3, 50, 300, 500], [1, 700, 270, 40], [1, 2, 600, 700]];
+    sizes.extend([[1, 1, 3, 50_001], [1, 1, 450, 500]]);
     for _ in 0..60 {
         let width = dice.of(&[1, 7, 16, 23, 24, 48, 49, 95, 384, 403]);
         sizes.push([dice.of(&[1, 2]), 2 + dice.below(17), dice.of(&[1, 5, 64, 256, 257]), width]);

@@ -117,7 +117,7 @@ def test_a_key_adopts_only_what_was_made_without_one(http, store):
 def test_every_conversion_route_needs_the_owners_key(http, finish, ann, bob):
     id = finish(submit(http, **ann).json()["id"], {"report.json": b"{}"})
     routes = [
-        (method, path.format(id=id, path="report.json"))
+        (method, path.format(id=id, path="report.json", link_id=id))
         for path, methods in http.get("/openapi.json").json()["paths"].items()
         for method in methods
         if "{id}" in path

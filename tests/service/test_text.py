@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import tempfile
 import zipfile
 from pathlib import Path, PureWindowsPath
@@ -25,7 +26,7 @@ patiently = settings(
 
 @patiently
 @given(name=TEXT)
-def test_a_file_name_is_refused_or_kept_and_reaches_no_header(http, finish, name):
+def test_a_file_name_is_refused_or_kept_and_reaches_a_header_only_made_safe(http, finish, name):
     # As browsers send line breaks, which would otherwise end the part's header.
     name = f"marked{name}marked".replace("\r", "%0D").replace("\n", "%0A")
     quoted = name.replace("\\", "\\\\").replace('"', '\\"')
@@ -39,6 +40,8 @@ def test_a_file_name_is_refused_or_kept_and_reaches_no_header(http, finish, name
     if conversion["status"] == "queued":
         finish(conversion["id"])
     download = http.get(f"{ROUTE}/{conversion['id']}/bundle.zip")
+    safe = r"""attachment; filename="\w[\w.-]*"(; filename\*=UTF-8''[\w.%-]+)?"""
+    assert re.fullmatch(safe, download.headers.pop("Content-Disposition"), re.ASCII)
     assert "marked" not in str([*response.headers.items(), *download.headers.items()])
 
 

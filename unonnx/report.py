@@ -37,6 +37,7 @@ Leeway = Literal[
     "unsorted_top_k",
     "sigmoid_tail",
     "tied_votes",
+    "unwritten_rows",
 ]
 HostCause = Literal["disk_full", "out_of_memory", "killed", "system"]
 Action = Literal[

@@ -1,9 +1,11 @@
 """Sequences, optionals and inputs without a declared rank, from the file to a verdict."""
 
 import numpy as np
+import onnx
 import pytest
 
 import unonnx
+from tests.codegen.harness import model_of
 from tests.codegen.test_containers import ADDED_IF_THERE
 from tests.pipeline.models import edit, generate_beside, save_model
 from tests.support import require_program
@@ -119,3 +121,11 @@ def test_a_shape_must_fit_the_file(tmp_path, shape, message):
     model = save_model(tmp_path, OPTIONAL)
     with pytest.raises(UsageError, match=message):
         unonnx.generate(model, tmp_path / "out", "pytorch", shape=shape)
+
+
+def test_only_square_matrices_are_generated_for_an_inverse(check, tmp_path):
+    made = model_of("(float[?,?] x) => (float[?,?] y) { y = com.microsoft.Inverse(x) }")
+    onnx.save(made, model := tmp_path / "model.onnx")
+    report = check(model, generate_beside(model))
+    assert report.verdict == "match", report.reason
+    assert all(len(set(each.inputs["x"].shape)) == 1 for each in report.input_sets)

@@ -76,6 +76,8 @@ def axis_keys(signature: Signature) -> dict[str, list[int | str]]:
         # onnxruntime-genai names the last axis of a cache, though only one size fits.
         if input.usage.head_size and len(keys[input.name]) == 4:
             keys[input.name][-1] = input.usage.head_size
+        if input.usage.is_square and (sides := keys[input.name][-2:]):
+            keys[input.name][-2:] = [min(sides, key=lambda k: isinstance(k, str))] * len(sides)
     return keys
 
 

@@ -5,6 +5,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from unonnx.validation.cache_lengths import (
+    LAST_POSITIONS,
+    QUERY_COUNTS,
+    TOTAL,
+    CacheLength,
+    cache_length,
+)
+
 # Operators whose output holds values of their first input.
 _REARRANGING = frozenset(
     {"Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"}
@@ -34,6 +42,9 @@ class Usage:
     """A fused attention takes it, and doesn't check that it fits the other operands."""
     head_size: int | None = None
     """The size of its last axis, as that attention's result gives it away."""
+    cache_length: CacheLength | None = None
+    is_square: bool = False
+    """It is inverted, and onnxruntime writes beyond a matrix that isn't square."""
 
 
 def find_usage(input: ir.Value) -> Usage:
@@ -51,6 +62,11 @@ def find_usage(input: ir.Value) -> Usage:
     attentions = [n for n, at in input.uses() if n.op_type.endswith("Attention") and at > 2]
     grouped = (node for node in attentions if node.op_type == "GroupQueryAttention")
     roles = {(node.op_type, position) for node, position in uses}
+    lengths = (
+        cache_length(node, at, scalar_of(node.inputs[TOTAL]))
+        for node, at in uses
+        if node.op_type == "GroupQueryAttention" and at in (LAST_POSITIONS, TOTAL, QUERY_COUNTS)
+    )
     return Usage(
         table_size=min(table_sizes, default=None),
         is_length=bool(roles & _SEQUENCE_LENGTHS),
@@ -59,6 +75,8 @@ def find_usage(input: ir.Value) -> Usage:
         is_joined=any(node.op_type == "Concat" for node, _ in input.uses()),
         is_fused_cache=bool(attentions),
         head_size=next(filter(None, map(_head_size, grouped)), None),
+        cache_length=next(lengths, None),
+        is_square=any(node.op_type == "Inverse" for node, _ in input.uses()),
     )
 
 

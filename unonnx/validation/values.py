@@ -52,6 +52,8 @@ def _draw(
         return random.uniform(0.1, 0.9, shape) if positive else random.standard_normal(shape)
 
     limits = np.iinfo(input.dtype)
+    if usage.cache_length:
+        return np.full(shape, usage.cache_length.value(shapes))
     if usage.table_size is not None:
         return random.integers(min(usage.table_size, limits.max + 1), size=shape)
     if usage.is_length or re.search(r"(^|[_\W])len(gth)?s?($|[_\W])", input.name.lower()):

@@ -25,6 +25,7 @@ _LEEWAYS: dict[Leeway, str] = {
     "integer_resize": "a Resize of integers may round a pixel to either neighbouring level",
     "unsorted_top_k": "a TopK with sorted=0 may give its results in any order",
     "tied_votes": "the order in which a forest's votes are added decides between classes that tie",
+    "unwritten_rows": "the bundle has zeros in attention's rows that onnxruntime leaves unwritten",
     "sigmoid_tail": "onnxruntime's Sigmoid is inexact near 0, where the bundle is the more exact",
 }
 _MAX_NAMED = 3

@@ -183,6 +183,10 @@ class TestRecurrences(Suite):
             f"""(float[N,3,T] x, float[N,3,4] past) => (y, s) {{
                 y, s = {MS}.CausalConvWithState<dilation=2, activation="silu">(x, w, b, past) }}""",
             weights={"w": (3, 1, 3), "b": (3,)},
+            inputs=[
+                {"x": _RANDOM.normal(size=(2, 3, count)), "past": _RANDOM.normal(size=(2, 3, 4))}
+                for count in (5, 0)
+            ],
         ),
         case(
             "causal_conv_channels_last",

@@ -137,8 +137,9 @@ def _broadcasts(
     """A name doesn't promise that two axes are equal: one may be 1. The names take turns."""
     # Masks first, which are made to be broadcast.
     inputs = sorted(signature.inputs, key=lambda input: not is_mask(input))
+    unchecked = {each.name for each in inputs if each.usage.is_fused_cache or each.usage.is_square}
     names = [
-        input.name for input in inputs if not (input.usage.is_fused_cache or input.name in cached)
+        input.name for input in inputs if not (input.name in unchecked or input.name in cached)
     ]
     for turn in itertools.zip_longest(*(_broadcasts_of(axes, key, names) for key in axes.free)):
         yield from filter(None, turn)

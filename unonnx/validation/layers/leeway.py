@@ -16,6 +16,7 @@ from unonnx.validation.layers.bfloat16_kernel import in_bfloat16, with_ties_of
 from unonnx.validation.layers.flat_graph import FlatGraph, Part
 from unonnx.validation.layers.forests import tilt, tilt_count
 from unonnx.validation.layers.judging import judge
+from unonnx.validation.layers.unwritten import has_unwritten_rows, with_rows_cleared
 from unonnx.validation.reference import ReferenceFailed
 from unonnx.validation.tensors import Array, Tensors, is_float
 
@@ -98,6 +99,8 @@ def _kind(node: onnx.NodeProto, dtype: np.dtype[Any] | None = None) -> Leeway | 
             return "sigmoid_tail"
         case "TreeEnsembleClassifier":
             return "tied_votes"
+        case "GroupQueryAttention" if has_unwritten_rows(node):
+            return "unwritten_rows"
     return None
 
 
@@ -116,6 +119,8 @@ def _rewrite(
             _set(node, "sorted", 1)
         case "tied_votes":
             tilt(node, end)
+        case "unwritten_rows":
+            return with_rows_cleared(node, dtype)
         case "sigmoid_tail" if is_high:
             # onnxruntime's is off by up to 1e-7 however small it is.
             chain.cast(np.dtype(np.float64)).add("Neg").add("Exp").add("Add", np.float64(1))

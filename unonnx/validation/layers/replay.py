@@ -31,6 +31,7 @@ from unonnx.validation.layers.undefined import (
     undefined_case,
 )
 from unonnx.validation.layers.unrolling import Unroller
+from unonnx.validation.layers.unwritten import has_unwritten_rows
 from unonnx.validation.noise import nudged_runs
 from unonnx.validation.reference import Reference, ReferenceFailed
 from unonnx.validation.signature import RANDOM_OPERATORS
@@ -86,6 +87,8 @@ class Replay:
         self.first_nan: Step | None = None
         self.has_chance_nan = False
         """Whether a step was let off with any number for a 0 / 0."""
+        self.has_unwritten_rows = any(map(has_unwritten_rows, original.model.graph.node))
+        """Whether the reference's outputs may hold whatever its memory did, NaN included."""
         self.leeway: list[Leeway] = []
         """The kinds that steps needed to match."""
         self.undefined: str | None = None

@@ -77,7 +77,8 @@ class Settlement:
                 place = replay.first_nan.result if replay.first_nan else None
                 reason = "is where rounding errors turn into NaN or Inf"
                 return _Finding("mismatch", "as a result of rounding", place, reason)
-            if output.errors and output.errors.nonfinite_mismatches:
+            has_nonfinite = output.errors and output.errors.nonfinite_mismatches
+            if has_nonfinite and not replay.has_unwritten_rows:
                 return _Finding("inconclusive", "and the reference gives NaN or Inf itself")
         if replay.failure is not None:
             return _Finding("inconclusive", f"and the layers can't be checked: {replay.failure}")

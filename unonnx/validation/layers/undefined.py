@@ -71,6 +71,8 @@ def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> st
             return "compares NaN, which the standard leaves open"
         if operator in _FINITE_ONLY and not np.isfinite(value(node.input[0])).all():
             return "takes NaN or Inf, which the standard leaves open"
+        if operator == "GridSample" and not np.isfinite(value(node.input[1])).all():
+            return "samples at NaN or Inf, which the standard leaves open"
         if operator == "Cast" and (dtype := helper.tensor_dtype_to_np_dtype(settings["to"])):
             is_lossy = dtype.kind in "iu" and not _fits(value(node.input[0]), np.iinfo(dtype))
             return "casts a float that the integer type can't hold" if is_lossy else None
@@ -88,6 +90,10 @@ def _case(node: onnx.NodeProto, edge: Edge, value: Callable[[str], Array]) -> st
             # onnxruntime skips such an operand, but leaves room for it.
             is_unfilled = sum(operand.size for operand in operands) != result.size
             return "joins an empty operand whose other axes don't fit" if is_unfilled else None
+    if operator == "Inverse" and len(set(value(node.input[0]).shape[-2:])) > 1:
+        return "inverts a matrix that isn't square"
+    if operator == "CropAndResize" and not value(node.input[0]).size:
+        return "crops an image that has no pixels"
     if operator in _POOLS and _window_is_too_large(node, value(node.input[0])):
         return "has a window larger than its input, where onnxruntime departs from the standard"
     if operator == "Attention" and not node.domain and settings.get("is_causal"):

@@ -69,9 +69,13 @@ def causal_conv(
         rows = ops.concat([earlier, rows], 2)
     else:
         rows = ops.pad(rows, [(reach, 0)])
-    result = ops.conv(
-        rows, weight, bias, ops.Window((size,), (1,), (dilation,), ((0, 0),)), channels
+    window = ops.Window((size,), (1,), (dilation,), ((0, 0),))
+    (result,) = ops.branch(
+        dims.less(reach, rows.shape[2]),
+        lambda: [ops.conv(rows, weight, bias, window, channels)],
+        lambda: [ops.slice(rows, 2, 0, 0)],
     )
+    result = ops.with_shape(result, ops.with_size(rows.shape, 2, rows.shape[2] - reach))
     result = result if activation == "none" else ops.unary("silu", result)
     return as_given(result), as_given(ops.slice(rows, 2, rows.shape[2] - reach, rows.shape[2]))
 

@@ -32,7 +32,9 @@ def block_repeats(ids: Value, scores: Value, *, ngram_size: int) -> Value:
         for at in range(ngram_size - 1):
             last = ops.slice(ids, 1, count + at, count + at + 1)
             hits = ops.where(ops.equal(ops.slice(ids, 1, at, at + count), last), hits, 0)
-        totals = ops.scatter_along(ops.full(scores.shape, 0, INT64), followers, hits, 1, "add")
+        # Only a token that is barred needs to have a score.
+        barred = followers * hits
+        totals = ops.scatter_along(ops.full(scores.shape, 0, INT64), barred, hits, 1, "add")
         return [ops.where(totals > 0, -math.inf, scores)]
 
     with ops.function("block_repeats"):

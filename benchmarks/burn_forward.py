@@ -46,7 +46,7 @@ fn main() {{
     let model = model::Model::from_file({weights}, &Default::default());
     contender::serve(|inputs| {{
         let ({outputs}) = {call};
-        vec![{data}]
+        {data}
     }});
 }}
 """
@@ -144,15 +144,21 @@ class _Crate:
             run_process([UNONNX, "convert", model, *flags])
         else:
             run_process([cargo.target_dir() / "release" / "contest", model, out])
-        inputs = np.load(model_folder / "inputs.npz")
+        reads = {name: f'inputs.read("{name}")' for name in np.load(model_folder / "inputs.npz")}
         outputs = [f"output{at}" for at in range(1 if call else _output_count(model_folder))]
-        arguments = ", ".join(f'inputs.read("{name}")' for name in inputs)
+        data = f"vec![{', '.join(f'{output}.into_data()' for output in outputs)}]"
+        if who == _OURS and not call and (past := [n for n in reads if n.startswith("past")]):
+            # A decoder takes and returns its cache as one list.
+            reads["past"] = f"vec![{', '.join(map(reads.pop, past))}]"
+            outputs = ["logits", "present"]
+            data = "let cache = present.into_iter().map(|tensor| tensor.into_data());\n"
+            data += "std::iter::once(logits.into_data()).chain(cache).collect()"
         source = _EXAMPLE.format(
             who=who,
             weights=json.dumps(str(out / "model.bpk"), ensure_ascii=False),
-            call=call or f"model.forward({arguments})",
+            call=call or f"model.forward({', '.join(reads.values())})",
             outputs=", ".join(outputs),
-            data=", ".join(f"{output}.into_data()" for output in outputs),
+            data=data,
         )
         (self.folder / "examples" / f"{who}.rs").write_text(source, encoding="utf-8")
         self._cargo(f"--example={who}")

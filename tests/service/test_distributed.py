@@ -108,7 +108,12 @@ def test_a_job_crosses_machines_though_redis_was_down_and_its_api_is_killed(clus
     tail = http.get(f"{ROUTE}/{again}/files/model.py", headers={"Range": "bytes=5-"})
     assert tail.content == source[5:]
     stored = [blob["path"] for blob in cluster.bucket.list("conversions").collect()]
-    assert stored == [cluster.store.jobs.get(again).bundle.key]
+    job = cluster.store.jobs.get(again)
+    assert sorted(stored) == [job.bundle.key, job.model.key]
+
+    rerun = http.post(f"{ROUTE}/{again}/rerun").json()["id"]
+    copy = cluster.bucket.get(cluster.store.jobs.get(rerun).model.key).bytes()
+    assert bytes(copy) == model.SerializeToString()
 
 
 def test_each_job_runs_once_and_in_turn_through_duplicates_an_emptied_redis_and_a_drain(

@@ -7,7 +7,11 @@ from tests.service import processes
 from tests.service.test_faults import connect, outcome, submit
 
 # A schema can't say that files need distinct names, or that an Idempotency-Key binds a request.
+# The example of `Prefer` would have each answer wait for its job.
 _CONFIG = """
+[parameters]
+"header.prefer" = "wait=0"
+
 [[operations]]
 include-name-regex = "^POST /v1/conversions($|/.*/(rerun|update)$)"
 checks.positive_data_acceptance.expected-statuses = ["202", "404", "409", "422"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.codegen.harness import pytorch
+from tests.codegen.harness import cuda, pytorch
 from tests.codegen.harness.bundles import Bundles
 from tests.codegen.harness.node_suite import core_cases
 from tests.support import require_program
@@ -42,6 +42,7 @@ def test_cases_pass_or_are_refused(target, share, tmp_path):
     assert not wrong, "\n".join(f"{name}: {fault}" for name, fault in wrong.items())
     if target == "pytorch":
         assert pytorch.lint(bundles.folders.values()) == ""
+        assert cuda.faults(cases, bundles) == ""
 
     names, recorded = {case.name for case in cases}, _recorded(target)
     if os.environ.get("UPDATE_SNAPSHOTS"):
@@ -52,3 +53,9 @@ def test_cases_pass_or_are_refused(target, share, tmp_path):
     assert refused == {name: reason for name, reason in recorded.items() if name in names}
     assert recorded.keys() <= {case.name for case in core_cases()}
     assert len(recorded) <= (1 - LEAST_PASSING[target]) * len(core_cases())
+
+
+@pytest.mark.gpu
+def test_cases_pass_on_cuda(tmp_path):
+    bundles = Bundles(core_cases(), tmp_path, "pytorch", in_bulk=True)
+    assert cuda.faults(core_cases(), bundles, cuda.run_on_the_gpu) == ""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.codegen.harness import burn, pytorch
+from tests.codegen.harness import burn, cuda, pytorch
 from tests.codegen.harness.bundles import SOURCES, Bundles
 from tests.codegen.harness.snapshots import assert_snapshot, essence
 from tests.support import require_program
@@ -85,6 +85,13 @@ class Suite:
 
     def test_pytorch(self, case, for_pytorch):
         case.verify(for_pytorch.run(case))
+
+    def test_pytorch_as_on_cuda(self, for_pytorch):
+        assert not (faults := cuda.faults(self.cases, for_pytorch)), faults
+
+    @pytest.mark.gpu
+    def test_pytorch_on_cuda(self, for_pytorch):
+        assert not (faults := cuda.faults(self.cases, for_pytorch, cuda.run_on_the_gpu)), faults
 
     def test_pytorch_lint(self, for_pytorch):
         assert pytorch.lint(for_pytorch.folders.values()) == ""

@@ -2,7 +2,7 @@
 
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import dims, ops
-from unonnx.codegen.ir.dtypes import FLOATS
+from unonnx.codegen.ir.dtypes import BOOL, FLOATS, UINT8
 from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.operators.layout import axis_text, subscript
@@ -61,6 +61,16 @@ def _updates(w: TorchWriter, updates: Value, x: Value) -> Code:
     if x.dtype not in FLOATS or (x.producer is None and updates.is_free):
         return w.use(updates)
     return code("{}.to({}.dtype)", w.use(updates), w.look(x))
+
+
+@EMITTERS.lowers("scatter_along")
+def booleans_as_bytes(node: Node) -> Replacement:
+    """CUDA's `scatter_reduce` takes no booleans."""
+    x, indices, updates = node.operands
+    if x.dtype != BOOL or node.attrs["reduction"] in ("none", "add"):
+        return None
+    operands = [ops.cast(x, UINT8), indices, ops.cast(updates, UINT8)]
+    return ops.cast(ops.like(node, operands, UINT8), BOOL)
 
 
 @EMITTERS.emits("scatter_along")

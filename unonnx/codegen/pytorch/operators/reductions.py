@@ -23,6 +23,8 @@ EMITTERS.rows({"inverse": "torch.linalg.inv_ex({}).inverse"})
 @EMITTERS.emits("matmul")
 def matmul(w: TorchWriter, node: Node) -> Code:
     a, b = node.operands[:2]
+    if a.dtype not in FLOATS:
+        return call("whole_matmul", w.use(a), w.use(b))
     if not is_pinned(node.output.dtype):
         return code("{} @ {}", w.use(a), w.use(b))
     if a.rank > 1 and b.rank > 1 and a.shape[-1] == 1:  # Autocast leaves this form alone.

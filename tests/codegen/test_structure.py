@@ -303,5 +303,5 @@ for target in ("pytorch", "burn"):
         )
         files = (path for path in (tmp_path / seed).rglob("*") if path.is_file())
         bundles.append({path.relative_to(tmp_path / seed): path.read_bytes() for path in files})
-    assert len(bundles[0]) == 18
+    assert len(bundles[0]) == 21
     assert bundles[0] == bundles[1]

@@ -47,7 +47,8 @@ class Settlement:
             result.method = "layer_by_layer"
         may_set_aside = result.edge is not None and not self._is_binding
         for output, finding in zip(differing, findings, strict=True):
-            if finding.verdict == "mismatch" and may_set_aside and self._is_slight(output):
+            is_minor = self._is_slight(output) or self._is_usual_drift(output)
+            if finding.verdict == "mismatch" and may_set_aside and is_minor:
                 finding = _Finding("inconclusive", "but by less than the ordinary sets may be")
             if finding.verdict == "mismatch":
                 place = finding.place or self.checked.place_of_output(output.name)
@@ -121,6 +122,17 @@ class Settlement:
                 verdict, reason = "inconclusive", "after a quotient of two rounding errors"
             findings.append(_Finding(verdict, reason))
         return findings
+
+    def _is_usual_drift(self, output: OutputResult) -> bool:
+        """One token has few values, so the reference's own trials may miss a tie in rounding."""
+        if self.result.edge != "decoding" or output.distance is None:
+            return False
+        if output.errors is None or output.errors.nonfinite_mismatches:
+            return False
+        ordinary = (run for run in self.report.input_sets if run.edge is None)
+        proved = (run for run in ordinary if run.method == "layer_by_layer")
+        distances = (other.distance or 0 for run in proved for other in run.outputs)
+        return output.distance <= max(distances, default=0)
 
     def _is_slight(self, output: OutputResult) -> bool:
         """An edge can make an output vanish, and its tolerance with it."""

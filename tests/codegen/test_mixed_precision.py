@@ -72,6 +72,16 @@ def test_a_row_of_padding_stays_finite(both, masking, fill):
     assert torch.allclose(actual, expected, atol=0.02)
 
 
+def test_a_mask_of_the_lowest_number_takes_float64(tmp_path):
+    text = """(float[2,4] x, bool[2,4] hidden) => (y) {
+        scores = MatMul(x, w)  added = Where(hidden, fill, zero)  y = Add(scores, added) }"""
+    weights = {"w": (4, 4), "fill": np.finfo(np.float32).min, "zero": f32(0)}
+    model = import_bundle(convert(model_of(text, weights=weights), tmp_path, "pytorch")).load()
+    hidden = torch.tensor([[False, False, True, True]] * 2)
+    y = model.double()(torch.ones(2, 4).double(), hidden)
+    assert torch.equal(y == torch.finfo(torch.float64).min, hidden)
+
+
 def test_a_cache_takes_new_entries_of_another_dtype(both):
     text = """(float[2,4] x, float[5,4] cache, int64[2,4] at) => (y) {
         new = MatMul(x, w)  y = ScatterElements(cache, at, new) }"""

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, is_pinned
@@ -118,10 +120,12 @@ def where(w: TorchWriter, node: Node) -> Code:
     widest = max((condition, a, b), key=lambda v: v.rank if v is condition or v.size != 1 else 0)
     then, otherwise = w.bound(a, widest, b), w.bound(b, widest, a)
     if then and otherwise and a.dtype not in (INT64, BOOL):  # Two numbers don't say their dtype.
-        if a.dtype.itemsize == 4 and a.dtype in FLOATS:
+        # The end of the range follows the model's type, and float64's doesn't fit float32.
+        is_end = float(np.finfo(np.float32).max) in (abs(a.scalar or 0), abs(b.scalar or 0))
+        if a.dtype.itemsize == 4 and a.dtype in FLOATS and not is_end:
             chosen = call("torch.where", w.use(condition), then, otherwise)
             return code("{}.to({})", chosen, w.dtype(a.dtype))
-        then = None
+        then = w.literal_tensor(a) if is_end else None
     return call("torch.where", w.use(condition), then or w.use(a), otherwise or w.use(b))
 
 

@@ -111,16 +111,16 @@ def test_opset_6_is_upgraded(tmp_path):
     old.verify(pytorch.run(old, convert(old.model, tmp_path, "pytorch")))
 
 
-def test_opset_that_onnx_cannot_upgrade(tmp_path):
+def test_an_unknown_operator_in_an_old_opset(tmp_path):
     model = model_of("(float[2] x) => (float[2] y) { y = Relu(x) }", opset=1)
     model.graph.node[0].op_type = "Unheard"
-    assert "opset 1 and can't be upgraded" in refusal_of_model(model, tmp_path)
+    assert "no such operator is known in opset 1" in refusal_of_model(model, tmp_path)
 
 
 def test_old_opset_with_a_domain_that_it_does_not_import(tmp_path):
     model = model_of("(float[2] x) => (float[2] y) { y = Relu(x) }", opset=6)
     model.graph.node[0].domain = "com.unheard"
-    assert "opset 6 and can't be upgraded" in refusal_of_model(model, tmp_path)
+    assert "no opset for its domain 'com.unheard'" in refusal_of_model(model, tmp_path)
 
 
 def test_cycle(tmp_path):

@@ -47,7 +47,9 @@ def test_regions_are_whole_expressions_that_can_be_probed(target, tmp_path):
         text, lines = source_map.text, source_map.text.splitlines()
         for name, line in source_map.definitions.items():
             own = name.rpartition(".")[2]
-            assert re.match(rf"\s*(class |def |pub struct |fn |self\.)?{own}\b", lines[line - 1])
+            assert re.match(
+                rf"\s*(class |def |pub struct |pub |fn |self\.)?{own}\b", lines[line - 1]
+            )
         sites = EditedSource(source_map, text).sites()
         for region, site in zip(source_map.expressions, sites, strict=True):
             assert site.span == (region.start, region.stop), (case.name, region)

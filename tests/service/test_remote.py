@@ -79,7 +79,7 @@ def test_a_server_gives_the_bundle_that_this_machine_does(convert, tmp_path):
     assert report["files"] == unonnx.generate(model, tmp_path / "local").files
     assert set(os.listdir(tmp_path / "out")) == {*report["files"], "report.json"}
     assert results(tmp_path / "ci/junit.xml") == []
-    assert "matches the model" in (tmp_path / "ci/report.html").read_text()
+    assert "matches the original" in (tmp_path / "ci/report.html").read_text()
     assert steps.read_text() == f"Earlier.\n{(tmp_path / 'ci/s.md').read_text()}"
 
 

@@ -1,35 +1,39 @@
 """What the pipeline and its child process say to each other, one JSON document a line."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from unonnx.errors import Blocker
 from unonnx.options import Options, Target
 from unonnx.report import HostFault, Report
 
+# The child may run in another folder.
+_Absolute = Annotated[Path, AfterValidator(Path.absolute)]
+
 
 class NewWeights(BaseModel):
-    weights: Path | None
+    weights: _Absolute | None
     """None for those in the bundle."""
-    out: Path
+    out: _Absolute
     """The new model's file, in an empty folder."""
 
 
 class Job(BaseModel):
-    """The child's work. Its paths are absolute."""
+    """The child's work."""
 
-    model: Path
-    bundle: Path
+    model: _Absolute
+    bundle: _Absolute
     target: Target
     options: Options
-    inputs: list[Path]
-    functions: list[Path] = []
-    examples: list[Path] = []
+    inputs: list[_Absolute]
+    functions: list[_Absolute] = []
+    examples: list[_Absolute] = []
     """Folders of inputs with their outputs, which came with the model."""
     data: list[str] = []
     """The names of the files that were uploaded as its external data."""
-    quantized: Path | None = None
+    quantized: _Absolute | None = None
     """Set by the child, when it has put this file's float form in the place of `model`."""
     report: Report | None = None
     """Set when the bundle exists already, and is only to be validated."""

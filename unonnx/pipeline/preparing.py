@@ -9,6 +9,7 @@ from pathlib import Path
 from unonnx.options import Options
 from unonnx.pipeline.digests import sha256_of
 from unonnx.report import Report
+from unonnx.wording import some_of
 
 _ORT_FORMAT = b"ORTM"
 _MOST_NAMED = 10
@@ -61,8 +62,7 @@ def prepared(
             model, uncalled = with_functions(model, functions, folder())
             unused = [*unused, *(file.name for file in uncalled)]
         if unused:
-            more = f" and {len(unused) - _MOST_NAMED} more" * (len(unused) > _MOST_NAMED)
-            notes.append(f"Nothing used {', '.join(map(repr, unused[:_MOST_NAMED]))}{more}.")
+            notes.append(f"Nothing used {some_of(map(repr, unused), _MOST_NAMED)}.")
         made = _dequantized(model, folder()) if options.dequantize else Prepared(model)
         sha256 = None if made.model == given else sha256_of(given)
         yield replace(made, notes=[*notes, *made.notes], sha256=sha256, unused_files=unused)

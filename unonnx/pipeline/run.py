@@ -47,13 +47,13 @@ def run_pipeline(
     which is otherwise a new interpreter.
     """
     job = Job(
-        model=model.absolute(),
-        bundle=out.absolute(),
+        model=model,
+        bundle=out,
         target=target,
         options=with_default_device(options, target),
-        inputs=[path.absolute() for path in inputs],
-        functions=[path.absolute() for path in functions],
-        examples=[path.absolute() for path in examples],
+        inputs=list(inputs),
+        functions=list(functions),
+        examples=list(examples),
         data=list(data),
     )
     return _run(job, on_stage, should_stop, timeout, starter)
@@ -75,13 +75,13 @@ def validate_again(
     """
     report = _report_to_revise(model, bundle, options)
     job = Job(
-        model=model.absolute(),
-        bundle=bundle.absolute(),
+        model=model,
+        bundle=bundle,
         target=report.target,
         options=report.options,
-        inputs=[path.absolute() for path in inputs],
-        functions=[path.absolute() for path in functions],
-        examples=[path.absolute() for path in examples],
+        inputs=list(inputs),
+        functions=list(functions),
+        examples=list(examples),
         report=report,
     )
     return _run(job, on_stage, should_stop=lambda: False, timeout=None)
@@ -112,14 +112,14 @@ def run_update(
             "Give the very file that was converted."
         )
     job = Job(
-        model=model.absolute(),
-        bundle=bundle.absolute(),
+        model=model,
+        bundle=bundle,
         target=report.target,
         options=report.options,
-        inputs=[path.absolute() for path in inputs],
-        functions=[path.absolute() for path in functions],
+        inputs=list(inputs),
+        functions=list(functions),
         report=report,
-        update=NewWeights(weights=weights and weights.absolute(), out=out.absolute()),
+        update=NewWeights(weights=weights, out=out),
     )
     return _run(job, on_stage, should_stop, timeout, starter)
 

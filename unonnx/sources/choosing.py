@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from unonnx.errors import refusal
+from unonnx.wording import some_of
 
 # A later kind beside an earlier one is a copy that was made of it.
 _MODEL_ENDINGS = (".onnx", ".ort", ".onnx.gz")
@@ -33,5 +34,4 @@ def the_model(paths: Sequence[PurePosixPath], place: str) -> PurePosixPath:
 
 
 def _some_of(paths: Sequence[PurePosixPath]) -> str:
-    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-    return ", ".join(repr(str(path)) for path in sorted(paths)[:_MOST_NAMED]) + more
+    return some_of((repr(str(path)) for path in sorted(paths)), _MOST_NAMED)

@@ -14,6 +14,7 @@ from unonnx.updating import steps
 from unonnx.updating.checkpoints import Entry
 from unonnx.updating.steps import Step
 from unonnx.updating.tensors import Address, FileTensors, is_same
+from unonnx.wording import some_of
 
 Sources = Mapping[str, list[Step]]
 
@@ -62,8 +63,7 @@ def under_keys(given: dict[str, Entry], keys: Collection[str], name: str) -> dic
 
 
 def _some(keys: list[str]) -> str:
-    more = f" and {len(keys) - _MOST_NAMED} more" if len(keys) > _MOST_NAMED else ""
-    return ", ".join(map(repr, keys[:_MOST_NAMED])) + more
+    return some_of(map(repr, keys), _MOST_NAMED)
 
 
 def put_weights(checkpoint: Mapping[str, Entry], sources: Sources, file: FileTensors) -> Changes:

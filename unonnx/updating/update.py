@@ -15,7 +15,7 @@ from unonnx.codegen.ir.graph import Constant, Value
 from unonnx.report import Report, Update
 from unonnx.updating import fitting, heads, steps
 from unonnx.updating.checkpoints import Entry, read_checkpoint
-from unonnx.updating.requantizing import requantize, rounding_error
+from unonnx.updating.requantizing import Codings, requantize, rounding_error
 from unonnx.updating.tensors import FileTensors
 from unonnx.updating.writing import write_copy
 
@@ -45,12 +45,9 @@ def update_file(
         fitting.check_tables(checkpoint, tables := found, sources)
 
     file = FileTensors(model, scratch / "changed")
-    (scratch / "float").mkdir()
-    widened = widen(model, scratch / "float") if report.options.dequantize else None
-    is_widened = widened is not None and widened.file != model
-    origin = FileTensors(widened.file, scratch / "floats") if widened and is_widened else file
+    origin, codings = _float_form(file, scratch) if report.options.dequantize else (file, {})
     changes = fitting.put_weights(checkpoint, sources, origin)
-    largest_steps = requantize(origin, widened.codings, file) if widened and is_widened else {}
+    largest_steps = {} if origin is file else requantize(origin, codings, file)
     summary = Update(
         original_sha256=report.model_sha256,
         keys=len(sources),
@@ -64,7 +61,7 @@ def update_file(
         return Updated(summary, bundle, None)
 
     float_form = None
-    if is_widened:
+    if origin is not file:
         (scratch / "tuned").mkdir()
         _write(origin, float_form := scratch / "tuned" / origin.path.name, report)
     copy = scratch / "bundle"
@@ -73,6 +70,15 @@ def update_file(
     tensors = _as_in_the_file(sources, origin, checkpoint, tables)
     write_hashed(copy / own.name, TARGETS[report.target].encode_weights(tensors))
     return Updated(summary, copy, float_form)
+
+
+def _float_form(file: FileTensors, scratch: Path) -> tuple[FileTensors, Codings]:
+    """The file itself, if nothing in it is quantised."""
+    (scratch / "float").mkdir()
+    widened = widen(file.path, scratch / "float")
+    if widened.file == file.path:
+        return file, {}
+    return FileTensors(widened.file, scratch / "floats"), widened.codings
 
 
 def _write(file: FileTensors, out: Path, report: Report) -> list[str]:

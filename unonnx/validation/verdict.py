@@ -12,6 +12,7 @@ from unonnx.report import (
     Report,
     Verdict,
 )
+from unonnx.wording import some_of
 
 _LEEWAYS: dict[Leeway, str] = {
     "accuracy_level": (
@@ -214,6 +215,4 @@ def _declines(declined: Sequence[InputSetResult]) -> Iterator[str]:
 
 
 def _some(items: Iterable[str], separator: str = ", ") -> str:
-    listed = list(items)
-    more = f" and {len(listed) - _MAX_NAMED} more" if len(listed) > _MAX_NAMED else ""
-    return separator.join(listed[:_MAX_NAMED]) + more
+    return some_of(items, _MAX_NAMED, separator)

@@ -13,6 +13,7 @@ import pytest
 from onnx import numpy_helper
 
 import unonnx
+from tests.codegen.harness import model_of
 from tests.pipeline.models import save_model
 from unonnx import ConversionError, UsageError
 from unonnx.pipeline.digests import sha256_of
@@ -265,3 +266,15 @@ def test_a_file_of_functions_that_nothing_calls_is_named(tmp_path):
     report = unonnx.generate(model, tmp_path / "out", functions=files)
     assert report.unused_files == ["b.ONNXTXT"]
     assert "Nothing used 'b.ONNXTXT'." in report.notes
+
+
+@pytest.mark.parametrize(("opset", "reference"), [(17, "onnxruntime"), (6, "onnx.reference")])
+def test_external_data_with_hard_links_is_followed_layer_by_layer(opset, reference, tmp_path):
+    text = "(float[4,8] x) => (float[4,8] y) { a = Add(x, w)  y = Tanh(a) }"
+    model = model_of(text, opset=opset, weights={"w": (4, 8)})
+    external = {"save_as_external_data": True, "location": "w.data", "size_threshold": 0}
+    onnx.save(model, tmp_path / "model.onnx", **external)
+    (tmp_path / "cached").hardlink_to(tmp_path / "w.data")
+    report = unonnx.convert(tmp_path / "model.onnx", tmp_path / "out", layers=True)
+    assert (report.verdict, report.reference) == ("match", reference), report.reason
+    assert report.input_sets[0].layers

@@ -158,15 +158,31 @@ def _from_ort(value: onnxruntime.OrtValue) -> NDArray[Any]:
     return np.array(value.numpy())  # A copy, since an output may lie in an input's memory.
 
 
+def _read_external_data(message: Any, folder: str) -> None:
+    """onnx's own loader refuses a file with several hard links, as caches make them."""
+    if message.DESCRIPTOR.name != "TensorProto":
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in [value] if hasattr(value, "ListFields") else value:
+                    _read_external_data(part, folder)
+    elif message.data_location == message.EXTERNAL:
+        place = {entry.key: entry.value for entry in message.external_data}
+        with open(os.path.join(folder, place["location"]), "rb") as file:
+            file.seek(int(place.get("offset", 0)))
+            message.raw_data = file.read(int(place.get("length", 0)) or None)
+        message.ClearField("external_data")
+        message.ClearField("data_location")
+
+
 def _in_onnx_reference(source: str | bytes, folder: str) -> Model:
     import onnx
     from onnx.reference import ReferenceEvaluator
 
     if isinstance(source, bytes):
         proto = onnx.load_from_string(source)
-        onnx.load_external_data_for_model(proto, folder)
     else:
-        proto = onnx.load(source, format="protobuf")
+        proto = onnx.load(source, format="protobuf", load_external_data=False)
+    _read_external_data(proto, folder)
     evaluator = ReferenceEvaluator(proto)
 
     def kind_of(declared: onnx.TypeProto) -> str:

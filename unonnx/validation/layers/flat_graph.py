@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from unonnx.codegen.frontend.ordering import names_read
+from unonnx.codegen.frontend.tensors import read_array
 from unonnx.validation.reference import Library, Reference
 from unonnx.validation.tensors import SUPPORTED_DTYPES, Array, Tensors
 
@@ -126,10 +127,7 @@ class FlatGraph:
             graph.sparse_initializer.append(stored)
             graph.sparse_initializer[-1].values.name = name
             return
-        if stored.data_location == onnx.TensorProto.EXTERNAL:
-            # Reading fills the tensor in, and the model shouldn't end up holding all its data.
-            stored = onnx.TensorProto.FromString(stored.SerializeToString())
-        array = numpy_helper.to_array(stored, str(self._folder))
+        array = read_array(stored, self._folder)
         if array.size > _MAX_SETTING_SIZE and array.dtype in SUPPORTED_DTYPES:
             inputs[name] = array
         else:

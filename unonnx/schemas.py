@@ -99,6 +99,10 @@ class Conversion(BaseModel):
     uploads: list[Upload] = Field(default=[], description="The files that it was made from.")
     status: Status
     stage: str | None = Field(description="What the job is doing, or was doing when it stopped.")
+    steps_done: int | None = Field(default=None, description="Of `steps_total`.")
+    steps_total: int | None = Field(
+        default=None, description="The steps of a running stage that counts them: a Cargo build."
+    )
     waiting_for: str | None = Field(
         default=None, description="What a fault of the server makes a queued conversion wait for."
     )

@@ -30,10 +30,10 @@ def show(http, id):
 def at_stage(monkeypatch, store, stage, action):
     heartbeat = store.jobs.heartbeat
 
-    def act_first(job, current):
+    def act_first(job, current, steps):
         if current == stage:
             action(job.id)
-        return heartbeat(job, current)
+        return heartbeat(job, current, steps)
 
     monkeypatch.setattr(store.jobs, "heartbeat", act_first)
 

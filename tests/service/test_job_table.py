@@ -184,6 +184,23 @@ def test_a_heartbeat_renews_the_lease(jobs, dead_worker):
     assert jobs.get(job.id).conversion.stage == "generate"
 
 
+def test_steps_are_shown_only_while_they_are_counted(jobs):
+    def steps():
+        conversion = jobs.get(id).conversion
+        return conversion.steps_done, conversion.steps_total
+
+    endings = (lambda j: jobs.heartbeat(j, "run"), jobs.hand_back, lambda j: jobs.cancel(j.id))
+    for ending in endings:
+        job = jobs.claim(id := create(jobs))
+        jobs.heartbeat(job, "dependencies", (3, 200))
+        known = jobs.get(id).conversion
+        jobs.heartbeat(job, "dependencies", (4, 200))
+        assert list(jobs.changed([known])) == [id]
+        assert steps() == (4, 200)
+        ending(job)
+        assert steps() == (None, None)
+
+
 def test_a_job_that_keeps_killing_its_worker_fails(jobs, dead_worker):
     id = create(jobs)
     for _ in range(MAX_CRASHES):

@@ -51,6 +51,12 @@ def _queue(store, name, owner, target):
     return id
 
 
+def add_building(store, name, steps):
+    id = _queue(store, name, NO_KEY, "burn")
+    store.jobs.heartbeat(store.jobs.claim(id), "dependencies", steps)
+    return id
+
+
 def add_canceled(store, name):
     id = _queue(store, name, NO_KEY, "pytorch")
     store.jobs.cancel(id)

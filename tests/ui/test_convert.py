@@ -10,6 +10,7 @@ import onnx
 from playwright.sync_api import expect
 
 from tests.service import models
+from tests.ui import seeding
 from tests.ui.actions import (
     ONE_PROCESS,
     button,
@@ -113,6 +114,14 @@ def test_stages_are_live_and_cancel_stops_them(page, site):
     page.reload()
     expect(page.get_by_text("The connection to the server is lost")).to_be_visible()
     expect(present).to_have_text("Running the original model")
+    button(page, "Cancel").click()
+    expect(section(page, "Outcome")).to_contain_text("canceled")
+
+
+def test_a_build_shows_how_far_it_has_come(page, idle):
+    id = seeding.add_building(idle.store, "slow.onnx", (30, 240))
+    page.goto(f"{idle.url}/#/conversions/{id}")
+    expect(page.get_by_role("progressbar", name="30 of 240 steps")).to_be_visible()
     button(page, "Cancel").click()
     expect(section(page, "Outcome")).to_contain_text("canceled")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from unonnx.processes import progress
 from unonnx.remote.connection import Connection, parse, route_of
 from unonnx.remote.errors import ServerError
 from unonnx.schemas import Conversion
@@ -17,6 +18,8 @@ def announce_stages(connection: Connection, id: str, on_stage: Callable[[str], N
             stage = "queued" if conversion.status == "queued" else conversion.stage
             if stage and stage != announced:
                 on_stage(announced := stage)
+            if conversion.steps_total:
+                progress.tell(conversion.steps_done or 0, conversion.steps_total)
 
 
 def _events(chunks: Iterable[bytes]) -> Iterator[bytes]:

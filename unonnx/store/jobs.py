@@ -24,8 +24,9 @@ _row = conversions.c
 _Condition = sa.ColumnElement[bool]
 _Amounts = dict[totals.Series, float]
 # Nothing that a conversion shows changes without one of these.
-_PROGRESS = ("status", "stage", "started_at", "waiting_for")
+_PROGRESS = ("status", "stage", "steps_done", "started_at", "waiting_for")
 _NOT_WAITING = {"waiting_for": None, "not_before": None}
+_NO_STEPS = {"steps_done": None, "steps_total": None}
 _NEWEST_FIRST = conversions.select().order_by(_row.created_at.desc(), _row.id.desc())
 
 
@@ -178,9 +179,11 @@ class Jobs:
             turns.take(connection, row["owner"])
         return _job(dict(row))
 
-    def heartbeat(self, job: Job, stage: str | None) -> bool:
+    def heartbeat(self, job: Job, stage: str | None, steps: tuple[int, int] | None = None) -> bool:
         """Renew the lease. False, here and below, means that the attempt has lost the job."""
-        return self._update(_held_by(job), stage=stage, lease_expires_at=now() + self._lease)
+        counts = dict(zip(_NO_STEPS, steps, strict=True)) if steps else _NO_STEPS
+        expiry = now() + self._lease
+        return self._update(_held_by(job), stage=stage, lease_expires_at=expiry, **counts)
 
     def succeed(
         self,
@@ -240,6 +243,7 @@ class Jobs:
         )
 
     def _requeue(self, which: _Condition, **values: Any) -> bool:
+        values |= _NO_STEPS
         return self._update(
             which, status="queued", stage=None, started_at=None, lease_expires_at=None, **values
         )
@@ -249,7 +253,7 @@ class Jobs:
     ) -> bool:
         """End at most one job. It is counted and announced in the same step, and so only once."""
         update = conversions.update().where(which).returning(conversions)
-        values |= _NOT_WAITING
+        values |= _NOT_WAITING | _NO_STEPS
         update = update.values(status=status, finished_at=now(), lease_expires_at=None, **values)
         with self._engine.begin() as connection:
             ended = connection.execute(update).mappings().first()

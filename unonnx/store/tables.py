@@ -64,6 +64,8 @@ conversions = sa.Table(
     sa.Column("prefers_gpu", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("status", sa.String(16), nullable=False),
     sa.Column("stage", sa.Text),
+    sa.Column("steps_done", sa.Integer),
+    sa.Column("steps_total", sa.Integer),
     # Rises with every claim. A worker's writes count only while it is the one it claimed.
     sa.Column("attempt", sa.Integer, nullable=False),
     # The attempts that died. One that a stopping worker hands back is not among them.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from unonnx.processes import cargo
+from unonnx.processes import cargo, progress
 from unonnx.processes.failures import HostFailed, blaming_the_host
 from unonnx.processes.lifetime import die_with_parent, read_child_lines
 from unonnx.report import HostFault
@@ -19,6 +19,9 @@ _built: set[tuple[Path, str | None]] = set()
 
 
 class _Answer(BaseModel):
+    """The last has no `steps`."""
+
+    steps: tuple[int, int] | None = None
     failure: str | None = None
     fault: HostFault | None = None
 
@@ -33,7 +36,8 @@ def build(feature: str | None, should_stop: Callable[[], bool], timeout: float) 
     """Bring the shared build up to date, or say why not. It may download, but sees no upload."""
     request = (feature or "").encode()
     with closing(read_child_lines(_BUILDER, request, should_stop, timeout)) as lines:
-        answer = _Answer.model_validate_json(next(lines))
+        while (answer := _Answer.model_validate_json(next(lines))).steps:
+            progress.tell(*answer.steps)
     if answer.fault is not None:
         raise HostFailed(answer.fault)
     if answer.failure is None:
@@ -63,19 +67,23 @@ def mirror(cache_dir: Path) -> None:
                     shutil.copy2(source, destination)
 
 
+def _send(answer: _Answer) -> None:
+    print(answer.model_dump_json(), flush=True)
+
+
 def _main() -> None:
     feature = input() or None
     die_with_parent()
     answer = _Answer()
     try:
-        with blaming_the_host():
+        with blaming_the_host(), progress.watched(lambda *steps: _send(_Answer(steps=steps))):
             cargo.rust_version()
             cargo.build_dependencies(feature)
     except cargo.ToolchainError as error:
         answer.failure = " ".join(str(error).split())
     except HostFailed as error:
         answer.fault = error.fault
-    print(answer.model_dump_json(), flush=True)
+    _send(answer)
 
 
 if __name__ == "__main__":

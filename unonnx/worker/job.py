@@ -13,6 +13,7 @@ from unonnx.config.logs import about
 from unonnx.config.settings import Settings
 from unonnx.errors import ConversionError, UsageError
 from unonnx.pipeline import Crashed, HostFailed, Stopped, TimedOut
+from unonnx.processes import progress
 from unonnx.processes.failures import fault_of_error
 from unonnx.processes.lifetime import Starter
 from unonnx.report import HostFault
@@ -66,7 +67,7 @@ def _attempt(store: Store, job: Job, lease: Lease, starter: Starter | None) -> N
     room = Room(store, job)
     room.require_scratch(job.upload_size)
     try:
-        with scratch.scratch_folder() as folder:
+        with scratch.scratch_folder() as folder, progress.watched(lease.count_steps):
             Attempt(store, job, folder, lease, room, starter).run()
     except (HostFailed, OSError) as error:
         fault = fault_of_error(error)

@@ -31,6 +31,7 @@ class Lease:
         self._jobs = jobs
         self._job = job
         self._stage: str | None = None
+        self._steps: tuple[int, int] | None = None
         self._writing = threading.Lock()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True)
@@ -52,10 +53,14 @@ class Lease:
 
     def enter_stage(self, stage: str) -> None:
         about(log, self._job.id).info("stage %s", stage)
-        self._stage = stage
+        self._steps, self._stage = None, stage
         # Waiting for a database that is away would use up the job's time.
         if not self._failing:
             self._beat()
+
+    def count_steps(self, done: int, total: int) -> None:
+        """The next heartbeat carries them."""
+        self._steps = done, total
 
     def insist(self, step: Callable[[], _Result]) -> _Result:
         """Repeat a step until the database takes it, or this process has to stop."""
@@ -74,7 +79,7 @@ class Lease:
     def _beat(self) -> None:
         try:
             with self._writing:
-                if not self._jobs.heartbeat(self._job, self._stage):
+                if not self._jobs.heartbeat(self._job, self._stage, self._steps):
                     self._lost = True
         except Exception as error:
             # The work goes on, and counts unless another attempt has begun.

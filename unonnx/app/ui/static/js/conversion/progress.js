@@ -35,7 +35,7 @@ export function progressView({ id, created_at }, signal) {
     const position = stages.indexOf(present);
     fill(
       list,
-      stages.map((stage, index) => stageItem(stage, index - position)),
+      stages.map((stage, index) => stageItem(stage, index - position, conversion)),
     );
     fill(announcement, stageLabel(present));
     const { waiting_for } = conversion;
@@ -57,11 +57,17 @@ export function progressView({ id, created_at }, signal) {
   return { element, show, showConnectionLost };
 }
 
-function stageItem(stage, stepsAhead) {
+function stageItem(stage, stagesAhead, conversion) {
   const label = stageLabel(stage);
-  if (stepsAhead < 0) return el("li.done", icon("check"), label);
-  if (stepsAhead > 0) return el("li", el("span.dot"), label);
-  return el("li", { "aria-current": "step" }, el("span.spinner"), label);
+  if (stagesAhead < 0) return el("li.done", icon("check"), label);
+  if (stagesAhead > 0) return el("li", el("span.dot"), label);
+  return el("li", { "aria-current": "step" }, el("span.spinner"), label, stepsBar(conversion));
+}
+
+function stepsBar({ steps_done, steps_total }) {
+  if (!steps_total) return null;
+  const name = `${steps_done} of ${steps_total} steps`;
+  return el("progress", { max: steps_total, value: steps_done, title: name, "aria-label": name });
 }
 
 function clock(since, signal) {

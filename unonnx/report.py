@@ -39,6 +39,8 @@ Leeway = Literal[
     "tied_votes",
     "unwritten_rows",
 ]
+# Those in which onnxruntime rounds the activations of MatMulNBits.
+ROUNDING_LEEWAYS: frozenset[Leeway] = frozenset({"accuracy_level", "bfloat16_kernel"})
 HostCause = Literal["disk_full", "out_of_memory", "killed", "system"]
 Action = Literal[
     "validate",
@@ -121,6 +123,13 @@ class Noise(BaseModel):
     distance: float | None = Field(default=None, description="As an output's `distance`.")
 
 
+class Unrounded(BaseModel):
+    """Distances from the result in which MatMulNBits doesn't round its activations."""
+
+    distance: float = Field(description="The bundle's.")
+    reference_distance: float
+
+
 class OutputResult(BaseModel):
     """One output of one run, against the reference."""
 
@@ -138,6 +147,7 @@ class OutputResult(BaseModel):
         default=None,
         description="If every layer is right: the RMS error over the spread of its values.",
     )
+    unrounded: Unrounded | None = None
 
 
 class Place(BaseModel):

@@ -2,6 +2,7 @@
 
 import onnx
 import pytest
+import torch
 
 from tests.codegen.decoders import models
 from tests.pipeline.models import edit
@@ -53,3 +54,26 @@ def test_a_fault_that_only_step_has_is_a_mismatch(validated, build, old, new):
     assert report.verdict == "mismatch"
     assert steps.name in report.reason
     assert all(output.verdict != "mismatch" for run in others for output in run.outputs)
+
+
+@pytest.mark.parametrize(
+    ("block_size", "leeway"), [(16, "accuracy_level"), (32, "bfloat16_kernel")]
+)
+def test_a_4_bit_step_is_held_to_the_unrounded_result(validated, block_size, leeway):
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("torch has no 4-bit kernel for this processor")
+    report = validated(models.grouped(block_size=block_size))
+    assert report.verdict == "match", report.reason
+    steps = report.input_sets[-1]
+    assert (steps.set_aside, steps.leeway, steps.outputs[0].verdict) == (None, [leeway], "match")
+    unrounded = steps.outputs[0].unrounded
+    assert unrounded.distance < unrounded.reference_distance
+    assert "rounds no activations" in report.reason
+
+
+@pytest.mark.parametrize(("block_size", "factor"), [(16, 1.005), (32, 1.06)])
+def test_onnxruntimes_rounding_hides_no_fault_of_a_4_bit_step(validated, block_size, factor):
+    change = ("logits[:, -1].clone()", f"logits[:, -1] * {factor}")
+    report = validated(models.grouped(block_size=block_size), *change)
+    assert report.verdict == "mismatch"
+    assert report.input_sets[-1].name in report.reason

@@ -7,8 +7,8 @@ import torch
 
 from tests.codegen.harness import model_of
 from tests.pipeline.models import edit, generate_beside, save_model, save_torch_bundle
+from unonnx.validation.distances import MOST_DISTANCE, gap_between
 from unonnx.validation.layers.bfloat16_kernel import with_ties_of
-from unonnx.validation.layers.bounds import MOST_DISTANCE, gap_between
 
 RANDOM = np.random.default_rng(0)
 VALUES = RANDOM.standard_normal(1000).astype(np.float32)

@@ -4,17 +4,20 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from unonnx.decoder import Decoder, Role
-from unonnx.report import InputSetResult, OutputResult
-from unonnx.validation.compare import compare, differs
+from unonnx.report import ROUNDING_LEEWAYS, InputSetResult, Leeway, OutputResult, Report
+from unonnx.validation.compare import compare, compare_output, differs
+from unonnx.validation.distances import MOST_DISTANCE, from_unrounded, gap_between
 from unonnx.validation.input_sets import InputSet
 from unonnx.validation.noise import nudged
 from unonnx.validation.reference import Reference, ReferenceFailed
 from unonnx.validation.signature import Signature
 from unonnx.validation.tensors import Array, Tensors
+from unonnx.validation.unrounded import unrounded
 
 _PROMPT, _STEPS, _ENCODED = 5, 7, 6
 _PADDING = 2
@@ -27,11 +30,13 @@ _LOGITS = "step.logits"
 class Decoding:
     """The reference's run. Making one raises ReferenceFailed."""
 
-    def __init__(self, decoder: Decoder, signature: Signature, reference: Reference) -> None:
-        self._decoder, self._reference = decoder, reference
+    def __init__(
+        self, model: Path, decoder: Decoder, signature: Signature, reference: Reference
+    ) -> None:
+        self._model, self._decoder, self._reference = model, decoder, reference
         self._inputs = {decoder.inputs[each.name]: each for each in signature.inputs}
         self._given = self._draw()
-        passes = list(self._passes())
+        passes = list(self._passes(reference))
         self.passes = [
             replace(passes[0], name="a prompt"),
             replace(passes[-1], name="a cached step"),
@@ -77,7 +82,7 @@ class Decoding:
             cache[tensor.past] = np.zeros(shape, dtype)
         return cache
 
-    def _passes(self, nudge: int = 0) -> Iterator[InputSet]:
+    def _passes(self, reference: Reference, nudge: int = 0) -> Iterator[InputSet]:
         """The first time round, this picks the tokens that follow the prompt."""
         tokens, cache, start = self._given["input_ids"], self._first_cache(), 0
         if "next_ids" in self._given:
@@ -85,8 +90,8 @@ class Decoding:
         first_end = 1 if self._decoder.stepwise == "always" else _PROMPT
         for end in range(first_end, _PROMPT + _STEPS + 1):
             inputs = self._feeds(tokens[:, start:end], start, cache)
-            outputs = self._reference.run(inputs)
-            done = InputSet("", 0, inputs, outputs, self._reference.seconds, edge="decoding")
+            outputs = reference.run(inputs)
+            done = InputSet("", 0, inputs, outputs, reference.seconds, edge="decoding")
             yield done
             if end == tokens.shape[1] < _PROMPT + _STEPS:
                 logits = self._last_of(done)[:, : self._decoder.vocabulary].astype(np.float32)
@@ -129,25 +134,59 @@ class Decoding:
     def _last_logits(self, passes: Sequence[InputSet]) -> Array:
         return np.stack([self._last_of(each) for each in passes[-1 - _STEPS :]], axis=1)
 
-    def excuse_amplified(self, steps: InputSetResult, others: Sequence[InputSetResult]) -> None:
+    def _logits_of(self, reference: Reference, nudge: int = 0) -> Array:
+        return self._last_logits(list(self._passes(reference, nudge)))
+
+    def settle(self, steps: InputSetResult, actual: Tensors, report: Report) -> None:
+        """Revise a result that differs. `report` has those of all other sets."""
+        reference, expected = self._reference, self.steps.expected[_LOGITS]
+        if not differs(steps) or steps.outputs[0].errors is None:
+            return
+        if kinds := {k for run in report.input_sets for k in run.leeway if k in ROUNDING_LEEWAYS}:
+            with suppress(ReferenceFailed):
+                reference = unrounded(self._model, self._reference)
+                expected = self._logits_of(reference)
+                self._hold_to_unrounded(steps, expected, actual[_LOGITS], kinds, report)
+        if differs(steps):
+            error = _error(compare("", expected, actual[_LOGITS]))
+            if error <= _SLACK * self._drift(reference, expected, report.input_sets):
+                steps.set_aside = (
+                    "the model amplifies rounding, and `step` is off by no more than that"
+                )
+                steps.outputs[0].verdict = "inconclusive"
+
+    def _hold_to_unrounded(
+        self, steps: InputSetResult, exact: Array, actual: Array, kinds: set[Leeway], report: Report
+    ) -> None:
+        """onnxruntime's own rounding would hide a fault of several percent."""
+        (output,), gap = steps.outputs, gap_between(exact, actual)
+        leeway: Leeway = "accuracy_level"
+        if compare_output("", exact, actual, report).verdict != "match":
+            if (leeway := "bfloat16_kernel") not in kinds or gap.distance > MOST_DISTANCE:
+                return
+            alike = self._logits_of(unrounded(self._model, self._reference, as_torch_rounds=True))
+            if not gap.is_within(_SLACK, gap_between(exact, alike)):
+                return
+        steps.method, steps.leeway = "layer_by_layer", [leeway]
+        output.verdict = "match"
+        output.reason = (
+            f"{output.reason}, but is as near to the unrounded result as rounding allows"
+        )
+        output.unrounded = from_unrounded(exact, self.steps.expected[_LOGITS], actual)
+
+    def _drift(
+        self, reference: Reference, expected: Array, others: Sequence[InputSetResult]
+    ) -> float:
         """A model that rounds its activations drifts, since each side keeps its own cache.
 
-        Then `step` is only held to be as near as `forward` is, or the reference to itself.
+        This is how far `forward` is off, or the reference from itself.
         """
-        if not differs(steps):
-            return
         proved = (output for run in others if not differs(run) for output in run.outputs)
-        logits = [output for output in proved if output.name == self._decoder.logits]
-        drifts = [_error(each) for each in logits if _is_off(each)]
+        gaps = [out for out in proved if out.name == self._decoder.logits and not out.unrounded]
         for sign in (1, -1):
             with suppress(ReferenceFailed):
-                moved = self._last_logits(list(self._passes(sign)))
-                itself = compare("", self.steps.expected[_LOGITS], moved)
-                drifts += [_error(itself)] * _is_off(itself)
-        (output,) = steps.outputs
-        if _error(output) <= _SLACK * max(filter(math.isfinite, drifts), default=0):
-            steps.set_aside = "the model amplifies rounding, and `step` is off by no more than that"
-            output.verdict = "inconclusive"
+                gaps.append(compare("", expected, self._logits_of(reference, sign)))
+        return max(filter(math.isfinite, map(_error, filter(_is_off, gaps))), default=0)
 
 
 def _is_off(output: OutputResult) -> bool:

@@ -56,7 +56,7 @@ def plan_sets(
     plan.sets += example_sets(examples, signature, reference, plan.notes)
     if decoder and not signature.is_random:
         try:
-            plan.decoding = Decoding(decoder, signature, reference)
+            plan.decoding = Decoding(model, decoder, signature, reference)
         except ReferenceFailed as failure:
             plan.notes.append(f"`step` wasn't checked: {reference.name} can't decode. {failure}")
     passes = plan.decoding.passes if plan.decoding else []

@@ -152,16 +152,16 @@ class _Check:
         if batch:
             excuse_amplified(batch[2], [result for _, _, result in cases])
         if plan.decoding and steps:
-            plan.decoding.excuse_amplified(steps, report.input_sets)
-            report.input_sets.append(steps)
+            plan.decoding.settle(steps[2], steps[1].outputs or {}, report)
+            report.input_sets.append(steps[2])
         report.coverage = plan.coverage(s for s, _, result in cases if proving_runs([result]))
         conclude(report, is_as_generated(self.bundle, report))
         _add_cost_of_half_precision(report)
         return cases
 
-    def _decode(self, steps: InputSet) -> InputSetResult:
+    def _decode(self, steps: InputSet) -> Case:
         run = self.runner.decode(steps.inputs, self.deadlines.bundle(steps.seconds))
-        return self._compare(steps, run)[2]
+        return self._compare(steps, run)
 
     def _runs(self, sets: Sequence[InputSet], deadline: float) -> Iterator[Run]:
         """A bundle that fails on an ordinary set isn't run on the edges."""

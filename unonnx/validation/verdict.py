@@ -180,7 +180,14 @@ def _proof(report: Report, runs: Sequence[InputSetResult]) -> Iterator[str]:
 def _how_far(outputs: list[OutputResult]) -> str:
     largest = max((out.errors.max_absolute or 0 for out in outputs if out.errors), default=0)
     text = f"The outputs are up to {largest:.2g} from the reference's."
-    if distance := max(output.distance or 0 for output in outputs):
+    if unrounded := [output.unrounded for output in outputs if output.unrounded]:
+        own = max(each.distance for each in unrounded)
+        references = max(each.reference_distance for each in unrounded)
+        text += (
+            f" Against a run that rounds no activations, their typical error reaches "
+            f"{_percent(own)} of their spread, and the reference's {_percent(references)}."
+        )
+    elif distance := max(output.distance or 0 for output in outputs):
         text += f" Their typical error reaches {_percent(distance)} of their spread"
         noises = (out.reference_noise.distance for out in outputs if out.reference_noise)
         noise = max(filter(None, noises), default=None)

@@ -44,6 +44,16 @@ class _Graph:
     def linear(self, name, x, width=WIDTH):
         return self.layer(name, f"MatMul({x}, {self.weight(name, WIDTH, width)})")
 
+    def four_bits(self, name, x, inputs, block_size):
+        random, blocks = np.random.default_rng(len(self.lines)), inputs // block_size
+        codes, scales = self.weight(name), self.weight(f"{name}.scales")
+        self.weights[codes[1:-1]] = random.integers(
+            256, size=(WIDTH, blocks, block_size // 2), dtype=np.uint8
+        )
+        self.weights[scales[1:-1]] = random.uniform(0.02, 0.06, (WIDTH, blocks)).astype("f")
+        attrs = f"K={inputs}, N={WIDTH}, block_size={block_size}, accuracy_level=4"
+        return self.layer(name, f"com.microsoft.MatMulNBits<{attrs}>({x}, {codes}, {scales})")
+
     def embed(self, name, ids, count):
         return self.layer(name, f"Gather({self.weight(name, count, WIDTH)}, {ids})")
 
@@ -126,7 +136,7 @@ def interleaved(length="length", positions="given"):
     return graph.model(inputs, x, presents)
 
 
-def grouped(batch="batch"):
+def grouped(batch="batch", block_size=None):
     """As onnxruntime-genai's builder writes it: all keys, then all values, and a tied head."""
     graph, keys, values = _Graph(), {}, {}
     counts = graph.add("ReduceSum<keepdims=0>(attention_mask, at1)")
@@ -141,7 +151,10 @@ def grouped(batch="batch"):
         mixed, keys[f"present_{layer}_key"], values[f"present_{layer}_value"] = graph.add(
             f"com.microsoft.GroupQueryAttention<{attrs}>({operands}, {last}, {total}, cos, sin)", 3
         )
-        mixed = graph.layer("down", f"MatMul({mixed}, {graph.weight('down', 32, WIDTH)})")
+        if block_size:
+            mixed = graph.four_bits("down", mixed, 32, block_size)
+        else:
+            mixed = graph.layer("down", f"MatMul({mixed}, {graph.weight('down', 32, WIDTH)})")
         x = graph.residual(x, mixed)
     angles = np.arange(_POSITIONS)[:, None] * 0.6 ** np.arange(8)
     graph.weights |= {"cos": np.cos(angles, dtype="f"), "sin": np.sin(angles, dtype="f")}

@@ -153,6 +153,7 @@ def set_aside(result: InputSetResult, reason: str) -> None:
 
 
 def _add_distances(output: OutputResult, bound: Bound) -> None:
+    output.unrounded = bound.unrounded
     if math.isfinite(bound.distance):
         output.distance = bound.distance
     if bound.is_measured and math.isfinite(bound.allowed.distance):

@@ -66,7 +66,8 @@ function firstDifference(divergence) {
 function figures({ input_sets, parameter_count, operators_before, device, reference }) {
   const outputs = input_sets.flatMap((run) => run.outputs);
   const errors = outputs.map(({ errors }) => errors?.max_absolute).filter((error) => error != null);
-  const distance = Math.max(0, ...outputs.map((output) => output.distance ?? 0));
+  const distances = outputs.map((output) => (output.unrounded ?? output).distance ?? 0);
+  const distance = Math.max(0, ...distances);
   return facts("dl.figures", [
     ["Largest error", errors.length && figure(Math.max(...errors))],
     ["Typical error", distance && `${figure(100 * distance)}% of the outputs' spread`],

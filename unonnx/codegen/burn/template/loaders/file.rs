@@ -10,5 +10,5 @@ pub fn try_from_file(
     path: impl AsRef<std::path::Path>,
     device: &Device,
 ) -> Result<Self, RecordError> {
-    Self::new(device).try_load_file(path)$finish
+    Self::try_from_record(ModuleRecord::load(path)?, device)
 }

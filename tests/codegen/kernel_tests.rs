@@ -121,7 +121,7 @@ fn block_matmul() {
     let mut dice = Dice(11);
     for _ in 0..40 {
         let [bits, bytes, count] = [[2, 4, 8], [16, 16, 32], [1, 3, 10]].map(|all| dice.of(&all));
-        let (rows, outputs) = (dice.of(&[1, 2, 15, 16, 50]), dice.of(&[1, 5, 64, 130]));
+        let (rows, outputs) = (dice.of(&[1, 2, 5, 6, 17, 50]), dice.of(&[1, 5, 64, 130]));
         let (in_a_byte, stride) = (8 / bits, usize::div_ceil(count * bits, 8));
         let (size, depth) = (bytes * in_a_byte, count * bytes * in_a_byte);
         let (weight, packed) = codes(&mut dice, [outputs, count, bytes], DType::U8);

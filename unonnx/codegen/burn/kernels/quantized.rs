@@ -20,42 +20,103 @@ struct Blocks<'a> {
 }
 
 impl Blocks<'_> {
-    /// Writes a row as floats, in the order that `GROUP` describes.
-    #[inline(never)]
-    fn unpack(&self, cpu: Cpu, row: usize, floats: &mut [f32]) {
-        vectorized(
-            cpu,
-            #[inline(always)]
-            || match self.bits {
-                2 => self.unpack_codes::<4>(row, floats),
-                4 => self.unpack_codes::<2>(row, floats),
-                _ => self.unpack_codes::<1>(row, floats),
-            },
-        );
+    /// Gives `take` each vector of a row's weights with its position, in the order of `GROUP`.
+    #[inline(always)]
+    fn unpack<S: Simd>(&self, simd: S, row: usize, take: impl FnMut(usize, S::f32s)) {
+        match self.bits {
+            2 => self.unpack_codes::<S, 4>(simd, row, take),
+            4 => self.unpack_codes::<S, 2>(simd, row, take),
+            _ => self.unpack_codes::<S, 1>(simd, row, take),
+        }
     }
 
     #[inline(always)]
-    fn unpack_codes<const IN_A_BYTE: usize>(&self, row: usize, floats: &mut [f32]) {
+    fn unpack_codes<S: Simd, const IN_A_BYTE: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        mut take: impl FnMut(usize, S::f32s),
+    ) {
         let (bits, count, bytes) = (8 / IN_A_BYTE, self.count, self.bytes);
-        let code =
-            |byte: u8, at: usize| (i32::from(byte) >> (at * bits) & ((1 << bits) - 1)) as f32;
+        let (mask, vectors) = ((1 << bits) - 1, GROUP / S::F32_LANES);
         let zero_points = self.zero_points.map(|all| &all[row * count.div_ceil(IN_A_BYTE)..]);
-        let mut groups = self.codes[row * count * bytes..].as_chunks::<GROUP>().0.iter();
-        let mut targets =
-            floats.as_chunks_mut::<GROUP>().0.as_chunks_mut::<IN_A_BYTE>().0.iter_mut();
-        for (block, &scale) in self.scales[row * count..][..count].iter().enumerate() {
-            let zero = match zero_points {
-                Some(packed) => code(packed[block / IN_A_BYTE], block % IN_A_BYTE),
-                None => (1 << (bits - 1)) as f32,
-            };
-            for _ in 0..bytes / GROUP {
-                let (Some(&group), Some(target)) = (groups.next(), targets.next()) else { return };
-                for (at, floats) in target.iter_mut().enumerate() {
-                    for lane in 0..GROUP {
-                        floats[lane] = (code(group[lane], at) - zero) * scale;
-                    }
+        let groups = self.codes[row * count * bytes..][..count * bytes].as_chunks::<GROUP>().0;
+        let (scales, shift) = (&self.scales[row * count..], (bytes / GROUP).ilog2());
+        for (number, group) in groups.iter().enumerate() {
+            prefetch::<true>(group.as_ptr().cast::<f32>().wrapping_add(32 * LINE));
+            let block = number >> shift;
+            let zero = zero_points.map_or(1 << (bits - 1), |packed| {
+                u32::from(packed[block / IN_A_BYTE] >> (block % IN_A_BYTE * bits)) & mask
+            });
+            let (scale, zero) = (simd.splat_f32s(scales[block]), simd.splat_u32s(zero));
+            let mut words = [0; GROUP];
+            for lane in 0..GROUP {
+                words[lane] = u32::from(group[lane]);
+            }
+            for at in 0..IN_A_BYTE {
+                // In a float of this size, the code's own bits count ones.
+                let size = simd.splat_u32s(((1 << (23 - at * bits)) as f32).to_bits());
+                let place = simd.splat_u32s((at * bits) as u32);
+                let zero = simd.or_u32s(simd.wrapping_dyn_shl_u32s(zero, place), size);
+                for (part, &word) in S::as_simd_u32s(&words).0.iter().enumerate() {
+                    let code = simd.and_u32s(word, simd.splat_u32s(mask << (at * bits)));
+                    let code = simd.transmute_f32s_u32s(simd.or_u32s(code, size));
+                    let steps = simd.sub_f32s(code, simd.transmute_f32s_u32s(zero));
+                    take((number * IN_A_BYTE + at) * vectors + part, simd.mul_f32s(steps, scale));
                 }
             }
+        }
+    }
+}
+
+/// Writes the rows from `top` on as floats.
+struct Unpacking<'a> {
+    weight: &'a Blocks<'a>,
+    top: usize,
+    rows: std::slice::ChunksMut<'a, f32>,
+}
+
+impl WithSimd for Unpacking<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        for (row, floats) in (self.top..).zip(self.rows) {
+            let (vectors, _) = S::as_mut_simd_f32s(floats);
+            self.weight.unpack(
+                simd,
+                row,
+                #[inline(always)]
+                |at, weights| vectors[at] = weights,
+            );
+        }
+    }
+}
+
+/// The products of one input with the rows from `top` on, which are never stored as floats.
+struct Weighing<'a> {
+    weight: &'a Blocks<'a>,
+    top: usize,
+    input: &'a [f32],
+    sums: &'a mut [f32],
+}
+
+impl WithSimd for Weighing<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (input, _) = S::as_simd_f32s(self.input);
+        for (row, sum) in (self.top..).zip(self.sums) {
+            // Each of the sums can wait for its last step while the other takes one.
+            let [mut a, mut b] = [simd.splat_f32s(0.0); 2];
+            self.weight.unpack(
+                simd,
+                row,
+                #[inline(always)]
+                |at, weights| (a, b) = (b, simd.mul_add_f32s(weights, input[at], a)),
+            );
+            *sum = simd.reduce_sum_f32s(simd.add_f32s(a, b));
         }
     }
 }
@@ -70,7 +131,7 @@ pub fn block_matmul<const D: usize>(
 ) -> Option<Tensor<D>> {
     let (mut shape, [outputs, count, bytes]) = (x.dims(), weight.dims());
     let depth = std::mem::replace(&mut shape[D - 1], outputs);
-    if !bytes.is_multiple_of(GROUP) || depth * bits != count * bytes * 8 {
+    if bytes < GROUP || !bytes.is_power_of_two() || depth * bits != count * bytes * 8 {
         return None;
     }
     let (x, codes, scales) = (in_order(x)?, bytes_of(weight)?, in_order(scale)?);
@@ -84,71 +145,57 @@ pub fn block_matmul<const D: usize>(
 fn times_blocks(cpu: Cpu, x: &[f32], depth: usize, weight: &Blocks) -> Vec<f32> {
     /// The rows of the weight in one job.
     const BAND: usize = 64;
-    /// With so few inputs, each row of the weight is used up as soon as it is unpacked.
-    const FEW: usize = 15;
+    /// With so few inputs, it is quicker to unpack the weights for each than to store them.
+    const FEW: usize = 5;
     let (height, outputs) = (x.len() / depth, weight.scales.len() / weight.count);
-    let (in_a_byte, is_low) = (8 / weight.bits, height <= FEW);
+    let in_a_byte = 8 / weight.bits;
 
     // The inputs, in the order of the unpacked codes. Many of them are stored as columns.
-    let mut inputs = vec![0.0; x.len()];
-    for at in 0..depth {
-        let (byte, code) = (at / in_a_byte, at % in_a_byte);
-        let place = (byte / GROUP * in_a_byte + code) * GROUP + byte % GROUP;
-        for row in 0..height {
-            let place = if is_low { row * depth + place } else { place * height + row };
-            inputs[place] = x[row * depth + at];
+    let mut inputs = Vec::with_capacity(x.len());
+    for group in x.chunks(in_a_byte * GROUP) {
+        for at in 0..in_a_byte {
+            inputs.extend((0..GROUP).map(|byte| group[byte * in_a_byte + at]));
         }
     }
+    let inputs = if height > FEW { transposed(&inputs, height) } else { inputs };
 
-    let mut columns = vec![0.0; outputs * height];
-    let cost = outputs * depth * (8 + height);
-    share(columns.chunks_mut(BAND * height).enumerate(), cost, |(band, columns)| {
-        let mut unpacked = vec![0.0; depth * if is_low { 1 } else { BAND }];
-        if is_low {
-            for (at, sums) in columns.chunks_mut(height).enumerate() {
-                weight.unpack(cpu, band * BAND + at, &mut unpacked);
-                for (sum, input) in sums.iter_mut().zip(inputs.chunks(depth)) {
-                    cpu.run(Dot { left: &unpacked, right: input, sum });
-                }
+    let mut y = vec![0.0; height * outputs];
+    let mut bands: Vec<Vec<&mut [f32]>> = (0..outputs.div_ceil(BAND)).map(|_| Vec::new()).collect();
+    for row in y.chunks_mut(outputs) {
+        bands.iter_mut().zip(row.chunks_mut(BAND)).for_each(|(band, part)| band.push(part));
+    }
+    share(bands.into_iter().enumerate(), outputs * depth * (8 + height), |(band, parts)| {
+        let (top, count) = (band * BAND, parts[0].len());
+        if height <= FEW {
+            for (input, sums) in inputs.chunks(depth).zip(parts) {
+                cpu.run(Weighing { weight, top, input, sums });
             }
             return;
         }
-        let sums: Vec<_> = columns.chunks_mut(height).collect();
-        for (at, row) in unpacked.chunks_mut(depth).take(sums.len()).enumerate() {
-            weight.unpack(cpu, band * BAND + at, row);
-        }
+        let (mut unpacked, mut columns) = (vec![0.0; count * depth], vec![0.0; count * height]);
+        cpu.run(Unpacking { weight, top, rows: unpacked.chunks_mut(depth) });
         let left = Matrix { elements: &unpacked, stride: depth };
         let right = &Matrix { elements: &inputs, stride: height };
+        let sums = columns.chunks_mut(height).collect();
         multiply_here(cpu, Product { left, right, depth, columns: 0..height, sums });
+        for (part, sums) in parts.into_iter().zip(transposed(&columns, count).chunks(count)) {
+            part.copy_from_slice(sums);
+        }
     });
-
-    let mut y = Vec::with_capacity(columns.len());
-    for row in 0..height {
-        y.extend(columns[row..].iter().step_by(height));
-    }
     y
 }
 
-/// The dot product of two rows of whole groups.
-struct Dot<'a> {
-    left: &'a [f32],
-    right: &'a [f32],
-    sum: &'a mut f32,
-}
-
-impl WithSimd for Dot<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        // Each of the sums can wait for its last step while the others take theirs.
-        let [mut a, mut b, mut c, mut d] = [simd.splat_f32s(0.0); 4];
-        for (left, right) in S::as_simd_f32s(self.left).0.iter().zip(S::as_simd_f32s(self.right).0)
-        {
-            (a, b, c, d) = (b, c, d, simd.mul_add_f32s(*left, *right, a));
+fn transposed(elements: &[f32], height: usize) -> Vec<f32> {
+    let (width, mut result) = (elements.len() / height, vec![0.0; elements.len()]);
+    // A strip of rows fills whole lines of the cache.
+    for (top, strip) in (0..).step_by(LINE).zip(elements.chunks(LINE * width)) {
+        for (column, target) in result.chunks_mut(height).enumerate() {
+            for (target, row) in target[top..].iter_mut().zip(strip.chunks(width)) {
+                *target = row[column];
+            }
         }
-        *self.sum = simd.reduce_sum_f32s(simd.add_f32s(simd.add_f32s(a, b), simd.add_f32s(c, d)));
     }
+    result
 }
 
 /// A matrix of 8-bit codes, whose rows are read as their distances from the zero points.

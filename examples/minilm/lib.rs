@@ -234,7 +234,7 @@ impl Model {
         path: impl AsRef<std::path::Path>,
         device: &Device,
     ) -> Result<Self, RecordError> {
-        Self::new(device).try_load_file(path)
+        Self::try_from_record(ModuleRecord::load(path)?, device)
     }
 
     /// Loads the weights from the bytes of a burnpack file. Panics if that fails.
@@ -244,7 +244,12 @@ impl Model {
 
     /// Like `from_bytes`. The error names each tensor that is missing or has another shape.
     pub fn try_from_bytes(bytes: Bytes, device: &Device) -> Result<Self, RecordError> {
-        Self::new(device).try_load_record(ModuleRecord::from_bytes(bytes)?)
+        Self::try_from_record(ModuleRecord::from_bytes(bytes)?, device)
+    }
+
+    // Not generic, so that Burn's loader is compiled here once, and not with each caller.
+    fn try_from_record(record: ModuleRecord, device: &Device) -> Result<Self, RecordError> {
+        Self::new(device).try_load_record(record)
     }
 }
 

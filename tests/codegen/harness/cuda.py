@@ -44,6 +44,15 @@ def _tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
+def _is_inverted(x, divisor):
+    return x.dtype == torch.float32 and isinstance(divisor, int | float)
+
+
+def _times_reciprocal(x, number):
+    """How torch's CUDA kernel divides by a number."""
+    return x * torch.tensor(number, dtype=x.dtype).reciprocal()
+
+
 class _Kernels(TorchDispatchMode):
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
@@ -72,7 +81,10 @@ class _Placement(TorchFunctionMode):
                 return pretended[attribute]
         if here:
             self._check(name, given)
-        result = function(*args, **kwargs)
+        if here and name in ("div", "__truediv__") and not kwargs and _is_inverted(*args):
+            result = _times_reciprocal(*args)
+        else:
+            result = function(*args, **kwargs)
         named = kwargs.get("device", args[1] if name == "to" and len(args) > 1 else None)
         if isinstance(named, str | torch.device):
             is_placed = torch.device(named) == DEVICE

@@ -46,6 +46,13 @@ class TestElementwise(Suite):
             inputs={"x": [0, 1]},
             expected=[_floats(0, 1 / (1 + np.exp(-1))), _floats(0, 1 / (1 + np.exp(-2)))],
         ),
+        case(
+            "rounded_quotients",
+            """(float[4] x) => (y, z, half) <float size = {41}, float two = {2}> {
+                a = Div(x, size)  y = Floor(a)  b = Abs(x)  c = Div(b, size)  z = Cast<to=7>(c)
+                d = Div(x, two)  half = Floor(d) }""",
+            inputs={"x": [41, 82, -41, 40]},
+        ),
         each("normalised", "Softmax<axis=0> LogSoftmax Hardmax"),
         each("arithmetic", "Add Sub Mul Div Pow Mod<fmod=1>", "float[N,3] a, float[3] b", "a, b"),
         each("variadic", "Sum Mean Min Max", "float[N,3] a, float[3] b, float c", "a, b, c"),

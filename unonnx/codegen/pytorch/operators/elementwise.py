@@ -7,7 +7,7 @@ import numpy as np
 from unonnx.codegen.emit.emitters import Emitters
 from unonnx.codegen.ir import ops
 from unonnx.codegen.ir.dtypes import BOOL, FLOATS, INT64, is_pinned
-from unonnx.codegen.ir.graph import Node
+from unonnx.codegen.ir.graph import Node, Value
 from unonnx.codegen.passes.rewriting import Replacement, made_by
 from unonnx.codegen.pytorch.syntax import call, dtype_name, literal
 from unonnx.codegen.pytorch.writer import TorchWriter
@@ -15,6 +15,8 @@ from unonnx.codegen.source.code import Code, code, infix
 
 EMITTERS = Emitters[TorchWriter]()
 
+# How far back from a rounding the arithmetic is taken to be that of a position or a count.
+_STEPS_TO_ROUNDING = 6
 _SAME_NAME = """abs sign reciprocal sqrt exp expm1 log log1p erf floor ceil round sin cos tan asin
 acos atan sinh cosh tanh asinh acosh atanh sigmoid"""
 EMITTERS.rows({op: f"torch.{op}({{}})" for op in _SAME_NAME.split()})
@@ -77,11 +79,32 @@ def negated_twice(node: Node) -> Replacement:
     return inner.operands[0] if inner else None
 
 
+@EMITTERS.lowers("floor", "ceil", "round", "cast")
+def of_a_quotient(node: Node) -> Replacement:
+    """CUDA multiplies by a number's reciprocal, which puts 41 / 41 just below 1."""
+    if node.op != "cast" or node.output.dtype not in FLOATS:
+        _divide_by_tensors(node.operands[0], _STEPS_TO_ROUNDING)
+    return None
+
+
+def _divide_by_tensors(value: Value, steps: int) -> None:
+    node = made_by(value, "add", "sub", "mul", "div", "clip", "min", "max", "reshape", "expand")
+    if node is None or not steps or value.dtype not in FLOATS:
+        return
+    divisor = node.operands[1].scalar if node.op == "div" else None
+    if divisor and abs(math.frexp(divisor)[0]) != 0.5:  # A power of 2 has an exact reciprocal.
+        node.attrs["by_tensor"] = True
+    for operand in node.operands:
+        _divide_by_tensors(operand, steps - 1)
+
+
 @EMITTERS.emits("div")
 def divide(w: TorchWriter, node: Node) -> Code:
     a, b = node.operands
     if a.dtype not in FLOATS:
         return call("torch.div", w.use(a), w.scalar(b, a) or w.use(b), rounding_mode='"trunc"')
+    if node.attrs.get("by_tensor"):
+        return infix("/", [w.use(a), w.use(b)])
     # A number on the left is multiplied by the reciprocal, which rounds twice.
     left, right = w.operands(a, b) if a.scalar == 1 else (w.use(a), w.scalar(b, a) or w.use(b))
     return infix("/", [left, right])

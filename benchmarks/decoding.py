@@ -27,7 +27,7 @@ class _Task(NamedTuple):
 _TASKS = (
     _Task("smollm2_int4", 16, 32, ("PyTorch", "Burn", "onnxruntime")),
     _Task("smollm2", 16, 32, ("PyTorch", "Burn", "onnxruntime", "transformers")),
-    _Task("smollm2", 1000, 48, ("PyTorch", "onnxruntime", "transformers")),
+    _Task("smollm2", 1000, 48, ("PyTorch", "Burn", "onnxruntime", "transformers")),
 )
 _PEERS = ("onnxruntime", "transformers")
 _IN_RUST = 'model.generate(inputs.read("input_ids"), {}, Default::default()).float()'

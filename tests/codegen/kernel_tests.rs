@@ -315,6 +315,21 @@ fn attention() {
 }
 
 #[test]
+fn attention_under_a_causal_mask() {
+    let x = Dice(8).tensor([1, 2, 200, 4]);
+    let positions = Tensor::arange(0..200, &Device::flex()).reshape([1, 1, 1, 200]);
+    let hidden = Some(positions.clone().greater(positions.transpose()));
+    let [q, k, v] = [&x; 3].map(Tensor::clone);
+    let expected = module::attention(q, k, v, hidden.clone(), None, Default::default());
+    let late_nan = x.clone().slice_fill(s![.., .., 199..200, ..], f32::NAN);
+    for cpu in cpus() {
+        let attend = |v| cpu::attention(cpu, [&x, &x, v], &hidden, &None, Default::default());
+        assert_close(attend(&x).unwrap(), &expected, 3e-6, &format!("{cpu:?}"));
+        assert!(values(attend(&late_nan).unwrap()).into_iter().all(f32::is_nan));
+    }
+}
+
+#[test]
 fn attention_passes_a_nan_on() {
     let x = Dice(7).tensor([1, 1, 20, 4]);
     let query = x.clone().slice_fill(s![.., .., 3..4, 0..1], f32::NAN);

@@ -18,6 +18,14 @@ impl Heads {
     }
 }
 
+/// The keys up to the last that any of these rows sees. Under a causal mask, that halves the work.
+fn keys_in_sight(hidden: Matrix, rows: usize, keys: usize) -> usize {
+    (0..rows).rev().fold(1, |seen, row| {
+        let rest = &hidden.elements[row * hidden.stride..][seen..keys];
+        seen + rest.iter().rposition(|&is_hidden| is_hidden == 0.0).map_or(0, |last| last + 1)
+    })
+}
+
 pub fn attention(
     cpu: Cpu,
     [query, key, value]: [&Tensor<4>; 3],
@@ -46,6 +54,9 @@ pub fn attention(
     let hidden = if let Some(x) = hidden { Some(read(&x.clone().float())?) } else { None };
     let bias = if let Some(x) = bias { Some(read(x)?) } else { None };
     let scale = options.scale.unwrap_or(1.0 / (depth as f64).sqrt()) as f32;
+    // A weight of 0 would still pass on a value that isn't finite.
+    let is_finite = || value.0.storage::<f32>().iter().fold(true, |all, x| all & x.is_finite());
+    let skipping = hidden.as_ref().filter(|_| bias.is_none() && is_finite());
 
     let mut y = vec![0.0; batch * heads * queries * width];
     let mut jobs = Vec::new();
@@ -56,7 +67,10 @@ pub fn attention(
     }
     let cost = batch * heads * queries * keys * (depth + width + 64);
     share(jobs.into_iter(), cost, |(sample, head, top, y)| {
-        let mut scores = vec![0.0; y.len() / width * keys];
+        let rows = y.len() / width;
+        let mask = skipping.map(|hidden| hidden.matrix(sample, head, top));
+        let keys = mask.map_or(keys, |mask| keys_in_sight(mask, rows, keys));
+        let mut scores = vec![0.0; rows * keys];
         let (left, right) = (query.matrix(sample, head, top), &key.matrix(sample, head, 0));
         let sums = scores.chunks_mut(keys).collect();
         multiply_here(cpu, Product { left, right, depth, columns: 0..keys, sums });

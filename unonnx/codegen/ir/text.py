@@ -7,16 +7,22 @@ from unonnx.codegen.ir.dims import Atom, Formula
 from unonnx.codegen.ir.graph import Block, Model, Value
 
 _SHOWN_ELEMENTS = 8
+# A longer size gets a name. Spelled out, one that is built on others can double with each step.
+_SHOWN_SIZE_LENGTH = 60
 
 
 def graph_text(model: Model) -> str:
-    return "".join(f"{line}\n" for line in _Printer().block("graph", model.body))
+    printer = _Printer()
+    lines = list(printer.block("graph", model.body))
+    return "".join(f"{line}\n" for line in lines + printer.definitions)
 
 
 class _Printer:
     def __init__(self) -> None:
         self._values: dict[Value, int] = {}
         self._symbols: dict[Atom, int] = {}
+        self._functions: dict[Atom, str] = {}
+        self.definitions: list[str] = []
 
     def block(self, title: str, block: Block) -> Iterator[str]:
         yield f"{title}({', '.join(map(self._declared, block.inputs))}):"
@@ -60,6 +66,14 @@ class _Printer:
 
     def _atom(self, atom: Atom) -> str:
         if atom.args:
-            return f"{atom.kind}({', '.join(map(self._text, atom.args))})"
+            return self._functions.get(atom) or self._functions.setdefault(atom, self._call(atom))
         label = atom.label if atom.label.isidentifier() else "n"
         return f"{label}${self._symbols.setdefault(atom, len(self._symbols))}"
+
+    def _call(self, atom: Atom) -> str:
+        text = f"{atom.kind}({', '.join(map(self._text, atom.args))})"
+        if len(text) <= _SHOWN_SIZE_LENGTH:
+            return text
+        name = f"size#{len(self.definitions)}"
+        self.definitions.append(f"{name} = {text}")
+        return name

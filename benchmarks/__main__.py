@@ -1,10 +1,12 @@
 """Measure unonnx beside its peers: `python -m benchmarks [PART...]`. See docs/benchmarks.md."""
 
 import argparse
+import compileall
 import os
 from importlib import import_module
 from pathlib import Path
 
+import unonnx
 from benchmarks.measure import Workspace, machine
 from unonnx.processes.cargo import cache_dir
 
@@ -39,6 +41,8 @@ def main() -> None:
     except OSError as error:
         parser.error(f"can't make the workspace {arguments.workspace}: {error.strerror}")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # As pip does for the peers. With PYTHONDONTWRITEBYTECODE, each process would compile it anew.
+    compileall.compile_dir(Path(unonnx.__file__).parent, quiet=1)
     workspace = Workspace(arguments.workspace.absolute(), arguments.rounds, arguments.model)
     print(machine(), end="\n\n", flush=True)
     for part in arguments.parts or PARTS:

@@ -11,8 +11,9 @@ from unonnx.validation.reference import Reference
 def unrounded(model: Path, reference: Reference, as_torch_rounds: bool = False) -> Reference:
     """Raises ReferenceFailed."""
     proto = onnx.load(model, format="protobuf", load_external_data=False)
-    for body in (proto.graph, *proto.functions):
-        _rewrite(body, as_torch_rounds)
+    _rewrite(proto.graph, as_torch_rounds)
+    for function in proto.functions:
+        _rewrite(function, as_torch_rounds)
     return reference.beside(proto)
 
 

@@ -278,3 +278,22 @@ def test_external_data_with_hard_links_is_followed_layer_by_layer(opset, referen
     report = unonnx.convert(tmp_path / "model.onnx", tmp_path / "out", layers=True)
     assert (report.verdict, report.reference) == ("match", reference), report.reason
     assert report.input_sets[0].layers
+
+
+@pytest.mark.parametrize("opset", [17, 6])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_validation_reads_no_data_outside_the_models_folder(opset, is_link, tmp_path):
+    text = "(float[4,8] x) => (float[4,8] y) { y = Add(x, w) }"
+    model, file = model_of(text, opset=opset, weights={"w": (4, 8)}), tmp_path / "in" / "m.onnx"
+    file.parent.mkdir()
+    onnx.save(model, file, save_as_external_data=True, location="w.data", size_threshold=0)
+    unonnx.generate(file, tmp_path / "out")
+    (file.parent / "w.data").rename(tmp_path / "w.data")
+    if is_link:
+        (file.parent / "w.data").symlink_to(tmp_path / "w.data")
+    else:
+        model.graph.initializer[0].external_data[0].value = "../w.data"
+        file.write_bytes(model.SerializeToString())
+    report = unonnx.validate(file, tmp_path / "out")
+    assert report.verdict == "not_run"
+    assert "outside the model's folder" in report.reason

@@ -6,8 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from unonnx.locations import find_location, location_fault
 from unonnx.processes.failures import HostFailed
 from unonnx.report import InputSetResult, Latency, NextStep, Report
+from unonnx.sources.external_data import locations_in
 from unonnx.validation.classical.strings import numeric_form
 from unonnx.validation.compare import compare_output, differs
 from unonnx.validation.deadlines import Deadlines
@@ -55,6 +57,7 @@ def validate(
     options, deadlines = report.options, Deadlines(report.options.run_timeout)
     with tempfile.TemporaryDirectory() as folder:
         try:
+            _check_locations(model)
             numeric = numeric_form(model, Path(folder) / "numeric")
             signature = numeric.with_words(read_signature(model := numeric.file))
             signature = completed(signature, model, options, to_generate=not inputs)
@@ -104,6 +107,13 @@ def validate(
                 action="fix_source", file=options.source_file(report.target)
             )
     return report
+
+
+def _check_locations(model: Path) -> None:
+    """A bundle may be validated against a file that the compiler hasn't checked."""
+    for location in sorted(find_location(model.parent, name) for name in locations_in(model)):
+        if fault := location_fault(model, location):
+            raise NotRun(f"The external data file {location[:100]!r} {fault}.", "check_yourself")
 
 
 @dataclass(frozen=True)
